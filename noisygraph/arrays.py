@@ -1,11 +1,11 @@
 """Checks on the arrays that users pass: feature matrices, and arrays that live on a device."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 
-Features = np.ndarray | sp.csr_array
+Features: TypeAlias = np.ndarray | sp.csr_array
 
 
 def on_host(value: Any) -> Any:

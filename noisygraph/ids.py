@@ -149,7 +149,7 @@ def id_array(nodes: Iterable[Hashable], name: str) -> np.ndarray:
         if array.dtype.kind in "iu" and np.can_cast(array.dtype, np.int64):
             return array.astype(np.int64, copy=False)
         nodes = array.tolist()
-    items = [node.item() if isinstance(node, np.generic) else node for node in nodes]
+    items: list[Any] = [node.item() if isinstance(node, np.generic) else node for node in nodes]
     for row, node in enumerate(items):
         if type(node) is not str and (is_missing(node) or not isinstance(node, Hashable)):
             raise ValueError(f"{name}[{row}] is {node!r}, which is not an id; fill in that row")
@@ -187,7 +187,7 @@ def is_missing(value: object) -> bool:
 
 def _is_integer(node: object) -> bool:
     if isinstance(node, float | np.floating):
-        return abs(node) <= 2**53 and float(node).is_integer()
+        return abs(float(node)) <= 2**53 and float(node).is_integer()
     return isinstance(node, int | np.integer) and not isinstance(node, bool)
 
 

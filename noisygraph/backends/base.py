@@ -1,0 +1,146 @@
+"""The operations that a backend offers, each written once in plain array code.
+
+These versions are the specification, the oracle for the CPU kernels, and what runs on CUDA.
+Dense arrays are C-ordered. `d_x` is the gradient of the loss with respect to `x`.
+"""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+from noisygraph.memory import require_memory
+
+Array: TypeAlias = Any  # a dense array on the backend's device
+Sparse: TypeAlias = Any  # a CSR matrix on the backend's device
+
+NORM_EPSILON = 1e-5
+ADAM_DECAYS = 0.9, 0.999
+_GATHER_LIMIT = 2**25  # numbers in one gathered block
+
+
+class Backend:
+    """Plain NumPy. Subclasses move the arrays elsewhere, or fuse operations."""
+
+    name = "numpy"
+    xp: Any = np
+
+    def to_device(self, array: np.ndarray) -> Array:
+        """Return a host array on the device. The two may share memory."""
+        return np.ascontiguousarray(array)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        """Return a device array on the host. The two may share memory."""
+        return np.asarray(array)
+
+    def csr(self, matrix: sp.csr_array) -> Sparse:
+        """Return a host CSR matrix on the device."""
+        return matrix
+
+    def require_memory(self, n_bytes: float, job: str) -> None:
+        """Raise MemoryError if `job`, estimated at `n_bytes`, cannot fit."""
+        require_memory(n_bytes, job, "use fewer nodes, features or classes, or a larger machine")
+
+    def spmm(self, matrix: Sparse, dense: Array) -> Array:
+        """Return matrix @ dense for a two-dimensional `dense`, in C order."""
+        return self.xp.ascontiguousarray(matrix @ dense)
+
+    def unit_rows(self, x: Array) -> Array:
+        """Scale each row of x to length 1, in place. A row of zeros stays."""
+        x /= self.xp.sqrt((x * x).sum(axis=1, keepdims=True) + 1e-20)
+        return x
+
+    def pair_dots(self, x: Array, i: Array, j: Array) -> Array:
+        """Return <x[i[k]], x[j[k]]> for each k."""
+        dots = self.xp.empty(len(i), x.dtype)
+        for part in _parts(len(i), x.shape[1]):
+            dots[part] = (x[i[part]] * x[j[part]]).sum(axis=1)
+        return dots
+
+    def table_dots(self, x: Array, table: Array) -> Array:
+        """Return s (m, k) with s[i, c] = <x[i], x[table[i, c]]>, for the first m rows of x."""
+        s = self.xp.empty(table.shape, x.dtype)
+        for part in _parts(len(table), table.shape[1] * x.shape[1]):
+            s[part] = (x[table[part]] * x[part][:, None, :]).sum(axis=2)
+        return s
+
+    def table_dots_backward(self, d_s: Array, x: Array, table: Array, d_x: Array) -> None:
+        """Accumulate into d_x. Each dot product passes its gradient to both of its rows."""
+        for part in _parts(len(table), table.shape[1] * x.shape[1]):
+            weight = d_s[part][:, :, None]
+            d_x[part] += (weight * x[table[part]]).sum(axis=1)
+            self.xp.add.at(d_x, table[part], weight * x[part][:, None, :])
+
+    def layer_norm(self, x: Array) -> tuple[Array, Array]:
+        """Return y = (x - mean) r and r = 1 / sqrt(variance + epsilon), row by row."""
+        y = x - x.mean(axis=1, keepdims=True)
+        r = 1 / self.xp.sqrt((y * y).mean(axis=1) + NORM_EPSILON)
+        y *= r[:, None]
+        return y, r
+
+    def layer_norm_backward(self, d_y: Array, y: Array, r: Array, d_x: Array) -> None:
+        """Accumulate r (d_y - mean(d_y) - y mean(d_y y)) into d_x."""
+        along = (d_y * y).mean(axis=1, keepdims=True)
+        d_x += r[:, None] * (d_y - d_y.mean(axis=1, keepdims=True) - y * along)
+
+    def softmax(self, x: Array) -> Array:
+        """Replace each row of x by its softmax."""
+        x -= x.max(axis=1, keepdims=True)
+        self.xp.exp(x, out=x)
+        x /= x.sum(axis=1, keepdims=True)
+        return x
+
+    def softmax_backward(self, d_p: Array, p: Array) -> Array:
+        """Replace d_p by d_x = p (d_p - <p, d_p>), row by row."""
+        d_p -= (d_p * p).sum(axis=1, keepdims=True)
+        d_p *= p
+        return d_p
+
+    def activate(self, x: Array, bias: Array, mask: Array) -> Array:
+        """Replace x by a = max(x + bias, 0) mask."""
+        x += bias
+        self.xp.maximum(x, 0, out=x)
+        x *= mask
+        return x
+
+    def activate_backward(self, d_a: Array, a: Array, scale: float, d_bias: Array) -> Array:
+        """Replace d_a by d_x, and overwrite d_bias. The mask's entries were 0 or `scale`."""
+        d_a *= a > 0
+        d_a *= scale
+        d_bias[...] = d_a.sum(axis=0)
+        return d_a
+
+    def add_branch(self, branch: Array, bias: Array, mask: Array, trunk: Array) -> Array:
+        """Replace branch by y = trunk + (branch + bias) mask."""
+        branch += bias
+        branch *= mask
+        branch += trunk
+        return branch
+
+    def add_branch_backward(self, d_y: Array, mask: Array, d_bias: Array) -> Array:
+        """Return a new d_branch = d_y mask, and overwrite d_bias. d_trunk is d_y itself."""
+        d_branch = d_y * mask
+        d_bias[...] = d_branch.sum(axis=0)
+        return d_branch
+
+    def adam(
+        self,
+        x: Array,
+        d_x: Array,
+        mean: Array,
+        square: Array,
+        rate: float,
+        decay: float,
+        eps: float,
+    ) -> None:
+        """Update the moments of g = d_x + decay x, then x -= rate mean / (sqrt(square) + eps)."""
+        g = d_x + decay * x
+        mean += (1 - ADAM_DECAYS[0]) * (g - mean)
+        square += (1 - ADAM_DECAYS[1]) * (g * g - square)
+        x -= rate * mean / (self.xp.sqrt(square) + eps)
+
+
+def _parts(n_rows: int, row_size: int) -> Iterator[slice]:
+    step = max(1, _GATHER_LIMIT // max(1, row_size))
+    return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))

@@ -1,0 +1,83 @@
+"""The CPU backend: NumPy and its BLAS, with the elementwise steps fused by numba."""
+
+import numpy as np
+
+from noisygraph.backends import kernels
+from noisygraph.backends.base import ADAM_DECAYS, NORM_EPSILON, Array, Backend, Sparse
+
+
+class NumpyBackend(Backend):
+    """Each method does what the base class documents, in one pass over memory where it can."""
+
+    def spmm(self, matrix: Sparse, dense: Array) -> Array:
+        if matrix.shape[1] != len(dense):
+            raise ValueError(f"cannot multiply shapes {matrix.shape} and {dense.shape}")
+        dtype = np.result_type(matrix.dtype, dense.dtype)
+        out = np.empty((matrix.shape[0], dense.shape[1]), dtype)
+        kernels.spmm(matrix.indptr, matrix.indices, matrix.data, np.ascontiguousarray(dense), out)
+        return out
+
+    def unit_rows(self, x: Array) -> Array:
+        kernels.unit_rows(x)
+        return x
+
+    def pair_dots(self, x: Array, i: Array, j: Array) -> Array:
+        dots = np.empty(len(i), x.dtype)
+        kernels.pair_dots(x, i, j, dots)
+        return dots
+
+    def table_dots(self, x: Array, table: Array) -> Array:
+        s = np.empty(table.shape, x.dtype)
+        kernels.table_dots(x, table, s)
+        return s
+
+    def table_dots_backward(self, d_s: Array, x: Array, table: Array, d_x: Array) -> None:
+        kernels.table_dots_backward(d_s, x, table, d_x)
+
+    def layer_norm(self, x: Array) -> tuple[Array, Array]:
+        y, r = np.empty_like(x), np.empty(len(x), x.dtype)
+        kernels.layer_norm(x, x.dtype.type(NORM_EPSILON), y, r)
+        return y, r
+
+    def layer_norm_backward(self, d_y: Array, y: Array, r: Array, d_x: Array) -> None:
+        kernels.layer_norm_backward(d_y, y, r, d_x)
+
+    def softmax(self, x: Array) -> Array:
+        kernels.subtract_row_max(x)
+        np.exp(x, out=x)  # NumPy's exp is vectorised, and numba's is not.
+        kernels.divide_by_row_sum(x)
+        return x
+
+    def softmax_backward(self, d_p: Array, p: Array) -> Array:
+        kernels.softmax_backward(d_p, p)
+        return d_p
+
+    def activate(self, x: Array, bias: Array, mask: Array) -> Array:
+        kernels.activate(x, bias, mask)
+        return x
+
+    def activate_backward(self, d_a: Array, a: Array, scale: float, d_bias: Array) -> Array:
+        kernels.activate_backward(d_a, a, a.dtype.type(scale), d_bias)
+        return d_a
+
+    def add_branch(self, branch: Array, bias: Array, mask: Array, trunk: Array) -> Array:
+        kernels.add_branch(branch, bias, mask, trunk)
+        return branch
+
+    def add_branch_backward(self, d_y: Array, mask: Array, d_bias: Array) -> Array:
+        d_branch = np.empty_like(d_y)
+        kernels.add_branch_backward(d_y, mask, d_branch, d_bias)
+        return d_branch
+
+    def adam(
+        self,
+        x: Array,
+        d_x: Array,
+        mean: Array,
+        square: Array,
+        rate: float,
+        decay: float,
+        eps: float,
+    ) -> None:
+        constants = np.array([rate, decay, eps, 1 - ADAM_DECAYS[0], 1 - ADAM_DECAYS[1]], x.dtype)
+        kernels.adam(x, d_x, mean, square, constants)

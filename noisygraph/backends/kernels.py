@@ -1,0 +1,182 @@
+"""The CPU backend's loops. `Backend` documents the formula of each.
+
+They fill arrays that the caller owns. Constants are cast to the arrays' type, because numba would
+widen float32 arithmetic to float64 and halve the speed.
+"""
+
+import numpy as np
+from numpy import ndarray
+
+from noisygraph.jit import kernel
+
+
+@kernel
+def spmm(indptr: ndarray, indices: ndarray, data: ndarray, x: ndarray, out: ndarray) -> None:
+    width = x.shape[1]
+    for i in range(len(out)):
+        for c in range(width):
+            out[i, c] = 0
+        e, stop = np.int64(indptr[i]), np.int64(indptr[i + 1])
+        while e + 4 <= stop:  # Four rows at a time keep four cache misses in flight.
+            j0, j1, j2, j3 = indices[e], indices[e + 1], indices[e + 2], indices[e + 3]
+            w0, w1, w2, w3 = data[e], data[e + 1], data[e + 2], data[e + 3]
+            for c in range(width):
+                out[i, c] += w0 * x[j0, c] + w1 * x[j1, c] + w2 * x[j2, c] + w3 * x[j3, c]
+            e += 4
+        for rest in range(e, stop):
+            j, w = indices[rest], data[rest]
+            for c in range(width):
+                out[i, c] += w * x[j, c]
+
+
+@kernel
+def unit_rows(x: ndarray) -> None:
+    real = x.dtype.type
+    for i in range(len(x)):
+        square = real(0)
+        for c in range(x.shape[1]):
+            square += x[i, c] * x[i, c]
+        scale = real(1 / np.sqrt(square + 1e-20))
+        for c in range(x.shape[1]):
+            x[i, c] *= scale
+
+
+@kernel
+def pair_dots(x: ndarray, first: ndarray, second: ndarray, dots: ndarray) -> None:
+    for k in range(len(dots)):
+        i, j, dot = first[k], second[k], x.dtype.type(0)
+        for c in range(x.shape[1]):
+            dot += x[i, c] * x[j, c]
+        dots[k] = dot
+
+
+@kernel
+def table_dots(x: ndarray, table: ndarray, s: ndarray) -> None:
+    for i in range(len(table)):
+        for k in range(table.shape[1]):
+            j, dot = table[i, k], x.dtype.type(0)
+            for c in range(x.shape[1]):
+                dot += x[i, c] * x[j, c]
+            s[i, k] = dot
+
+
+@kernel
+def table_dots_backward(d_s: ndarray, x: ndarray, table: ndarray, d_x: ndarray) -> None:
+    for i in range(len(table)):
+        for k in range(table.shape[1]):
+            j, weight = table[i, k], d_s[i, k]
+            if weight != 0:
+                for c in range(x.shape[1]):
+                    d_x[i, c] += weight * x[j, c]
+                for c in range(x.shape[1]):
+                    d_x[j, c] += weight * x[i, c]
+
+
+@kernel
+def layer_norm(x: ndarray, epsilon: float, y: ndarray, r: ndarray) -> None:
+    real, width = x.dtype.type, x.shape[1]
+    for i in range(len(x)):
+        mean, square = real(0), real(0)
+        for c in range(width):
+            mean += x[i, c]
+        mean /= real(width)
+        for c in range(width):
+            square += (x[i, c] - mean) * (x[i, c] - mean)
+        r[i] = scale = real(1) / np.sqrt(square / real(width) + epsilon)
+        for c in range(width):
+            y[i, c] = (x[i, c] - mean) * scale
+
+
+@kernel
+def layer_norm_backward(d_y: ndarray, y: ndarray, r: ndarray, d_x: ndarray) -> None:
+    real, width = y.dtype.type, y.shape[1]
+    for i in range(len(y)):
+        mean, along = real(0), real(0)
+        for c in range(width):
+            mean += d_y[i, c]
+            along += d_y[i, c] * y[i, c]
+        mean, along, scale = mean / real(width), along / real(width), r[i]
+        for c in range(width):
+            d_x[i, c] += scale * (d_y[i, c] - mean - y[i, c] * along)
+
+
+@kernel
+def subtract_row_max(x: ndarray) -> None:
+    for i in range(len(x)):
+        top = x[i, 0]
+        for c in range(1, x.shape[1]):
+            top = x[i, c] if x[i, c] > top else top
+        for c in range(x.shape[1]):
+            x[i, c] -= top
+
+
+@kernel
+def divide_by_row_sum(x: ndarray) -> None:
+    real = x.dtype.type
+    for i in range(len(x)):
+        total = real(0)
+        for c in range(x.shape[1]):
+            total += x[i, c]
+        scale = real(1) / total
+        for c in range(x.shape[1]):
+            x[i, c] *= scale
+
+
+@kernel
+def softmax_backward(d_p: ndarray, p: ndarray) -> None:
+    for i in range(len(p)):
+        along = p.dtype.type(0)
+        for c in range(p.shape[1]):
+            along += d_p[i, c] * p[i, c]
+        for c in range(p.shape[1]):
+            d_p[i, c] = p[i, c] * (d_p[i, c] - along)
+
+
+@kernel
+def activate(x: ndarray, bias: ndarray, mask: ndarray) -> None:
+    zero = x.dtype.type(0)
+    for i in range(len(x)):
+        for c in range(x.shape[1]):
+            value = x[i, c] + bias[c]
+            x[i, c] = (zero if value < zero else value) * mask[i, c]
+
+
+@kernel
+def activate_backward(d_a: ndarray, a: ndarray, scale: float, d_bias: ndarray) -> None:
+    zero = a.dtype.type(0)
+    for c in range(len(d_bias)):
+        d_bias[c] = 0
+    for i in range(len(a)):
+        for c in range(a.shape[1]):
+            value = d_a[i, c] * (scale if a[i, c] > zero else zero)
+            d_a[i, c] = value
+            d_bias[c] += value
+
+
+@kernel
+def add_branch(branch: ndarray, bias: ndarray, mask: ndarray, trunk: ndarray) -> None:
+    for i in range(len(branch)):
+        for c in range(branch.shape[1]):
+            branch[i, c] = trunk[i, c] + (branch[i, c] + bias[c]) * mask[i, c]
+
+
+@kernel
+def add_branch_backward(d_y: ndarray, mask: ndarray, d_branch: ndarray, d_bias: ndarray) -> None:
+    for c in range(len(d_bias)):
+        d_bias[c] = 0
+    for i in range(len(d_y)):
+        for c in range(d_y.shape[1]):
+            value = d_y[i, c] * mask[i, c]
+            d_branch[i, c] = value
+            d_bias[c] += value
+
+
+@kernel
+def adam(x: ndarray, d_x: ndarray, mean: ndarray, square: ndarray, constants: ndarray) -> None:
+    rate, decay, eps = constants[0], constants[1], constants[2]
+    mean_step, square_step = constants[3], constants[4]
+    for k in range(len(x)):
+        g = d_x[k] + decay * x[k]
+        mean[k] += mean_step * (g - mean[k])
+        square[k] += square_step * (g * g - square[k])
+        x[k] -= rate * mean[k] / (np.sqrt(square[k]) + eps)
