@@ -1,0 +1,104 @@
+"""Whether a region shows more than a random graph with random labels would.
+
+A search tries very many sets, so the one that it picks always looks good. Both tests here hold
+whatever the search did.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy import ndarray
+
+from noisygraph.graph import Graph
+from noisygraph.jit import kernel
+from noisygraph.local.labels import SAMPLE_SIZE, Labels, sample_rows
+
+# In log-likelihood units. Random labels reach this in about one search in a hundred.
+LABEL_EVIDENCE = 7.0
+_LEAST_RATE = 1e-6
+
+
+@dataclass(frozen=True)
+class Background:
+    """The mean score over the whole graph, and how many scores that rests on."""
+
+    rate: float
+    count: float
+
+    @classmethod
+    def sampled(cls, graph: Graph, labels: Labels) -> "Background":
+        """Estimate from a fixed sample, and from a larger one if most of it is unscored."""
+        for size in (SAMPLE_SIZE, 16 * SAMPLE_SIZE):
+            scores = labels.read(sample_rows(graph.n_nodes, size))
+            scores = scores[~np.isnan(scores)]
+            if len(scores) >= SAMPLE_SIZE / 4 or size >= graph.n_nodes:
+                break
+        count = len(scores) if size < graph.n_nodes else math.inf
+        return cls((scores.sum() + 0.5) / (len(scores) + 1), count)
+
+
+def label_evidence(nodes: ndarray, background: Background) -> tuple[float, float]:
+    """Return how far some run of `nodes` is flagged beyond chance, and the scores' dispersion.
+
+    A label is unknown until its node is met, so random labels are independent draws in the order
+    of meeting, however they steered the search. The evidence is the best log-likelihood ratio of a
+    run of that order against the background. The dispersion is the scores' variance over that of
+    flags with their mean; ratios are divided by it, so timid scores count as much as bold ones.
+    """
+    evidence, dispersion = _best_run(nodes, background.rate, float(background.count))
+    return evidence / dispersion, dispersion
+
+
+@kernel
+def _divergence(a: float, b: float) -> float:
+    """Return the Kullback-Leibler divergence between coins with chances a and b."""
+    a, b = min(max(a, _LEAST_RATE), 1 - _LEAST_RATE), min(max(b, _LEAST_RATE), 1 - _LEAST_RATE)
+    return a * np.log(a / b) + (1 - a) * np.log((1 - a) / (1 - b))
+
+
+@kernel
+def _best_run(nodes: ndarray, rate: float, sampled: float) -> tuple[float, float]:
+    sums, n, spread = np.zeros(len(nodes) + 1), 0, 0.0
+    for node in nodes:
+        if not np.isnan(node.score):
+            sums[n + 1] = sums[n] + node.score
+            spread += node.score * (1 - node.score)
+            n += 1
+    best, start, sampled = 0.0, 0, min(sampled, 1e9)
+    while start < n:
+        length = max(4, start // 2)
+        while True:
+            count = min(length, n - start)
+            mean = (sums[start + count] - sums[start]) / count
+            if mean > rate:
+                pooled = (count * mean + sampled * rate) / (count + sampled)
+                ratio = count * _divergence(mean, pooled) + sampled * _divergence(rate, pooled)
+                best = max(best, ratio)
+            if length >= n - start:
+                break
+            length += length // 2
+        start = max(16, 2 * start)
+    # Four made-up flags keep a few scores that happen to be alike from claiming certainty.
+    as_flags = sums[n] * (1 - sums[n] / max(n, 1))
+    return best, max((as_flags - spread + 1) / (as_flags + 1), 1e-4)
+
+
+def edge_evidence(
+    graph: Graph, size: int, n_seeds: int, volume: float, cut: float, unit: float
+) -> float:
+    """Return -log of how many sets this well knit a random graph with these degrees would have.
+
+    That is the log-likelihood ratio of a two-block model against the configuration model, less the
+    log of the number of ways to add that many nodes to the seeds. `unit` is the weight that counts
+    as one edge.
+    """
+    total, rest = graph.volume, graph.volume - volume
+    if size < 2 or rest <= 1e-12 * total or cut >= volume * (rest / total):
+        return -math.inf
+    seen = (volume - cut) / 2, cut, (rest - cut) / 2
+    expected = volume * (volume / total) / 2, volume * (rest / total), rest * (rest / total) / 2
+    ratio = sum(m * math.log(m / e) for m, e in zip(seen, expected, strict=True) if m > 0) / unit
+    pool, chosen = graph.n_nodes - n_seeds, size - n_seeds
+    ways = math.lgamma(pool + 1) - math.lgamma(chosen + 1) - math.lgamma(pool - chosen + 1)
+    return ratio - ways
