@@ -1,9 +1,33 @@
 """Learning on graphs whose labels and edges are partly wrong."""
 
-from noisygraph import generators, noise
+from noisygraph import datasets, generators, noise, plots
+from noisygraph.files import read_data, read_features, read_graph, read_labels
 from noisygraph.graph import Graph
 from noisygraph.loading import load
+from noisygraph.local import (
+    Cluster,
+    f1_bound_with_labels,
+    f1_bound_without_labels,
+    flow_diffusion,
+    local_cluster,
+)
 
 __version__ = "0.1.0"
 
-__all__ = ["Graph", "generators", "load", "noise"]
+__all__ = [
+    "Cluster",
+    "Graph",
+    "datasets",
+    "f1_bound_with_labels",
+    "f1_bound_without_labels",
+    "flow_diffusion",
+    "generators",
+    "load",
+    "local_cluster",
+    "noise",
+    "plots",
+    "read_data",
+    "read_features",
+    "read_graph",
+    "read_labels",
+]
