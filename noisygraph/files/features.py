@@ -51,7 +51,8 @@ def read_features(
     id : str or int, optional
         A column's name, its number counted from 1, or "last".
     columns, ignore : sequences, optional
-        The columns to read, and those to leave out; "2-9" is a range. The default is all.
+        The columns to read, and those to leave out; "2-9" is a range. The default is to read
+        all but those that hold only words.
     ids : path, optional
         For a matrix, a text file with the id of each row on a line. A .npz can hold "ids" itself.
     labels : NodeLabels, optional
@@ -114,23 +115,11 @@ def _read_table(
     ignore: Sequence[str | int],
     labels: NodeLabels | None,
 ) -> NodeFeatures:
-    key = table.find("id")
-    left_out = set(_positions(table, ignore))
-    if labels is not None and table.path.samefile(labels.path):
-        left_out.add(labels.positions[1])
-    elif labels is not None and table.is_named:
-        left_out.update(named(table.names, labels.columns[1]))
-        key = next(iter(named(table.names, labels.columns[0])), None) if key is None else key
-    key = key or 0
-    if key and table.names[0] == "column 1" and table.is_named:  # pandas' row numbers
-        left_out.add(0)
-    chosen = range(len(table.names)) if columns is None else _positions(table, columns)
-    positions = [k for k in dict.fromkeys(chosen) if k != key and k not in left_out]
-    if not positions:
-        raise ValueError(f"{table.path} has no columns left for features; {table.describe()}")
-
+    key, positions = _choose_columns(table, columns, ignore, labels)
     ids, (rows,) = table.ids(key)
     matrix = table.numbers(positions, np.float32)
+    if columns is None:
+        positions, matrix = _without_words(table, positions, matrix)
     good = np.isfinite(matrix)
     if not good.all():
         row, column = divmod(int(good.argmin()), len(positions))
@@ -151,6 +140,43 @@ def _read_table(
     is_sparse = np.count_nonzero(matrix) < _SPARSE_SHARE * matrix.size
     names = [table.names[k] for k in positions]
     return NodeFeatures(ids, sp.csr_array(matrix) if is_sparse else matrix, names, table.path)
+
+
+def _choose_columns(
+    table: Table,
+    columns: Sequence[str | int] | None,
+    ignore: Sequence[str | int],
+    labels: NodeLabels | None,
+) -> tuple[int, list[int]]:
+    """Return the positions of the ids and of the features."""
+    key = table.find("id")
+    left_out = set(_positions(table, ignore))
+    if labels is not None and table.path.samefile(labels.path):
+        left_out.add(labels.positions[1])
+    elif labels is not None and table.is_named:
+        left_out.update(named(table.names, labels.columns[1]))
+        key = next(iter(named(table.names, labels.columns[0])), None) if key is None else key
+    key = key or 0
+    if key and table.names[0] == "column 1" and table.is_named:  # pandas' row numbers
+        left_out.add(0)
+    chosen = range(len(table.names)) if columns is None else _positions(table, columns)
+    positions = [k for k in dict.fromkeys(chosen) if k != key and k not in left_out]
+    if not positions:
+        raise ValueError(f"{table.path} has no columns left for features; {table.describe()}")
+    return key, positions
+
+
+def _without_words(
+    table: Table, positions: list[int], matrix: np.ndarray
+) -> tuple[list[int], np.ndarray]:
+    """Leave out columns such as names and remarks, unless nothing else is there."""
+    no_numbers = np.flatnonzero(np.isnan(matrix).all(axis=0)).tolist()
+    words = [k for k in no_numbers if table.is_words(positions[k])]
+    if len(words) in (0, len(positions)):
+        return positions, matrix
+    names = examples(table.names[positions[k]] for k in words)
+    log.warning(f"{table.path}: columns with no numbers, left out: {len(words):,} ({names})")
+    return np.delete(positions, words).tolist(), np.delete(matrix, words, axis=1)
 
 
 def _positions(table: Table, columns: Sequence[str | int]) -> list[int]:

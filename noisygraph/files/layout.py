@@ -192,9 +192,10 @@ class _Candidate:
 def _named_header(
     candidates: list[_Candidate], first: _Candidate, wanted: Mapping[str, Column]
 ) -> _Candidate | None:
-    """Find the row that names the columns. Further down than `first`, one name is not enough."""
+    """Find the row that names the columns. Below a row as wide, one name is not enough."""
     for candidate in candidates:
-        if candidate.names(wanted) >= (1 if candidate is first else 2):
+        is_widest = len(candidate.cells) > len(first.cells)
+        if candidate.names(wanted) >= (1 if candidate is first or is_widest else 2):
             return candidate
         if candidate.alike[0]:
             break

@@ -224,7 +224,8 @@ class Table:
         for salt in ("", *(f", {number}" for number in range(8))):
             trimmed, keys = self._arrays(
                 f"SELECT nfc_normalize(trim(raw, {_SPACES})) AS text, hash(raw{salt}) "
-                f"FROM ({stacked}) GROUP BY raw ORDER BY text = '' DESC, try_cast(text AS BIGINT), text"
+                f"FROM ({stacked}) GROUP BY raw "
+                "ORDER BY text = '' DESC, try_cast(text AS BIGINT), text"
             )
             if len(keys) == 0:
                 raise ValueError(f"{self.path} has a header but no rows")
@@ -260,11 +261,17 @@ class Table:
         cell = "translate(c{}, ',.', '.x')" if self.decimal_comma else "c{}"
         kind = "FLOAT" if dtype is np.float32 else "DOUBLE"
         casts = ", ".join(
-            f"coalesce(try_cast({cell.format(k)} AS {kind}), try_cast(c{k} AS BOOLEAN)::{kind}, "
-            f"'NaN'::{kind}) AS c{k}"
+            f"coalesce(try_cast({cell.format(k)} AS {kind}), "
+            f"try_cast(trim(c{k}::VARCHAR) AS BOOLEAN)::{kind}, 'NaN'::{kind}) AS c{k}"
             for k in positions
         )
         return np.column_stack(self._arrays(f"SELECT {casts} FROM cells"))
+
+    def is_words(self, position: int) -> bool:
+        """Tell whether each filled cell of a column has a letter, as "$5" and "1,234" do not."""
+        cell = f"c{position}::VARCHAR"
+        wordless = f"trim({cell}) <> '' AND NOT regexp_matches({cell}, '\\pL')"
+        return not self._value(f"SELECT EXISTS (FROM cells WHERE {wordless})")
 
     def fault(self, row: int, position: int, remedy: str) -> ValueError:
         """Return an error that names the line, the column and the content of one cell."""

@@ -22,6 +22,7 @@ def edges(write):
         "c 5 6\na 1 2\nb 3 4\n",
         "x;y;ID\n5,0;6;c\n1;2;a\n3;4;b\n1;2;a\n",
         "sku,f1,f2\nc,5,6\na,1,2\nb,3,4\n",
+        "Item,Values\nid,name,x,y\nc,Size 9,5,6\na,,1,2\nb,boot,3,4\n",
         ",0,1\nc,5,6\na,1,2\nb,3,4\n",
         ",id,0,1\n0,c,5,6\n1,a,1,2\n2,b,3,4\n",
         "id,x,label,y\nc,5,0,6\na,1,1,2\nb,3,1,4\n",
@@ -41,7 +42,7 @@ def test_one_headerless_file_holds_features_and_labels(edges, write):
 
 
 def test_columns_are_chosen_by_name_and_range(write):
-    path = write("id,name,p,q,r,new\na,boot,1,2,3,TRUE\n")
+    path = write("id,name,p,q,r,new\na,boot,1,2,3, TRUE\n")
     assert ng.read_features(path, columns=["new", "3-4"]).matrix.tolist() == [[1, 1, 2]]
     assert ng.read_features(path, ignore=["name", "5-last"]).names == ["p", "q"]
 
@@ -105,7 +106,8 @@ def test_row_numbers_are_ids_where_the_graph_shows_their_start(write, tmp_path, 
         ("id,x\na,1\nb,NaN\n", "line 3: 'x' is 'NaN'"),
         ("id,x\na,1e40\n", "line 2: 'x' is '1e40'"),
         ("id,x,y\na,1,2\nb,,2\n", "line 3: 'x' is empty"),
-        ("id,x,name\na,1,boot\n", "'name' is 'boot'.*--ignore-columns 3"),
+        ("id,x,price\na,1,$5\n", r"'price' is '\$5'.*--ignore-columns 3"),
+        ("id,name\na,boot\n", "'name' is 'boot'"),
         ("id,x\na,1\nb,1\na,2\n", "line 4: 'id' is 'a'; that id has other features"),
         ("id\na\n", "no columns left"),
     ],
