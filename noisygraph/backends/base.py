@@ -4,13 +4,13 @@ These versions are the specification, the oracle for the CPU kernels, and what r
 Dense arrays are C-ordered. `d_x` is the gradient of the loss with respect to `x`.
 """
 
-from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 
 from noisygraph.memory import require_memory
+from noisygraph.sampling import blocks
 
 Array: TypeAlias = Any  # a dense array on the backend's device
 Sparse: TypeAlias = Any  # a CSR matrix on the backend's device
@@ -46,6 +46,18 @@ class Backend:
         """Return matrix @ dense for a two-dimensional `dense`, in C order."""
         return self.xp.ascontiguousarray(matrix @ dense)
 
+    def add_product(self, a: Array, b: Array, out: Array) -> None:
+        """Accumulate a @ b into `out`."""
+        out += a @ b
+
+    def row_sums(self, x: Array) -> Array:
+        """Return the sum of each row of x."""
+        return x.sum(axis=1)
+
+    def column_sums(self, x: Array) -> Array:
+        """Return the sum of each column of x."""
+        return x.sum(axis=0)
+
     def unit_rows(self, x: Array) -> Array:
         """Scale each row of x to length 1, in place. A row of zeros stays."""
         x /= self.xp.sqrt((x * x).sum(axis=1, keepdims=True) + 1e-20)
@@ -54,20 +66,20 @@ class Backend:
     def pair_dots(self, x: Array, i: Array, j: Array) -> Array:
         """Return <x[i[k]], x[j[k]]> for each k."""
         dots = self.xp.empty(len(i), x.dtype)
-        for part in _parts(len(i), x.shape[1]):
+        for part in blocks(len(i), x.shape[1], _GATHER_LIMIT):
             dots[part] = (x[i[part]] * x[j[part]]).sum(axis=1)
         return dots
 
     def table_dots(self, x: Array, table: Array) -> Array:
         """Return s (m, k) with s[i, c] = <x[i], x[table[i, c]]>, for the first m rows of x."""
         s = self.xp.empty(table.shape, x.dtype)
-        for part in _parts(len(table), table.shape[1] * x.shape[1]):
+        for part in blocks(len(table), table.shape[1] * x.shape[1], _GATHER_LIMIT):
             s[part] = (x[table[part]] * x[part][:, None, :]).sum(axis=2)
         return s
 
     def table_dots_backward(self, d_s: Array, x: Array, table: Array, d_x: Array) -> None:
         """Accumulate into d_x. Each dot product passes its gradient to both of its rows."""
-        for part in _parts(len(table), table.shape[1] * x.shape[1]):
+        for part in blocks(len(table), table.shape[1] * x.shape[1], _GATHER_LIMIT):
             weight = d_s[part][:, :, None]
             d_x[part] += (weight * x[table[part]]).sum(axis=1)
             self.xp.add.at(d_x, table[part], weight * x[part][:, None, :])
@@ -96,6 +108,17 @@ class Backend:
         d_p -= (d_p * p).sum(axis=1, keepdims=True)
         d_p *= p
         return d_p
+
+    def exp_columns(self, x: Array) -> Array:
+        """Replace x by e = exp(x - its column's maximum), and return e's column sums."""
+        x -= x.max(axis=0)
+        self.xp.exp(x, out=x)
+        return self.column_sums(x)
+
+    def exp_columns_backward(self, d_e: Array, e: Array, shift: Array) -> None:
+        """Replace d_e by d_x = e (d_e - shift), where `shift` has one entry for each column."""
+        d_e -= shift
+        d_e *= e
 
     def activate(self, x: Array, bias: Array, mask: Array) -> Array:
         """Replace x by a = max(x + bias, 0) mask."""
@@ -139,8 +162,3 @@ class Backend:
         mean += (1 - ADAM_DECAYS[0]) * (g - mean)
         square += (1 - ADAM_DECAYS[1]) * (g * g - square)
         x -= rate * mean / (self.xp.sqrt(square) + eps)
-
-
-def _parts(n_rows: int, row_size: int) -> Iterator[slice]:
-    step = max(1, _GATHER_LIMIT // max(1, row_size))
-    return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))

@@ -17,6 +17,12 @@ class NumpyBackend(Backend):
         kernels.spmm(matrix.indptr, matrix.indices, matrix.data, np.ascontiguousarray(dense), out)
         return out
 
+    def row_sums(self, x: Array) -> Array:
+        return x @ np.ones(x.shape[1], x.dtype)  # The BLAS beats `sum` on short rows.
+
+    def column_sums(self, x: Array) -> Array:
+        return np.ones(len(x), x.dtype) @ x
+
     def unit_rows(self, x: Array) -> Array:
         kernels.unit_rows(x)
         return x
@@ -51,6 +57,9 @@ class NumpyBackend(Backend):
     def softmax_backward(self, d_p: Array, p: Array) -> Array:
         kernels.softmax_backward(d_p, p)
         return d_p
+
+    def exp_columns_backward(self, d_e: Array, e: Array, shift: Array) -> None:
+        kernels.exp_columns_backward(d_e, e, shift)
 
     def activate(self, x: Array, bias: Array, mask: Array) -> Array:
         kernels.activate(x, bias, mask)

@@ -133,6 +133,13 @@ def softmax_backward(d_p: ndarray, p: ndarray) -> None:
 
 
 @kernel
+def exp_columns_backward(d_e: ndarray, e: ndarray, shift: ndarray) -> None:
+    for i in range(len(e)):
+        for c in range(e.shape[1]):
+            d_e[i, c] = e[i, c] * (d_e[i, c] - shift[c])
+
+
+@kernel
 def activate(x: ndarray, bias: ndarray, mask: ndarray) -> None:
     zero = x.dtype.type(0)
     for i in range(len(x)):

@@ -1,0 +1,68 @@
+"""Every expert's scores for the nodes of one graph."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from noisygraph.backends import Backend
+from noisygraph.linear.experts import LINEAR_EXPERTS
+from noisygraph.linear.views import Views
+from noisygraph.linear.votes import VOTING_EXPERTS, count_labels, damped, log_shares, spread_labels
+
+EXPERTS = (*LINEAR_EXPERTS, *VOTING_EXPERTS, "class sizes")
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The fitted experts: for each fold, linear `maps` and a `compatibility` table."""
+
+    maps: np.ndarray
+    compatibility: np.ndarray
+    log_sizes: np.ndarray
+
+
+class Evidence:
+    """Scores on demand, since all of them at once would take n x C numbers for each expert.
+
+    A node in fold k is scored by the experts that never saw that fold. A node in fold -1 is
+    scored by the mean over folds.
+    """
+
+    def __init__(
+        self,
+        panel: Panel,
+        views: Views,
+        weights: sp.csr_array,
+        codes: np.ndarray,
+        folds: np.ndarray,
+        backend: Backend,
+    ) -> None:
+        self.views, self.folds, self.backend = views, folds, backend
+        self.n_classes, self.log_sizes = len(panel.log_sizes), panel.log_sizes
+        self.maps, self.compatibility = _with_mean(panel.maps), _with_mean(panel.compatibility)
+        near, far = spread_labels(weights, codes, folds, self.n_classes, backend)
+        self.reached = near.any(axis=1)
+        self.near, self.far = log_shares(near), log_shares(far)
+        self.counts = count_labels(weights, codes, self.n_classes, backend)
+
+    def scores(self, rows: np.ndarray) -> np.ndarray:
+        """Return (experts, len(rows), C), in the order of EXPERTS."""
+        backend, n_linear = self.backend, len(LINEAR_EXPERTS)
+        scores = np.empty((len(EXPERTS), len(rows), self.n_classes), np.float32)
+        near, far, neighbours, compatible, sizes = scores[n_linear:]
+        near[:], far[:] = self.near[rows], self.far[rows]
+        neighbours[:], sizes[:] = damped(self.counts[rows]), self.log_sizes
+        folds = self.folds[rows]
+        for k in np.unique(folds):
+            at = np.flatnonzero(folds == k)
+            x = self.views.matrix[backend.to_device(rows[at])]
+            linear = backend.to_host(x @ backend.to_device(np.hstack(self.maps[k, :, :-1])))
+            linear = linear.reshape(len(at), n_linear, -1) + self.maps[k, :, -1]
+            scores[:n_linear, at] = linear.transpose(1, 0, 2)
+            compatible[at] = neighbours[at] @ self.compatibility[k]
+        return scores
+
+
+def _with_mean(per_fold: np.ndarray) -> np.ndarray:
+    return np.concatenate([per_fold, per_fold.mean(axis=0, keepdims=True)])

@@ -1,0 +1,49 @@
+"""Sparse operators that average over neighbours. Each is built on the host, in float32."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.sparse as sp
+
+from noisygraph.backends import Array, Backend, Sparse
+from noisygraph.graph import Graph
+
+RESTART = 0.1
+STEPS = 10
+
+
+def relative_weights(graph: Graph) -> sp.csr_array:
+    """Return the adjacency with a median weight of 1, so that the unit of weight is immaterial."""
+    weights = graph.adjacency.data
+    typical = np.median(weights) if len(weights) else 1.0
+    return with_weights(graph.adjacency, np.clip(weights / typical, 1e-12, 1e12))
+
+
+def with_weights(matrix: sp.csr_array, weights: np.ndarray) -> sp.csr_array:
+    """Return a matrix with the pattern of `matrix`, which it shares, and these entries."""
+    parts = weights.astype(np.float32, copy=False), matrix.indices, matrix.indptr
+    return sp.csr_array(parts, shape=matrix.shape)
+
+
+def entry_rows(matrix: sp.csr_array) -> np.ndarray:
+    """Return the row of each stored entry."""
+    return np.repeat(np.arange(matrix.shape[0], dtype=matrix.indices.dtype), np.diff(matrix.indptr))
+
+
+def normalised(matrix: sp.csr_array, slack: float) -> sp.csr_array:
+    """Return D^-1/2 A D^-1/2, where D holds the degrees plus `slack`."""
+    scale = (matrix.sum(axis=1) + np.float32(slack)) ** -0.5
+    return with_weights(matrix, matrix.data * scale[entry_rows(matrix)] * scale[matrix.indices])
+
+
+def smoother(matrix: sp.csr_array) -> sp.csr_array:
+    """Return S = D^-1/2 (A + I) D^-1/2, where D holds the degrees of A + I."""
+    return normalised(matrix + sp.eye_array(matrix.shape[0], dtype=np.float32, format="csr"), 0)
+
+
+def walk(operator: Sparse, x: Array, backend: Backend) -> Iterator[tuple[float, Array]]:
+    """Yield S^t x for t = 0, ..., STEPS, each with its weight in personalised PageRank."""
+    for t in range(STEPS):
+        yield RESTART * (1 - RESTART) ** t, x
+        x = backend.spmm(operator, x)
+    yield (1 - RESTART) ** STEPS, x
