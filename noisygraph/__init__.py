@@ -10,6 +10,7 @@ from noisygraph.local import (
     f1_bound_without_labels,
     flow_diffusion,
     local_cluster,
+    local_clusters,
 )
 
 __version__ = "0.1.0"
@@ -24,6 +25,7 @@ __all__ = [
     "generators",
     "load",
     "local_cluster",
+    "local_clusters",
     "noise",
     "plots",
     "read_data",

@@ -1,5 +1,6 @@
 """Local clustering: flow diffusion that noisy labels steer, and that reads only what it reaches."""
 
+from noisygraph.local.many import local_clusters
 from noisygraph.local.results import Cluster, Flow
 from noisygraph.local.single import flow_diffusion, local_cluster
 from noisygraph.local.theory import f1_bound_with_labels, f1_bound_without_labels
@@ -11,4 +12,5 @@ __all__ = [
     "f1_bound_without_labels",
     "flow_diffusion",
     "local_cluster",
+    "local_clusters",
 ]

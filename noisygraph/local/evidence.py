@@ -13,10 +13,12 @@ from numpy import ndarray
 from noisygraph.graph import Graph
 from noisygraph.jit import kernel
 from noisygraph.local.labels import SAMPLE_SIZE, Labels, sample_rows
+from noisygraph.local.sweep import LARGEST_SHARE, Shape
 
 # In log-likelihood units. Random labels reach this in about one search in a hundred.
 LABEL_EVIDENCE = 7.0
 _LEAST_RATE = 1e-6
+_FEW_EDGES, _LEAST_WAYS = 10, 3
 
 
 @dataclass(frozen=True)
@@ -79,26 +81,27 @@ def _best_run(nodes: ndarray, rate: float, sampled: float) -> tuple[float, float
                 break
             length += length // 2
         start = max(16, 2 * start)
-    # Four made-up flags keep a few scores that happen to be alike from claiming certainty.
+    # A made-up flag keeps a few scores that happen to be alike from claiming certainty.
     as_flags = sums[n] * (1 - sums[n] / max(n, 1))
-    return best, max((as_flags - spread + 1) / (as_flags + 1), 1e-4)
+    return best, max((as_flags - spread + 0.25) / (as_flags + 0.25), 1e-4)
 
 
-def edge_evidence(
-    graph: Graph, size: int, n_seeds: int, volume: float, cut: float, unit: float
-) -> float:
-    """Return -log of how many sets this well knit a random graph with these degrees would have.
+def is_knit(graph: Graph, shape: Shape, n_seeds: int) -> bool:
+    """Tell whether a random graph with these degrees would have no set this well knit at the seeds.
 
-    That is the log-likelihood ratio of a two-block model against the configuration model, less the
-    log of the number of ways to add that many nodes to the seeds. `unit` is the weight that counts
-    as one edge.
+    The log-likelihood ratio of a two-block model against the configuration model must exceed the
+    log of the number of ways to choose the other members.
     """
+    size, volume, cut, unit = shape
     total, rest = graph.volume, graph.volume - volume
-    if size < 2 or rest <= 1e-12 * total or cut >= volume * (rest / total):
-        return -math.inf
+    if size < 2 or volume > LARGEST_SHARE * total or cut >= volume * (rest / total):
+        return False
     seen = (volume - cut) / 2, cut, (rest - cut) / 2
     expected = volume * (volume / total) / 2, volume * (rest / total), rest * (rest / total) / 2
     ratio = sum(m * math.log(m / e) for m, e in zip(seen, expected, strict=True) if m > 0) / unit
     pool, chosen = graph.n_nodes - n_seeds, size - n_seeds
     ways = math.lgamma(pool + 1) - math.lgamma(chosen + 1) - math.lgamma(pool - chosen + 1)
-    return ratio - ways
+    # The likelihood ratio overstates a count's tail by about this factor, which matters when small.
+    return ratio + math.log1p(2 * math.pi * min(seen[0] / unit, _FEW_EDGES)) / 2 > max(
+        ways, _LEAST_WAYS
+    )

@@ -17,33 +17,32 @@ import numpy as np
 from numpy import ndarray
 
 from noisygraph.jit import kernel
+from noisygraph.local.evidence import is_knit
 from noisygraph.local.region import Region
+from noisygraph.local.sweep import Shape, measure
 
-_ROUNDS, _STEPS = 2, 3  # New members are opened before each round.
+_ROUNDS, _STEPS = 2, 3  # New members are opened between rounds.
 _SLOPE, _ANCHOR = 8.0, 3.0
 _SMOOTHING, _SMOOTHING_STEPS = 45.0, 10
-_LEAK = 0.5
-_NEGLIGIBLE = -4.0  # log odds
-_CERTAIN = 1e3
+_LEAK = 0.35  # At 1 a closed node's unread edges all lead to the background; at 0 it has none.
+_NEGLIGIBLE, _CERTAIN = -4.0, 1e6  # log odds
 
 
 @dataclass(frozen=True)
 class Candidate:
     """Log odds for the first nodes of a region, and measures of the set where they are positive.
 
-    `unit` is the typical weight of its edges. `scan` is the Bernoulli scan statistic of the labels
-    on the nodes that their neighbours place inside, so that no node votes for itself.
+    `scan` is the Bernoulli scan statistic of the labels on the nodes that their neighbours place
+    inside, so that no node votes for itself.
     """
 
     odds: ndarray
-    size: int
-    volume: float
-    cut: float
-    unit: float
+    shape: Shape
+    knit: bool
     scan: float
 
 
-@dataclass(frozen=True)
+@dataclass
 class Polisher:
     """Makes candidates in a region that starts with `n_seeds` members, and then known outsiders.
 
@@ -59,41 +58,64 @@ class Polisher:
     def prefix(self, order: ndarray, size: int) -> ndarray:
         """Return log odds that fall along `order`, and are positive for its first `size` nodes."""
         odds = np.full(self.region.size, -_CERTAIN)
-        odds[order] = (size - 0.5 - np.arange(len(order))) * (-_NEGLIGIBLE / size)
+        odds[order] = np.arange(size - 0.5, size - len(order), -1) * (-_NEGLIGIBLE / size)
         return odds
+
+    def candidate(self, odds: ndarray, scan: float = 0.0) -> Candidate:
+        """Return the candidate that has these log odds."""
+        shape = measure(self.region, _members(odds))
+        return Candidate(odds, shape, is_knit(self.region.graph, shape, self.n_seeds), scan)
 
     def from_edges(self, odds: ndarray) -> Candidate:
         """Polish the set where `odds` is positive by the block model's likelihood."""
-        return self._polish(np.sign(odds) * _CERTAIN, np.empty(0))
+        return self._polish(np.copysign(_CERTAIN, odds), np.empty(0))
 
     def from_labels(self, support: ndarray) -> Candidate:
         """Polish the nodes whose smoothed label stands out, on the scale that `support` sets."""
         nodes, edges = self.region.nodes, self.region.edges
         odds, anchor = np.empty(len(nodes)), np.empty(len(nodes))
-        _smooth(nodes, edges, support, self.rate, odds, anchor)
+        _smooth(nodes, edges, support, self.n_given, self.rate, self.dispersion, odds, anchor)
         return self._polish(odds, anchor)
 
-    def measure(self, odds: ndarray, scan: float = 0.0) -> Candidate:
-        """Return the candidate that has these log odds."""
-        members = np.flatnonzero(odds > 0)
-        self.region.open(members)
-        volume, cut, unit = _measure(members, self.region.nodes, self.region.edges)
-        return Candidate(odds, len(members), volume, cut, unit, scan)
+    def ranking(self, candidate: Candidate) -> ndarray:
+        """Return the nodes that the candidate rates, best first, less the seeds and outsiders."""
+        odds = candidate.odds[self.n_given :]
+        return self.region.ranked(self.n_given + np.arange(len(odds)), odds, above=-_CERTAIN)[0]
+
+    def attachment(self, old: Candidate, new: Candidate) -> float:
+        """Return the share of `old`'s cut that leads to what `new` adds, beyond that by chance."""
+        region, held, (_, volume, cut, _) = self.region, _members(old.odds), old.shape
+        added = np.setdiff1d(_members(new.odds), held, assume_unique=True)
+        extra, joined = measure(region, added), measure(region, np.concatenate([held, added]))
+        between = (cut + extra.cut - joined.cut) / 2
+        return between / cut - extra.volume / (region.graph.volume - volume) if cut > 0 else 0.0
 
     def _polish(self, odds: ndarray, anchor: ndarray) -> Candidate:
         region = self.region
         graph = float(region.graph.n_nodes), region.graph.volume
         given, labels = (self.n_seeds, self.n_given), (self.rate, self.dispersion)
-        for _ in range(_ROUNDS):
-            region.open(np.flatnonzero(odds > 0))
+        for turn in range(_ROUNDS):
+            if turn:
+                region.open(_members(odds))
             start, odds = odds, np.empty(region.size)
             scan = _update(region.nodes, region.edges, start, anchor, given, labels, graph, odds)
-        return self.measure(odds, scan)
+        return self.candidate(odds, scan)
+
+
+def _members(odds: ndarray) -> ndarray:
+    return (odds > 0).nonzero()[0]
 
 
 @kernel
 def _smooth(
-    nodes: ndarray, edges: ndarray, support: ndarray, rate: float, odds: ndarray, anchor: ndarray
+    nodes: ndarray,
+    edges: ndarray,
+    support: ndarray,
+    n_given: int,
+    rate: float,
+    dispersion: float,
+    odds: ndarray,
+    anchor: ndarray,
 ) -> None:
     """Fill `odds` and `anchor` from v = (I + c L)^-1 (score - rate), by a few Jacobi steps.
 
@@ -105,8 +127,8 @@ def _smooth(
     total, seen, weights = np.zeros(n), np.zeros(n), np.empty(len(edges))
     for i in range(n):
         root[i], closed[i] = nodes[i].degree ** -0.5, nodes[i].start < 0
-        if not np.isnan(nodes[i].score):
-            signal[i] = nodes[i].score - rate
+        if not np.isnan(nodes[i].score):  # A given 1 or 0 must not dwarf timid scores.
+            signal[i] = (nodes[i].score - rate) * (np.sqrt(dispersion) if i < n_given else 1.0)
     # An edge between open nodes is listed twice, and each entry carries both directions.
     for e in range(len(edges)):
         i, j = edges[e].tail, edges[e].head
@@ -116,7 +138,6 @@ def _smooth(
         seen[j] += edges[e].weight
     v, inflow = signal.copy(), np.empty(n)
     for i in range(n):
-        # Some of a closed node's unread edges are taken to lead to the background.
         unread = nodes[i].degree / seen[i] if closed[i] and seen[i] > 0 else 1.0
         total[i] = 1 / (1 + total[i] * unread**_LEAK)
     for _ in range(_SMOOTHING_STEPS):
@@ -206,19 +227,4 @@ def _update(
                 odds[i] += anchor[i] if i < len(anchor) else -_ANCHOR / 2
     a = (flagged + rate) / (placed + 1)
     divergence = a * np.log(a / rate) + (1 - a) * np.log((1 - a) / (1 - rate))
-    return placed * divergence / dispersion if a > rate else 0.0
-
-
-@kernel
-def _measure(members: ndarray, nodes: ndarray, edges: ndarray) -> tuple[float, float, float]:
-    """Return the volume, the cut, and sum(w^2) / sum(w) over the members' edges."""
-    outside, volume, cut, unit = np.ones(len(nodes)), 0.0, 0.0, 0.0
-    for i in members:
-        outside[i] = 0.0
-        volume += nodes[i].degree
-    scale = 1 / volume if volume > 0 else 0.0
-    for i in members:
-        for e in range(np.uint64(nodes[i].start), np.uint64(nodes[i].stop)):
-            w = edges[e].weight
-            cut, unit = cut + w * outside[edges[e].head], unit + w * (w * scale)
-    return volume, cut, unit
+    return placed * divergence if a > rate else 0.0

@@ -122,10 +122,18 @@ class Region:
         active = self._active[: state["n_active"]]
         return self.ranked(active["node"].astype(np.int64), active["x"])
 
-    def ranked(self, members: np.ndarray, values: np.ndarray) -> Ranking:
-        """Return the members with a positive value and their values, largest first, ties by row."""
-        order = _falling_order(values, self._nodes["row"][members])
-        return members[order], values[order]
+    def ranked(self, members: np.ndarray, values: np.ndarray, above: float = 0.0) -> Ranking:
+        """Return the members with a value over `above`, largest first and ties by row."""
+        order = np.argsort(-values)[: np.count_nonzero(values > above)]
+        members, values = members[order], values[order]
+        # NumPy's unstable sort is many times faster than a sort on two keys, so mend only the ties.
+        tied = (values[1:] == values[:-1]).nonzero()[0]
+        if len(tied):
+            places = np.zeros(len(values), bool)
+            places[tied] = places[tied + 1] = True
+            some = members[places]
+            members[places] = some[np.lexsort((self._nodes["row"][some], -values[places]))]
+        return members, values
 
     def _attend(self, status: int) -> bool:
         """Do what a kernel returned for, and tell whether to call it again."""
@@ -168,19 +176,6 @@ class Region:
             self._links = _resized(self._links, self._state["n_links"], length // 2)
         self._region = self._states, self._table, self._nodes, self._edges
         self._system = self._active, self._links, self._entering
-
-
-def _falling_order(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Return the positions of the positive values, largest first, ties by row."""
-    order = np.argsort(-values)[: np.count_nonzero(values > 0)]
-    # NumPy's unstable sort is many times faster than a sort on two keys, so mend only the ties.
-    falling = values[order]
-    runs = np.cumsum(falling[1:] != falling[:-1])
-    if len(runs) and runs[-1] < len(runs):
-        keys = rows[order]
-        keys[1:] += runs * (keys.max() + 1)
-        order = order[np.argsort(keys)]
-    return order
 
 
 def _roomy(length: int) -> int:

@@ -12,8 +12,11 @@ from noisygraph.checks import check_count, check_number
 from noisygraph.graph import Graph
 from noisygraph.local.features import FeatureRows
 from noisygraph.local.labels import NO_LABELS, LabelSource, Reader
+from noisygraph.local.query import Query
 from noisygraph.local.region import Problem
-from noisygraph.local.search import Query
+
+Job = tuple[np.ndarray, float | None]
+"""The rows of a query's seeds, and its mass."""
 
 
 class Settings:
@@ -43,19 +46,20 @@ class Settings:
             self.base_rate = min(max(check_number(base_rate, "base_rate", 0, 1), 1e-6), 1 - 1e-6)
         self.pagerank = _choice(method, "method", "flow", "pagerank")
         self.by_support = _choice(rounding, "rounding", "sweep", "support")
-        self.features = None if features is None else FeatureRows(graph, features)
-        self.trains = features is not None and gamma is None
-        if self.trains and labels is not None:
+        rows = None if features is None else FeatureRows(graph, features)
+        self.examples = rows if gamma is None else None  # the features that a classifier learns on
+        if self.examples is not None and labels is not None:
             raise ValueError(
                 "labels and features would both supply the flags; drop one, or give gamma to "
                 "weight the edges by the features"
             )
         if gamma is not None and features is None:
             raise ValueError("gamma scales the distances between features; pass features too")
+        self.epsilon = check_number(epsilon, "epsilon", 0, 1)
         self._problem = Problem(
             graph,
-            epsilon=check_number(epsilon, "epsilon", 0, 1),
-            features=None if self.trains else self.features,
+            epsilon=self.epsilon,
+            features=None if gamma is None else rows,
             gamma=0.0 if gamma is None else check_number(gamma, "gamma"),
             sink=_sink_reader(graph, sink),
         )
@@ -65,11 +69,11 @@ class Settings:
     def problem(self, seeds: np.ndarray) -> Problem:
         """Return the diffusion problem, with the labels that the rows `seeds` ask for."""
         labels = self.labels.scores(self.labels.target_of(seeds))
-        if labels is NO_LABELS and not (self.trains or len(self.outside)):
+        if labels is NO_LABELS and self.examples is None and len(self.outside) == 0:
             return replace(self._problem, epsilon=1.0)
         return replace(self._problem, labels=labels)
 
-    def check(self, seeds: Any, mass: Any, name: str = "seeds") -> tuple[np.ndarray, float | None]:
+    def check(self, seeds: Any, mass: Any, name: str = "seeds") -> Job:
         """Return the seeds' rows and the mass, if they suit these settings."""
         rows = distinct_rows(self.graph, seeds, name)
         if len(rows) == 0:

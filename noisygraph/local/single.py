@@ -11,13 +11,14 @@ from noisygraph.checks import check_number
 from noisygraph.graph import as_graph
 from noisygraph.local.classifier import trained_labels
 from noisygraph.local.pagerank import PageRank
+from noisygraph.local.query import TOLERANCE, Query, Rounder, Search
 from noisygraph.local.region import Ranking, Region
 from noisygraph.local.results import Cluster, Flow
-from noisygraph.local.search import Query
 from noisygraph.local.settings import Settings, positive
+from noisygraph.local.sizing import SizeSearch
 
-# Rounding needs only the order of the potentials, so a node may end this far over its sink.
-ROUNDING_TOLERANCE = 0.02
+# With fewer seeds than the first, a diffusion guesses up to the second as further examples.
+_ENOUGH_EXAMPLES, _MOST_GUESSES = 10, 100
 
 
 def flow_diffusion(
@@ -150,8 +151,8 @@ def local_cluster(
     >>> graph, members = local_random_graph(5000, 100, p=0.2, q=0.002, random_state=0)
     >>> flags = noisy_flags(members, a0=0.8, a1=0.8, random_state=0)
     >>> cluster = local_cluster(graph, [members.argmax()], labels=flags)
-    >>> cluster.found, len(cluster.nodes), bool(members[cluster.nodes].all())
-    (True, 100, True)
+    >>> cluster.found, len(cluster.nodes), int(members[cluster.nodes].sum())
+    (True, 101, 100)
     """
     settings = Settings(
         as_graph(graph),
@@ -173,19 +174,44 @@ def local_cluster(
 def answer(settings: Settings, seeds: np.ndarray, mass: float | None) -> Cluster:
     """Run one checked query on this thread."""
     query = settings.query(seeds, mass)
-    if settings.trains:
-        assert settings.features is not None
-        labels = trained_labels(settings.features, seeds, settings.outside)
+    if settings.examples is not None:
+        guessed = _guess_members(query) if len(seeds) < _ENOUGH_EXAMPLES else seeds[:0]
+        labels = trained_labels(settings.examples, seeds, query.outside, guessed, mass is not None)
         query = replace(query, problem=replace(query.problem, labels=labels))
-    return run(query, settings.pagerank)
+    return _run(query, settings.pagerank)
 
 
-def run(query: Query, pagerank: bool = False) -> Cluster:
-    region = query.region()
-    spread: Callable[[np.ndarray], Ranking] = partial(region.spread, tol=ROUNDING_TOLERANCE)
+def _guess_members(query: Query) -> np.ndarray:
+    """Return the rows that a first diffusion without labels ranks highest after the seeds."""
+    problem = replace(query.problem, sink=None, spill=True)
+    plain = replace(query, problem=problem, mass=None, max_size=_MOST_GUESSES, by_support=False)
+    first = _run(plain)
+    nodes = (
+        first.nodes
+        if len(first.nodes) >= _ENOUGH_EXAMPLES
+        else np.append(first.nodes, first.near_misses)
+    )
+    return problem.graph.rows_of(nodes[len(query.seeds) :].tolist())
+
+
+def overflowed(query: Query) -> Cluster:
+    """Return what stands for a query in a batch, if its mass was too much."""
+    why = f"mass {query.mass:g} is more than the nodes that it can reach will hold"
+    return Rounder(query).only_seeds(why=why)
+
+
+def start(rounder: Rounder) -> Search:
+    """Return the search that the rounder's query asks for."""
+    mass = rounder.query.mass
+    return SizeSearch(rounder).run() if mass is None else rounder.at_mass(mass)
+
+
+def _run(query: Query, pagerank: bool = False) -> Cluster:
+    rounder = Rounder(query)
+    spread: Callable[[np.ndarray], Ranking] = partial(rounder.region.spread, tol=TOLERANCE)
     if pagerank:
-        spread = PageRank(region).spread
-    search = query.search(region)
+        spread = PageRank(rounder.region).spread
+    search = start(rounder)
     try:
         masses = next(search)
         while True:

@@ -1,6 +1,7 @@
 """Rounding a ranking of nodes to a set: the conductance of each prefix, and the best one."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -27,10 +28,13 @@ class Profile:
     def sizes(self) -> ndarray:
         return np.arange(1, len(self.volumes) + 1)
 
-    def best(self, least: int, most: int, min_volume: float, max_volume: float) -> int:
-        """Return the size of the best prefix, among the sizes and if possible the volumes given."""
-        most = min(most, max(least, int(self.volumes.searchsorted(max_volume, "right"))))
-        least = min(most, max(least, int(self.volumes.searchsorted(min_volume)) + 1))
+    def best(self, least: int, most: int, total: float) -> int:
+        """Return the size of least conductance from `least` to `most`, in a volume of `total`.
+
+        Prefixes under a quarter of the largest one's volume are skipped: they win by accident.
+        """
+        most = min(most, max(least, int(self.volumes.searchsorted(LARGEST_SHARE * total, "right"))))
+        least = max(least, int(self.volumes.searchsorted(self.volumes[most - 1] / 4)) + 1)
         return least + int(self.conductances[least - 1 : most].argmin())
 
     def first_dip(self, least: int, most: int, depth: float) -> int | None:
@@ -39,6 +43,21 @@ class Profile:
         risen = values > depth * np.minimum.accumulate(values)
         size = least + int(values[: risen.argmax() + 1].argmin())
         return size if risen.any() and size <= most else None
+
+
+class Shape(NamedTuple):
+    """The measures of a set. `unit` is sum(w^2) / sum(w) over its edges: a typical weight."""
+
+    size: int
+    volume: float
+    cut: float
+    unit: float
+
+
+def measure(region: Region, members: ndarray) -> Shape:
+    """Return the shape of the distinct local nodes `members`, opening them if need be."""
+    region.open(members)
+    return Shape(len(members), *_measure(members, region.nodes, region.edges))
 
 
 def sweep(region: Region, order: ndarray) -> Profile:
@@ -65,3 +84,17 @@ def _sweep(
         smaller = min(volume, total - volume)
         volumes[k] = volume
         ratios[k] = min(max(cut, 0.0) / smaller, 1.0) if smaller > 1e-12 * volume else 1.0
+
+
+@kernel
+def _measure(members: ndarray, nodes: ndarray, edges: ndarray) -> tuple[float, float, float]:
+    outside, volume, cut, unit = np.ones(len(nodes)), 0.0, 0.0, 0.0
+    for i in members:
+        outside[i] = 0.0
+        volume += nodes[i].degree
+    scale = 1 / volume if volume > 0 else 0.0
+    for i in members:
+        for e in range(np.uint64(nodes[i].start), np.uint64(nodes[i].stop)):
+            w = edges[e].weight
+            cut, unit = cut + w * outside[edges[e].head], unit + w * (w * scale)
+    return volume, cut, unit
