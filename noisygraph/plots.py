@@ -38,11 +38,11 @@ def history(model: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def cluster(graph: Any, result: Any, ax: Axes | None = None, max_nodes: int = 600) -> Axes:
+def cluster(graph: Any, result: Any, ax: Axes | None = None, max_nodes: int = 1000) -> Axes:
     """Draw the members of a `local_cluster` result, and the boundary: their other neighbours.
 
-    Past `max_nodes`, the drawing keeps the best-scored members and the outside nodes most tied to
-    them, and its legend says so. Nothing else of the graph is read.
+    Past `max_nodes`, the drawing keeps members from all along the ranking and the outside nodes
+    most tied to them, and its legend says so.
     """
     if check_count(max_nodes, "max_nodes", 2) > _MOST_NODES:
         raise ValueError(f"max_nodes must be at most {_MOST_NODES}, not {max_nodes}")
@@ -55,7 +55,8 @@ def cluster(graph: Any, result: Any, ax: Axes | None = None, max_nodes: int = 60
 
     ends = graph.adjacency[members].indices
     n_boundary = len(np.setdiff1d(ends, members))
-    inside = members[: max_nodes - min(n_boundary, max_nodes // 3)]
+    n_inside = min(len(members), max_nodes - min(n_boundary, max_nodes // 3))
+    inside = members[np.arange(n_inside) * len(members) // n_inside]
     ends = graph.adjacency[inside].indices
     around, ties = np.unique(ends[~np.isin(ends, members)], return_counts=True)
     outside = around[np.argsort(-ties, kind="stable")[: max_nodes - len(inside)]]
@@ -75,7 +76,7 @@ def cluster(graph: Any, result: Any, ax: Axes | None = None, max_nodes: int = 60
     for name, points, total, colour in groups:
         count = f"{total:,}" if len(points) == total else f"{len(points):,} of {total:,}"
         ax.scatter(
-            points[:, 0], points[:, 1], s=16, color=colour, zorder=3, label=f"{name} ({count})"
+            points[:, 0], points[:, 1], s=12, color=colour, zorder=3, label=f"{name} ({count})"
         )
     ax.set(title=f"conductance {result.conductance:.3f}", aspect="equal")
     ax.set_axis_off()

@@ -91,14 +91,15 @@ def _edge_list(
     log.info(f"{table.path}: {', '.join(used)}" + f"; unused {examples(unused)}" * bool(unused))
     if alike := _alike(ids):
         log.warning(
-            f"{table.path}: ids that differ only in case or character form, kept as separate "
+            f"{table.path}: ids that differ only in case or form, kept as separate "
             f"nodes: {len(alike):,} ({examples(alike)})"
         )
     return ids, (i, j), None if weight is None else _weights(table, weight)
 
 
 def _alike(ids: np.ndarray) -> list[str]:
-    folded = unicodedata.normalize("NFKC", "\n".join(ids)).casefold().split("\n")
+    lines = unicodedata.normalize("NFKC", "\n".join(ids) + "\n").casefold()
+    folded = lines.replace(".0\n", "\n").split("\n")[:-1]
     if len(set(folded)) == len(ids):
         return []
     counts = Counter(folded)

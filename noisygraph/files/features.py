@@ -157,7 +157,7 @@ def _choose_columns(
         left_out.update(named(table.names, labels.columns[1]))
         key = next(iter(named(table.names, labels.columns[0])), None) if key is None else key
     key = key or 0
-    if key and table.names[0] == "column 1" and table.is_named:  # pandas' row numbers
+    if table.has_index:
         left_out.add(0)
     chosen = range(len(table.names)) if columns is None else _positions(table, columns)
     positions = [k for k in dict.fromkeys(chosen) if k != key and k not in left_out]

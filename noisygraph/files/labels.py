@@ -92,6 +92,18 @@ def class_key(text: str) -> str:
     return re.sub(r"^(-?\d+)\.0$", r"\1", key)
 
 
+def classes_by_key(labels: np.ndarray) -> dict[str, str]:
+    return {class_key(label): label for label in set(labels) - {None}}
+
+
+def find_class(text: str, classes: dict[str, str], place: str) -> str:
+    """Return the class that `text`, written at `place`, is a spelling of."""
+    if class_key(text) not in classes:
+        known = examples(sorted(classes.values()), 8)
+        raise ValueError(f"{place}: {text!r} is not a class in the label file, which has {known}")
+    return classes[class_key(text)]
+
+
 def as_scores(labels: np.ndarray, path: PathLike) -> np.ndarray:
     """Turn per-node flags or scores into numbers, with NaN for none. Classes stay as they are."""
     keys = {text: class_key(text) for text in set(labels) - {None}}

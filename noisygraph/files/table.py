@@ -17,6 +17,7 @@ from noisygraph.archive import PathLike
 from noisygraph.files import columns
 from noisygraph.files.columns import Column, examples
 from noisygraph.files.layout import split_rows
+from noisygraph.files.lookup import Lookup
 from noisygraph.files.text import MAX_COLUMNS, MAX_LINE_LENGTH, copy_table
 from noisygraph.memory import require_memory
 
@@ -27,7 +28,9 @@ _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _BYTES_PER_TEXT = 100  # Its cell and its code, and for an edge's end a share of the graph.
 _BYTES_PER_NUMBER = 16
 _SPACES = "' \t\r\n\u00a0\u202f\u3000\ufeff'"
-_LOOKUP_BLOCK = 1 << 16  # Keeps the temporary arrays in the cache.
+# Finding each row's text by its hash is faster than a join, and keeps the rows in order. It is
+# exact, because a hash is used only if it gives all the distinct texts distinct keys.
+_HASHES = ("hash", "md5_number_lower")
 
 
 def clean_id(text: str) -> str:
@@ -106,7 +109,10 @@ class Table:
                 length = min(self._value(f"SELECT max(len(#{k})) FROM file") or 0, MAX_COLUMNS + 1)
                 names += [f"{name}[{entry}]" for entry in range(length)]
                 cells += [f"#{k}[{entry + 1}]" for entry in range(length)]
-            elif not name.startswith("__index_level_"):  # pandas' unnamed row numbers
+            elif name == "__index_level_0__":  # pandas' unnamed index, which comes first in a CSV
+                names.insert(0, "column 1")
+                cells.insert(0, f"#{k}")
+            else:
                 names.append(name)
                 cells.append(f"#{k}")
         if len(names) > MAX_COLUMNS:
@@ -193,7 +199,8 @@ class Table:
                 f"{self.describe()}"
             )
         # By custom ids come first, and an edge list without a header starts with its ends.
-        customary = missing == ["id"] or (first == "source" and not self.is_named)
+        customary = not self.is_named if first == "source" else missing == ["id"]
+        customary &= not self.has_index
         if missing and len(spare) > len(missing) and not customary:
             raise ValueError(
                 f"{self.path}: cannot tell which column is the {missing[-1]}; {self.describe()}; "
@@ -203,6 +210,11 @@ class Table:
         if i == j:
             raise ValueError(f"{self.path}: {self.names[i]!r} cannot be both {first} and {second}")
         return i, j
+
+    @property
+    def has_index(self) -> bool:
+        """Whether only the first column lacks a name. pandas puts ids or row numbers there."""
+        return self.is_named and self.names[0] == "column 1"
 
     def describe(self) -> str:
         if self.is_named:
@@ -216,14 +228,12 @@ class Table:
         numbers first and by value, so the order of the rows does not matter.
         """
         self._require(_BYTES_PER_TEXT * len(positions))
-        cells = ", ".join(f"coalesce(c{k}::VARCHAR, '') AS c{k}" for k in positions)
+        cells = ", ".join(f"coalesce({self._text(k)}, '') AS c{k}" for k in positions)
         self._sql.execute(f"CREATE OR REPLACE TEMP TABLE texts AS SELECT {cells} FROM cells")
         stacked = " UNION ALL ".join(f"SELECT c{k} AS raw FROM texts" for k in positions)
-        # Looking rows up by hash takes a third of the time of a join. It is exact, because a
-        # salt is used only if it gives the distinct texts distinct hashes.
-        for salt in ("", *(f", {number}" for number in range(8))):
-            trimmed, keys = self._arrays(
-                f"SELECT nfc_normalize(trim(raw, {_SPACES})) AS text, hash(raw{salt}) "
+        for digest in _HASHES:
+            values, keys = self._arrays(
+                f"SELECT nfc_normalize(trim(raw, {_SPACES})) AS text, {digest}(raw) "
                 f"FROM ({stacked}) GROUP BY raw "
                 "ORDER BY text = '' DESC, try_cast(text AS BIGINT), text"
             )
@@ -233,12 +243,11 @@ class Table:
                 break
         else:
             raise ValueError(f"{self.path} holds texts that cannot be told apart by their hashes")
-        is_new = np.append(trimmed[0] != "", trimmed[1:] != trimmed[:-1])
-        lookup = _Lookup(keys, np.cumsum(is_new) - 1)
-        hashes = (self._arrays(f"SELECT hash(c{k}{salt}) FROM texts")[0] for k in positions)
-        codes = [lookup(column) for column in hashes]
+        is_new = np.append(values[0] != "", values[1:] != values[:-1])
+        lookup = Lookup(keys, np.cumsum(is_new) - 1)
+        codes = [lookup(*self._arrays(f"SELECT {digest}(c{k}) FROM texts")) for k in positions]
         self._sql.execute("DROP TABLE texts")
-        return trimmed[is_new], codes
+        return values[is_new], codes
 
     def ids(self, *positions: int) -> tuple[np.ndarray, list[np.ndarray]]:
         """Return `texts` for columns of ids, which are never empty and never span lines."""
@@ -257,15 +266,20 @@ class Table:
     def numbers(self, positions: Sequence[int], dtype: type[np.floating]) -> np.ndarray:
         """Return the columns as a matrix, with NaN for each cell that is not a number."""
         self._require(_BYTES_PER_NUMBER * len(positions))
-        # Beside decimal commas a point marks thousands, which must not pass for decimals.
-        cell = "translate(c{}, ',.', '.x')" if self.decimal_comma else "c{}"
         kind = "FLOAT" if dtype is np.float32 else "DOUBLE"
-        casts = ", ".join(
-            f"coalesce(try_cast({cell.format(k)} AS {kind}), "
-            f"try_cast(trim(c{k}::VARCHAR) AS BOOLEAN)::{kind}, 'NaN'::{kind}) AS c{k}"
-            for k in positions
+        if self._copy:
+            # Beside decimal commas a point marks thousands, which must not pass for decimals.
+            text = "translate(cell, ',.', '.x')" if self.decimal_comma else "cell"
+            number = f"try_cast({text} AS {kind}), try_cast(trim(cell) AS BOOLEAN)::{kind}"
+            row = ", ".join(f"c{k}" for k in positions)
+        else:
+            number, row = "cell", ", ".join(f"try_cast(c{k} AS {kind})" for k in positions)
+        # One long column, because planning takes time quadratic in the number of expressions.
+        (cells,) = self._arrays(
+            f"SELECT coalesce({number}, 'NaN'::{kind}) "
+            f"FROM (SELECT unnest([{row}]) AS cell FROM cells)"
         )
-        return np.column_stack(self._arrays(f"SELECT {casts} FROM cells"))
+        return cells.reshape(-1, len(positions))
 
     def is_words(self, position: int) -> bool:
         """Tell whether each filled cell of a column has a letter, as "$5" and "1,234" do not."""
@@ -291,6 +305,12 @@ class Table:
         query = f"SELECT count(*) FROM (FROM cells WHERE {cells} LIMIT 2)"
         return bool(self._sql.execute(query, {"row": row}).fetchone()[0] > 1)
 
+    def _text(self, position: int) -> str:
+        """Return SQL for a cell as text. pandas stores whole numbers with gaps as floats."""
+        cell = f"c{position}::VARCHAR"
+        is_float = f"typeof(c{position}) IN ('FLOAT', 'DOUBLE')"
+        return f"CASE WHEN {is_float} THEN regexp_replace({cell}, '\\.0$', '') ELSE {cell} END"
+
     def _require(self, bytes_per_row: int) -> None:
         job = f"reading the {self._most_rows:,} rows of {self.path}"
         require_memory(self._most_rows * bytes_per_row, job, "use a part of it")
@@ -300,33 +320,6 @@ class Table:
 
     def _arrays(self, query: str) -> list[np.ndarray]:
         return list(self._sql.execute(query).fetchnumpy().values())
-
-
-class _Lookup:
-    """A map from distinct, evenly spread 64-bit keys to values, for keys that it has."""
-
-    def __init__(self, keys: np.ndarray, values: np.ndarray) -> None:
-        order = np.argsort(keys)
-        self.keys, self.values = keys[order], values[order]
-        bits = len(keys).bit_length() + 1
-        self.shift = np.uint64(64 - bits)
-        sizes = np.bincount((self.keys >> self.shift).view(np.int64), minlength=1 << bits)
-        self.starts = np.cumsum(sizes) - sizes
-
-    def __call__(self, keys: np.ndarray) -> np.ndarray:
-        values = np.empty(len(keys), np.int64)
-        for start in range(0, len(keys), _LOOKUP_BLOCK):
-            block = slice(start, start + _LOOKUP_BLOCK)
-            values[block] = self.values[self._places(keys[block])]
-        return values
-
-    def _places(self, keys: np.ndarray) -> np.ndarray:
-        place = self.starts[(keys >> self.shift).view(np.int64)]
-        astray = np.flatnonzero(self.keys[place] != keys)
-        while len(astray):
-            place[astray] += 1
-            astray = astray[self.keys[place[astray]] != keys[astray]]
-        return np.asarray(place)
 
 
 def _choose(role: str) -> str:

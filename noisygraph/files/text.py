@@ -18,7 +18,7 @@ from noisygraph.files.layout import Layout, find_layout
 from noisygraph.memory import require_memory
 
 MAX_LINE_LENGTH = 2_000_000
-MAX_COLUMNS = 20_000
+MAX_COLUMNS = 10_000
 _BLOCK = 1 << 18
 _HEAD_BLOCKS = 8
 _MEMORY_PER_BYTE = 2

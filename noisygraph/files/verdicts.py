@@ -12,7 +12,7 @@ import numpy as np
 from noisygraph.archive import PathLike
 from noisygraph.files.columns import examples, named
 from noisygraph.files.edges import with_edges
-from noisygraph.files.labels import class_key, read_labels
+from noisygraph.files.labels import class_key, classes_by_key, find_class, read_labels
 from noisygraph.files.table import Table, log, open_table
 from noisygraph.files.writing import unescape
 from noisygraph.graph import Graph
@@ -96,7 +96,7 @@ class _Review:
 
     def __init__(self, graph: Graph, labels: np.ndarray) -> None:
         self.graph, self.verdicts = graph, Verdicts(graph)
-        self.classes = {class_key(label): label for label in set(labels) - {None}}
+        self.classes = classes_by_key(labels)
 
     @cached_property
     def rows(self) -> dict[str, int]:
@@ -114,7 +114,7 @@ class _Review:
         for node, label in zip(checked.ids, checked.values, strict=True):
             if label is not None:
                 place = f"{path}, id {node!r}"
-                row, verdict = self._row(node, place), self._class(label, place)
+                row, verdict = self._row(node, place), find_class(label, self.classes, place)
                 _record(self.verdicts.classes, row, verdict, place)
 
     def _labels(self, table: Table) -> None:
@@ -127,13 +127,13 @@ class _Review:
             elif word in _WRONG:
                 verdict = None
             elif word in _RIGHT and cells.get("label"):
-                verdict = self._class(cells["label"], place)
+                verdict = find_class(cells["label"], self.classes, place)
             elif word in _SUGGESTED and cells.get("suggested"):
-                verdict = self._class(cells["suggested"], place)
+                verdict = find_class(cells["suggested"], self.classes, place)
             else:
                 raise ValueError(
                     f"{place}: the verdict {verdict!r} is unclear; write ok, suggested, wrong, "
-                    f"or a class ({self._class_names()})"
+                    f"or a class ({examples(sorted(self.classes.values()), 8)})"
                 )
             _record(self.verdicts.classes, row, verdict, place)
 
@@ -154,17 +154,6 @@ class _Review:
                 f"{place}: {node!r} is not a node; the graph has {examples(self.rows)}"
             )
         return self.rows[node]
-
-    def _class(self, label: str, place: str) -> str:
-        if class_key(label) not in self.classes:
-            raise ValueError(
-                f"{place}: {label!r} is not a class ({self._class_names()}); correct it, or "
-                "give the new class to a node in the label file"
-            )
-        return str(self.classes[class_key(label)])
-
-    def _class_names(self) -> str:
-        return examples(sorted(self.classes.values()), 8)
 
 
 def _filled_rows(table: Table, id_names: list[str]) -> Iterator[tuple[dict[str, str], list[str]]]:

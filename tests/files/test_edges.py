@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 import noisygraph as ng
 from noisygraph import memory
+from noisygraph.files import table
 
 EDGES = {("ann", "bob"): 1.5, ("bob", "cy"): 2.0, ("ann", "cy"): 30.0}
 ROWS = "ann,bob,1.5\nbob,cy,2\ncy,ann,30\n"
@@ -57,6 +58,12 @@ def test_gzip_parquet_and_encodings(write, tmp_path):
     assert edges_of(ng.read_graph(write(CLEAN.encode("utf-16")), encoding="utf-16")) == EDGES
     duckdb.read_csv(write(CLEAN)).write_parquet(str(tmp_path / "edges [1].parquet"))
     assert edges_of(ng.read_graph(tmp_path / "edges [1].parquet")) == EDGES
+
+
+def test_whole_floats_in_parquet_are_whole_ids(tmp_path):
+    rows = duckdb.sql("FROM (VALUES (1::DOUBLE, 2), (2, 10)) edges(source, target)")
+    rows.write_parquet(str(tmp_path / "e.parquet"))
+    assert ng.read_graph(tmp_path / "e.parquet").ids.tolist() == ["1", "2", "10"]
 
 
 def test_awkward_ids_stay_distinct(write):
@@ -120,6 +127,11 @@ def test_accents_have_one_form_and_case_is_kept_but_said(write, said):
     assert "separate nodes: 2 ('Ann', 'ann')" in said.text
 
 
+def test_ids_whose_hashes_collide_stay_distinct(write, monkeypatch):
+    monkeypatch.setattr(table, "_HASHES", ("length", *table._HASHES[1:]))
+    assert edges_of(ng.read_graph(write(CLEAN))) == EDGES
+
+
 def test_a_file_of_many_blocks_equals_its_arrays(write):
     ends = np.random.default_rng(0).integers(40_000, size=(2, 220_000))
     weights = np.arange(ends.shape[1]) + 1.0
@@ -149,7 +161,7 @@ def test_a_file_of_many_blocks_equals_its_arrays(write):
         ("source,from,to\n1,2,3\n", "any of 'source', 'from' could be the source"),
         ("from,to\nZoë,a\n".encode("cp1252"), "not utf-8 text.*--encoding"),
         ("a," * 1_500_000, "has a line of over"),
-        ("1," * 20_001 + "\n" + "1," * 20_001, "limit is 20,000"),
+        ("1," * 10_001 + "\n" + "1," * 10_001, "limit is 10,000"),
     ],
     ids=lambda value: value[-12:] if isinstance(value, str) else "bytes",
 )

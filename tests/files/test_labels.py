@@ -60,6 +60,7 @@ def test_na_is_missing_among_numbers_and_a_question_among_words(write):
         ("id,label\n,x\n", "line 2: 'id' is empty"),
         ("id,label,category\na,x,y\n", "any of 'label', 'category' could be the label"),
         ("1,0,x\n2,1,y\n", "numbered 1 to 3.*--label-column"),
+        (",sku,label\n0,7,x\n", "which column is the id"),
         ("person,faction\nann,x\n", "header or data.*--header labels"),
     ],
 )
