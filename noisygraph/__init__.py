@@ -1,6 +1,7 @@
 """Learning on graphs whose labels and edges are partly wrong."""
 
 from noisygraph import datasets, generators, noise, plots
+from noisygraph.estimators import RNCGLN, DiffusionClassifier
 from noisygraph.files import read_data, read_features, read_graph, read_labels
 from noisygraph.graph import Graph
 from noisygraph.loading import load
@@ -16,7 +17,9 @@ from noisygraph.local import (
 __version__ = "0.1.0"
 
 __all__ = [
+    "RNCGLN",
     "Cluster",
+    "DiffusionClassifier",
     "Graph",
     "datasets",
     "f1_bound_with_labels",

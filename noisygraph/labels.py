@@ -1,6 +1,7 @@
 """Class labels as users give them, and as codes 0, ..., C - 1 with -1 for no label."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -10,6 +11,32 @@ from noisygraph.arrays import on_host
 from noisygraph.ids import is_missing
 
 UNLABELLED = -1
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Nodes' class codes, -1 where there is none, and a mask of those known to be right."""
+
+    codes: np.ndarray
+    verified: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray) -> "Labelled":
+        return Labelled(self.codes[rows], self.verified[rows])
+
+    def class_sizes(self, n_classes: int) -> np.ndarray:
+        return np.bincount(self.codes[self.codes != UNLABELLED], minlength=n_classes)
+
+    def likelihood(self, confusion: np.ndarray) -> np.ndarray:
+        """Return P(label_i | true class c), of shape (m, C)."""
+        table = np.vstack([confusion.T, np.eye(len(confusion))]).astype(np.float32)
+        return table[self.codes + len(confusion) * self.verified]
+
+
+def indicators(codes: np.ndarray, n_classes: int) -> np.ndarray:
+    """Return a float32 row for each code, with a one in its column, or none for -1."""
+    rows = np.zeros((len(codes), n_classes), np.float32)
+    rows[np.arange(len(codes)), codes] = codes != UNLABELLED
+    return rows
 
 
 def encode_labels(n_nodes: int, **columns: Any) -> tuple[np.ndarray, list[np.ndarray]]:

@@ -7,18 +7,17 @@ import numpy as np
 
 from noisygraph.arrays import Features, check_features, on_host
 from noisygraph.graph import Graph, as_graph
-from noisygraph.labels import UNLABELLED, encode_labels
+from noisygraph.labels import UNLABELLED, Labelled, encode_labels
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`labels` holds positions in `classes`, or -1. `verified` marks those known to be right."""
+    """The codes of `labels` are positions in `classes`."""
 
     graph: Graph
     features: Features | None
     classes: np.ndarray
-    labels: np.ndarray
-    verified: np.ndarray
+    labels: Labelled
 
     @property
     def n_classes(self) -> int:
@@ -42,7 +41,9 @@ def check_problem(graph: Any, features: Any, labels: Any, verified: Any) -> Prob
             f"labels has {found}; give two classes or more. -1 means unlabelled, so write two "
             "classes as 0 and 1"
         )
-    return Problem(graph, check_features(features, graph.n_nodes), classes, codes, trusted)
+    return Problem(
+        graph, check_features(features, graph.n_nodes), classes, Labelled(codes, trusted)
+    )
 
 
 def check_validation(validation: Any, problem: Problem) -> np.ndarray | None:
@@ -56,7 +57,7 @@ def check_validation(validation: Any, problem: Problem) -> np.ndarray | None:
     position = {name: code for code, name in enumerate(problem.classes.tolist())}
     known = [position.get(name, UNLABELLED) for name in names.tolist()]
     codes = np.array([*known, UNLABELLED])[codes]
-    codes[problem.labels != UNLABELLED] = UNLABELLED
+    codes[problem.labels.codes != UNLABELLED] = UNLABELLED
     if (codes == UNLABELLED).all():
         raise ValueError(
             "validation gives none of the classes in labels to a node that is unlabelled there; "

@@ -7,8 +7,10 @@ import scipy.sparse as sp
 
 from noisygraph.backends import Backend
 from noisygraph.linear.experts import LINEAR_EXPERTS
+from noisygraph.linear.noise_model import combine
 from noisygraph.linear.views import Views
 from noisygraph.linear.votes import VOTING_EXPERTS, count_labels, damped, log_shares, spread_labels
+from noisygraph.sampling import blocks
 
 EXPERTS = (*LINEAR_EXPERTS, *VOTING_EXPERTS, "class sizes")
 
@@ -38,22 +40,25 @@ class Evidence:
         folds: np.ndarray,
         backend: Backend,
     ) -> None:
-        self.views, self.folds, self.backend = views, folds, backend
+        self.views, self.weights, self.folds, self.backend = views, weights, folds, backend
         self.n_classes, self.log_sizes = len(panel.log_sizes), panel.log_sizes
         self.maps, self.compatibility = _with_mean(panel.maps), _with_mean(panel.compatibility)
         near, far = spread_labels(weights, codes, folds, self.n_classes, backend)
-        self.reached = near.any(axis=1)
+        self.reached, self.isolated = near.any(axis=1), np.diff(weights.indptr) == 0
         self.near, self.far = log_shares(near), log_shares(far)
         self.counts = count_labels(weights, codes, self.n_classes, backend)
 
-    def scores(self, rows: np.ndarray) -> np.ndarray:
-        """Return (experts, len(rows), C), in the order of EXPERTS."""
+    def scores(self, rows: np.ndarray, stand_in: int = -1) -> np.ndarray:
+        """Return (experts, len(rows), C), in the order of EXPERTS.
+
+        The fold `stand_in` takes the place of fold -1 for the linear experts.
+        """
         backend, n_linear = self.backend, len(LINEAR_EXPERTS)
         scores = np.empty((len(EXPERTS), len(rows), self.n_classes), np.float32)
         near, far, neighbours, compatible, sizes = scores[n_linear:]
         near[:], far[:] = self.near[rows], self.far[rows]
         neighbours[:], sizes[:] = damped(self.counts[rows]), self.log_sizes
-        folds = self.folds[rows]
+        folds = np.where(self.folds[rows] < 0, stand_in, self.folds[rows])
         for k in np.unique(folds):
             at = np.flatnonzero(folds == k)
             x = self.views.matrix[backend.to_device(rows[at])]
@@ -62,6 +67,13 @@ class Evidence:
             scores[:n_linear, at] = linear.transpose(1, 0, 2)
             compatible[at] = neighbours[at] @ self.compatibility[k]
         return scores
+
+    def logits(self, rows: np.ndarray, coefficients: np.ndarray, stand_in: int = -1) -> np.ndarray:
+        """Return the weighted sum of the scores, working a block of rows at a time."""
+        logits = np.empty((len(rows), self.n_classes), np.float32)
+        for part in blocks(len(rows), 4 * self.n_classes + self.views.matrix.shape[1]):
+            logits[part] = combine(self.scores(rows[part], stand_in), coefficients)
+        return logits
 
 
 def _with_mean(per_fold: np.ndarray) -> np.ndarray:

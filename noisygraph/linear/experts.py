@@ -3,7 +3,8 @@
 import numpy as np
 
 from noisygraph.backends import HOST, Array, Backend
-from noisygraph.linear.noise_model import Labelled, combine, fit_noise_model, posterior, tally
+from noisygraph.labels import Labelled, indicators
+from noisygraph.linear.noise_model import combine, fit_noise_model, posterior, tally
 from noisygraph.linear.ridge import Ridge, learn_penalties
 from noisygraph.linear.views import Views
 from noisygraph.sampling import sample_rows
@@ -49,10 +50,10 @@ class _Trainer:
     ) -> None:
         self.views, self.labels, self.backend = views, labels, backend
         self.n_classes, self.own = n_classes, slice(views.widths[0])
-        self.sizes = np.bincount(labels.codes[labels.codes >= 0], minlength=n_classes)
-        self.sampled = np.bincount(labels.codes[rows], minlength=n_classes)
+        self.sizes = labels.class_sizes(n_classes)
+        self.sampled = labels[rows].class_sizes(n_classes)
 
-        x, y = self._gather(rows), self._indicators(rows)
+        x, y = self._gather(rows), indicators(labels.codes[rows], n_classes)
         y -= y.mean(axis=0)
         groups, relevance = views.groups()
         self.penalties = learn_penalties(x, y, groups, relevance, backend)
@@ -65,7 +66,8 @@ class _Trainer:
 
     def fit(self, rows: np.ndarray) -> np.ndarray:
         """Return the maps of LINEAR_EXPERTS, fitted to the labels of `rows`."""
-        x, y, labels = self._gather(rows), self._indicators(rows), self.labels[rows]
+        x, labels = self._gather(rows), self.labels[rows]
+        y = indicators(labels.codes, self.n_classes)
         weights, shares = self._balance(labels.codes, np.ones(len(rows)))
         ridge = Ridge(x, weights, self.penalties, self.backend)
         first = self._affine(ridge.solve(y - shares), shares)
@@ -125,9 +127,6 @@ class _Trainer:
 
     def _gather(self, rows: np.ndarray) -> Array:
         return self.views.matrix[self.backend.to_device(rows)]
-
-    def _indicators(self, rows: np.ndarray) -> np.ndarray:
-        return np.eye(self.n_classes, dtype=np.float32)[self.labels.codes[rows]]
 
 
 def _chance_right(left_out: np.ndarray, labels: Labelled) -> np.ndarray:

@@ -9,24 +9,28 @@ import numpy as np
 import scipy.sparse as sp
 
 from noisygraph.arrays import Features
-from noisygraph.backends import Array, Backend
+from noisygraph.backends import Backend
 from noisygraph.graph import Graph
+from noisygraph.labels import Labelled
+from noisygraph.linear.beliefs import LabelNoise
 from noisygraph.linear.evidence import EXPERTS, Evidence, Panel
 from noisygraph.linear.experts import LINEAR_EXPERTS, fit_experts
 from noisygraph.linear.features import WIDTH, FeatureMap
-from noisygraph.linear.noise_model import Labelled, combine, fit_noise_model
+from noisygraph.linear.noise_model import fit_noise_model
 from noisygraph.linear.smoothing import relative_weights
-from noisygraph.linear.spectra import structural_embedding
-from noisygraph.linear.views import Projection, Views, make_views
+from noisygraph.linear.structure import Structure
+from noisygraph.linear.views import Projection, make_views
 from noisygraph.linear.votes import fit_compatibility
 from noisygraph.problem import Problem
-from noisygraph.sampling import blocks, sample_rows
+from noisygraph.sampling import sample_rows
 
 N_FOLDS = 5
+FEWEST_TO_JUDGE = 4  # labels of a class
 _JUDGE_SAMPLE = 20_000
 _SCORE_LIMIT = 1_000_000  # labels times classes in the noise model's sample
 
 # A head weighs the experts that can speak for a node. These are the priors of its coefficients.
+REACHED, UNREACHED, ISOLATED = range(3)
 _SMOOTHED = {"ridge": 0.25, "reweighted": 0.35, "self-trained": 0.9, "own, self-trained": 0.3}
 _HEADS = [
     dict.fromkeys(EXPERTS, 0.0) | _SMOOTHED,  # labels are within reach
@@ -37,34 +41,43 @@ _HEADS = [
 
 @dataclass(frozen=True)
 class LinearModel:
-    """All that a prediction needs. It has a `feature_map`, or else a per-node `embedding`."""
+    """All that a prediction needs. It has a `feature_map`, or else a `structure`."""
 
     feature_map: FeatureMap | None
-    embedding: np.ndarray | None
+    structure: Structure | None
     projections: list[Projection]
     panel: Panel
+    folds: np.ndarray
     heads: np.ndarray
-    confusion: np.ndarray
+    noise: LabelNoise
 
-    def views(
-        self, weights: sp.csr_array, features: Features | None, seen: np.ndarray, backend: Backend
-    ) -> Views:
-        """Return the views of a graph whose node i was node `seen[i]` in the fit, or -1."""
-        if self.feature_map is not None and features is not None:
-            z = self.feature_map.apply(features, backend)
+    def evidence(
+        self,
+        graph: Graph,
+        features: Features | None,
+        seen: np.ndarray,
+        codes: np.ndarray,
+        backend: Backend,
+    ) -> Evidence:
+        """Return the evidence on a graph whose node i was row `seen[i]` of the fit, or -1."""
+        weights = relative_weights(graph)
+        if self.structure is not None:
+            z = self.structure.extend(seen, weights, backend)
         else:
-            assert self.embedding is not None
-            z = extend_embedding(self.embedding, seen, weights, backend)
-        return make_views(weights, z, backend, self.projections)
+            assert self.feature_map is not None
+            assert features is not None
+            z = self.feature_map.apply(features, backend)
+        views = make_views(weights, z, backend, self.projections)
+        folds = np.where(seen >= 0, self.folds[seen], -1)
+        return Evidence(self.panel, views, weights, codes, folds, backend)
 
-    def logits(self, evidence: Evidence, graph: Graph) -> np.ndarray:
+    def logits(self, evidence: Evidence) -> np.ndarray:
         """Return each node's class logits, from everything but its own label."""
-        head = np.where(graph.degree == 0, 2, ~evidence.reached)
-        logits = np.empty((graph.n_nodes, evidence.n_classes), np.float32)
+        head = np.select([evidence.isolated, evidence.reached], [ISOLATED, REACHED], UNREACHED)
+        logits = np.empty((len(head), evidence.n_classes), np.float32)
         for k, coefficients in enumerate(self.heads):
             rows = np.flatnonzero(head == k)
-            for part in blocks(len(rows), 4 * evidence.n_classes + WIDTH):
-                logits[rows[part]] = combine(evidence.scores(rows[part]), coefficients)
+            logits[rows] = evidence.logits(rows, coefficients)
         return logits
 
 
@@ -73,27 +86,37 @@ class LinearFit:
     """A model, its evidence on the fitted graph, and the labelled rows that it was judged on."""
 
     model: LinearModel
-    weights: sp.csr_array
     evidence: Evidence
     judged: np.ndarray
+
+
+def memory_needed(problem: Problem) -> float:
+    """Estimate the peak bytes of `fit_linear` and a prediction, with the inputs."""
+    features, n_classes = problem.features, problem.n_classes
+    n_values = 0 if features is None else features.size
+    width = WIDTH if features is None else min(features.shape[1], WIDTH)
+    per_node = 4 * (9 * width + 8 * n_classes) + 100
+    per_class = 200 * n_classes + 4e5  # confusion tables, and the experts' maps and samples
+    sizes = problem.graph.n_nodes * per_node + 90 * problem.graph.n_edges + n_classes * per_class
+    return sizes + n_values * (40 if sp.issparse(features) else 8)
 
 
 def fit_linear(
     problem: Problem, backend: Backend, rng: np.random.Generator, n_folds: int = N_FOLDS
 ) -> LinearFit:
     """Fit the experts fold by fold, and weigh them on the labels that they did not see."""
-    n_classes, labels = problem.n_classes, Labelled(problem.labels, problem.verified)
+    n_classes, labels = problem.n_classes, problem.labels
     weights = relative_weights(problem.graph)
-    feature_map, embedding = None, None
+    feature_map, structure = None, None
     if problem.features is None:
-        embedding = structural_embedding(weights, backend, rng)
-        views = make_views(weights, backend.to_device(embedding), backend, rng)
+        structure = Structure.fit(weights, backend, rng)
+        views = make_views(weights, backend.to_device(structure.embedding), backend, rng)
     else:
         feature_map = FeatureMap.fit(problem.features, backend, rng)
         views = make_views(weights, feature_map.apply(problem.features, backend), backend, rng)
 
     folds = deal_folds(labels.codes, n_folds, rng)
-    sizes = np.bincount(labels.codes[folds >= 0], minlength=n_classes)
+    sizes = labels.class_sizes(n_classes)
     panel = Panel(
         fit_experts(views, labels, folds, n_classes, backend, rng),
         fit_compatibility(weights, labels.codes, folds, n_classes),
@@ -107,9 +130,9 @@ def fit_linear(
     scores = evidence.scores(judged)
     first, confusion = fit_head(_HEADS[0], scores, labels[judged])
     others = [fit_head(head, scores, labels[judged], confusion)[0] for head in _HEADS[1:]]
-    heads = np.array([first, *others])
-    model = LinearModel(feature_map, embedding, views.projections, panel, heads, confusion)
-    return LinearFit(model, weights, evidence, judged)
+    heads, noise = np.array([first, *others]), LabelNoise(confusion, sizes < FEWEST_TO_JUDGE)
+    model = LinearModel(feature_map, structure, views.projections, panel, folds, heads, noise)
+    return LinearFit(model, evidence, judged)
 
 
 def fit_head(
@@ -128,15 +151,6 @@ def fit_head(
 def deal_folds(codes: np.ndarray, n_folds: int, rng: np.random.Generator) -> np.ndarray:
     """Return a fold for each label, with each class spread evenly, and -1 for the other nodes."""
     rows = rng.permutation(np.flatnonzero(codes >= 0))
-    folds = np.full(len(codes), -1)
+    folds = np.full(len(codes), -1, np.int32)
     folds[rows[np.argsort(codes[rows], kind="stable")]] = np.arange(len(rows)) % n_folds
     return folds
-
-
-def extend_embedding(
-    embedding: np.ndarray, seen: np.ndarray, weights: sp.csr_array, backend: Backend
-) -> Array:
-    """Give each node its row of a fit's `embedding`, and a new node its neighbours' direction."""
-    z = backend.to_device(embedding[seen] * (seen >= 0)[:, None])
-    borrowed = backend.unit_rows(backend.spmm(backend.csr(weights), z))
-    return z + borrowed * backend.to_device((seen < 0)[:, None].astype(np.float32))

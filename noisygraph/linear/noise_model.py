@@ -6,35 +6,18 @@
 Both are fitted to noisy labels alone. Scores must not have seen the label that they are fitted to.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import block_diag
 from scipy.special import gammaln
 
 from noisygraph.backends import HOST
+from noisygraph.labels import Labelled
 
 _PRECISION, _TAIL = 20.0, 5.0  # of the prior on the coefficients
 _STRENGTHS = np.array([10.0, 30, 100, 300, 1000])  # of the priors on a confusion row, in labels
 _FIRST_RATE = 0.2
 _TIE_BREAK = 0.03
-
-
-@dataclass(frozen=True)
-class Labelled:
-    """The class codes of some nodes, and which of them are known to be right."""
-
-    codes: np.ndarray
-    verified: np.ndarray
-
-    def __getitem__(self, rows: np.ndarray) -> "Labelled":
-        return Labelled(self.codes[rows], self.verified[rows])
-
-    def likelihood(self, confusion: np.ndarray) -> np.ndarray:
-        """Return P(label_i | true class c), of shape (m, C)."""
-        table = np.vstack([confusion.T, np.eye(len(confusion))]).astype(np.float32)
-        return table[self.codes + len(confusion) * self.verified]
 
 
 def combine(scores: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
@@ -95,7 +78,9 @@ def fit_noise_model(
         # The outer products of the labels' gradients stand in for the Hessian (BHHH).
         each = _label_gradients(scores, labels, p, confusion)
         precision = _coefficient_prior(a, prior)[1]
-        gradient = each.sum(axis=1) + np.append(precision @ (prior - a), _level_prior(confusion, m)[1])
+        gradient = each.sum(axis=1) + np.append(
+            precision @ (prior - a), _level_prior(confusion, m)[1]
+        )
         curvature = each @ each.T + block_diag(precision, 1.0)
         moved = slice(len(a) + free)
         step = np.zeros(len(gradient))

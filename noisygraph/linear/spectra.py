@@ -3,12 +3,8 @@
 from collections.abc import Callable
 
 import numpy as np
-import scipy.sparse as sp
 
 from noisygraph.backends import Array, Backend
-from noisygraph.linear.smoothing import normalised
-
-_STRUCTURE_WIDTH = 128
 
 
 def principal_axes(x: Array, backend: Backend) -> tuple[np.ndarray, np.ndarray]:
@@ -35,22 +31,3 @@ def leading_subspace(
         lengths = np.sqrt(len(basis) * np.maximum(values, 1e-6 * values[0])) + 1e-20
         basis = basis @ backend.to_device((vectors / lengths).astype(np.float32))
     return basis
-
-
-def structural_embedding(
-    weights: sp.csr_array, backend: Backend, rng: np.random.Generator
-) -> np.ndarray:
-    """Return unit rows that stand in for features: top eigenvectors, times eigenvalue^4.
-
-    Slack in the degrees keeps small components and dangling trees from filling the spectrum.
-    """
-    n = weights.shape[0]
-    operator = backend.csr(normalised(weights, 1.0))
-
-    def four_steps(x: Array) -> Array:
-        for _ in range(4):
-            x = backend.spmm(operator, x)
-        return x
-
-    basis = leading_subspace(four_steps, (n, min(n, _STRUCTURE_WIDTH)), 3, backend, rng)
-    return backend.to_host(backend.unit_rows(four_steps(basis)))

@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from noisygraph.backends import Backend
+from noisygraph.labels import indicators
 from noisygraph.linear.smoothing import normalised, walk
 
 VOTING_EXPERTS = "near", "far", "neighbours", "compatible"
@@ -25,7 +26,7 @@ def spread_labels(
     for k in np.unique(folds[codes >= 0]):
         inside = (folds == k) & (codes >= 0)
         outside = backend.to_device((~inside)[:, None].astype(np.float32))
-        source = backend.to_device(_indicators(np.where(inside, codes, -1), n_classes))
+        source = backend.to_device(indicators(np.where(inside, codes, -1), n_classes))
         for share, power in walk(operator, source, backend):
             near += power * (share * outside)
         far += power * outside
@@ -37,7 +38,7 @@ def count_labels(
     weights: sp.csr_array, codes: np.ndarray, n_classes: int, backend: Backend
 ) -> np.ndarray:
     """Return the weight (n, C) of each node's edges to the labels of each class."""
-    source = backend.to_device(_indicators(codes, n_classes))
+    source = backend.to_device(indicators(codes, n_classes))
     return backend.to_host(backend.spmm(backend.csr(weights), source))
 
 
@@ -77,7 +78,3 @@ def log_shares(mass: np.ndarray) -> np.ndarray:
 def damped(counts: np.ndarray) -> np.ndarray:
     """Divide by the root of the total, since neighbours' votes are far from independent."""
     return counts / np.sqrt(counts.sum(axis=1, keepdims=True) + np.float32(0.5))
-
-
-def _indicators(codes: np.ndarray, n_classes: int) -> np.ndarray:
-    return np.eye(n_classes + 1, n_classes, dtype=np.float32)[codes]

@@ -1,0 +1,64 @@
+"""The closed-form classifier."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from noisygraph.arrays import Features
+from noisygraph.backends import Backend
+from noisygraph.estimators.base import Estimator
+from noisygraph.graph import Graph
+from noisygraph.linear.beliefs import final_beliefs
+from noisygraph.linear.model import LinearModel, fit_linear, memory_needed
+from noisygraph.problem import Problem
+
+
+@dataclass(eq=False, repr=False)
+class DiffusionClassifier(Estimator):
+    """Classify nodes by ridge regression on features diffused over the graph.
+
+    It learns from the noisy labels themselves how far to trust the graph, the features and each
+    label, so it has nothing to tune. `docs/classify.md` describes the method.
+
+    Parameters
+    ----------
+    backend : {"numpy", "cupy"}
+    random_state : int, Generator or None
+
+    Examples
+    --------
+    >>> import noisygraph as ng
+    >>> data = ng.generators.block_model(500, 3, random_state=0)
+    >>> noisy = ng.noise.flip_labels(data.labels, 0.3, random_state=0).labels
+    >>> model = DiffusionClassifier().fit(data.graph, data.features, noisy)
+    >>> bool(np.mean(model.predict() == data.labels) > 0.95)
+    True
+    """
+
+    backend: str | Backend = "numpy"
+    random_state: Any = 0
+
+    _State = LinearModel
+
+    def _fit(
+        self,
+        problem: Problem,
+        validation: np.ndarray | None,
+        backend: Backend,
+        rng: np.random.Generator,
+    ) -> tuple[LinearModel, np.ndarray]:
+        backend.require_memory(memory_needed(problem), "this fit")
+        fit = fit_linear(problem, backend, rng)
+        logits, given = (
+            fit.model.logits(fit.evidence),
+            (problem.graph, problem.features, problem.labels),
+        )
+        return fit.model, final_beliefs(logits, *given, fit.model.noise)
+
+    def _predict(
+        self, graph: Graph, features: Features | None, seen: np.ndarray, backend: Backend
+    ) -> np.ndarray:
+        model, labels = self._state, self._roster.labels_of(seen)
+        logits = model.logits(model.evidence(graph, features, seen, labels.codes, backend))
+        return final_beliefs(logits, graph, features, labels, model.noise)

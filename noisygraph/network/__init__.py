@@ -1,0 +1,1 @@
+"""RNCGLN's network, with hand-derived gradients. `docs/gradients.md` has the derivations."""
