@@ -84,7 +84,6 @@ def _seed_changes(rounders: list[Rounder], weights: sp.csr_array) -> tuple[np.nd
     changes = []
     for column, rounder in enumerate(rounders):
         region = rounder.region
-        region.open(np.arange(rounder.n_seeds))
         rows, edges = region.nodes["row"], region.edges
         shared = weights[rounder.query.seeds].data
         change = edges["flow"] - shared

@@ -18,7 +18,6 @@ from noisygraph.local.sweep import LARGEST_SHARE, Shape
 # In log-likelihood units. Random labels reach this in about one search in a hundred.
 LABEL_EVIDENCE = 7.0
 _LEAST_RATE = 1e-6
-_FEW_EDGES, _LEAST_WAYS = 10, 3
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,4 @@ def is_knit(graph: Graph, shape: Shape, n_seeds: int) -> bool:
     ratio = sum(m * math.log(m / e) for m, e in zip(seen, expected, strict=True) if m > 0) / unit
     pool, chosen = graph.n_nodes - n_seeds, size - n_seeds
     ways = math.lgamma(pool + 1) - math.lgamma(chosen + 1) - math.lgamma(pool - chosen + 1)
-    # The likelihood ratio overstates a count's tail by about this factor, which matters when small.
-    return ratio + math.log1p(2 * math.pi * min(seen[0] / unit, _FEW_EDGES)) / 2 > max(
-        ways, _LEAST_WAYS
-    )
+    return ratio > ways

@@ -21,11 +21,12 @@ from noisygraph.local.evidence import is_knit
 from noisygraph.local.region import Region
 from noisygraph.local.sweep import Shape, measure
 
-_ROUNDS, _STEPS = 2, 3  # New members are opened between rounds.
+_STEPS = 6  # New members are opened after half of them.
 _SLOPE, _ANCHOR = 8.0, 3.0
 _SMOOTHING, _SMOOTHING_STEPS = 45.0, 10
 _LEAK = 0.35  # At 1 a closed node's unread edges all lead to the background; at 0 it has none.
 _NEGLIGIBLE, _CERTAIN = -4.0, 1e6  # log odds
+_NO_ANCHOR = np.empty(0)
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Candidate:
     """
 
     odds: ndarray
+    members: ndarray
     shape: Shape
     knit: bool
     scan: float
@@ -55,20 +57,17 @@ class Polisher:
     rate: float = 0.5
     dispersion: float = 1.0
 
-    def prefix(self, order: ndarray, size: int) -> ndarray:
-        """Return log odds that fall along `order`, and are positive for its first `size` nodes."""
+    def prefix(self, order: ndarray, size: int) -> Candidate:
+        """Return the first `size` of the open nodes `order`, with log odds that fall along it."""
         odds = np.full(self.region.size, -_CERTAIN)
         odds[order] = np.arange(size - 0.5, size - len(order), -1) * (-_NEGLIGIBLE / size)
-        return odds
+        return self._candidate(odds, order[:size], 0.0)
 
-    def candidate(self, odds: ndarray, scan: float = 0.0) -> Candidate:
-        """Return the candidate that has these log odds."""
-        shape = measure(self.region, _members(odds))
-        return Candidate(odds, shape, is_knit(self.region.graph, shape, self.n_seeds), scan)
-
-    def from_edges(self, odds: ndarray) -> Candidate:
-        """Polish the set where `odds` is positive by the block model's likelihood."""
-        return self._polish(np.copysign(_CERTAIN, odds), np.empty(0))
+    def from_edges(self, members: ndarray) -> Candidate:
+        """Polish the open nodes `members` by the block model's likelihood."""
+        odds = np.full(self.region.size, -_CERTAIN)
+        odds[members] = _CERTAIN
+        return self._polish(odds, _NO_ANCHOR)
 
     def from_labels(self, support: ndarray) -> Candidate:
         """Polish the nodes whose smoothed label stands out, on the scale that `support` sets."""
@@ -84,26 +83,30 @@ class Polisher:
 
     def attachment(self, old: Candidate, new: Candidate) -> float:
         """Return the share of `old`'s cut that leads to what `new` adds, beyond that by chance."""
-        region, held, (_, volume, cut, _) = self.region, _members(old.odds), old.shape
-        added = np.setdiff1d(_members(new.odds), held, assume_unique=True)
+        region, held, (_, volume, cut, _) = self.region, old.members, old.shape
+        added = np.setdiff1d(new.members, held, assume_unique=True)
         extra, joined = measure(region, added), measure(region, np.concatenate([held, added]))
         between = (cut + extra.cut - joined.cut) / 2
         return between / cut - extra.volume / (region.graph.volume - volume) if cut > 0 else 0.0
 
     def _polish(self, odds: ndarray, anchor: ndarray) -> Candidate:
-        region = self.region
+        region, left = self.region, _STEPS
         graph = float(region.graph.n_nodes), region.graph.volume
-        given, labels = (self.n_seeds, self.n_given), (self.rate, self.dispersion)
-        for turn in range(_ROUNDS):
-            if turn:
-                region.open(_members(odds))
-            start, odds = odds, np.empty(region.size)
-            scan = _update(region.nodes, region.edges, start, anchor, given, labels, graph, odds)
-        return self.candidate(odds, scan)
+        model = self.n_seeds, self.n_given, self.rate, self.dispersion, *graph
+        while left:
+            nodes, start = region.nodes, odds
+            odds, members = np.empty(len(nodes)), np.empty(len(nodes), np.int64)
+            left, scan, size, closed = _update(
+                nodes, region.edges, model, start, anchor, left, odds, members
+            )
+            if closed:
+                region.open(members[:size])
+        return self._candidate(odds, members[:size], scan)
 
-
-def _members(odds: ndarray) -> ndarray:
-    return (odds > 0).nonzero()[0]
+    def _candidate(self, odds: ndarray, members: ndarray, scan: float) -> Candidate:
+        shape = measure(self.region, members)
+        knit = is_knit(self.region.graph, shape, self.n_seeds)
+        return Candidate(odds, members, shape, knit, scan)
 
 
 @kernel
@@ -126,7 +129,7 @@ def _smooth(
     signal, root, closed = np.zeros(n), np.empty(n), np.empty(n)
     total, seen, weights = np.zeros(n), np.zeros(n), np.empty(len(edges))
     for i in range(n):
-        root[i], closed[i] = nodes[i].degree ** -0.5, nodes[i].start < 0
+        root[i], closed[i] = 1 / np.sqrt(nodes[i].degree), nodes[i].start < 0
         if not np.isnan(nodes[i].score):  # A given 1 or 0 must not dwarf timid scores.
             signal[i] = (nodes[i].score - rate) * (np.sqrt(dispersion) if i < n_given else 1.0)
     # An edge between open nodes is listed twice, and each entry carries both directions.
@@ -167,64 +170,77 @@ def _smooth(
 def _update(
     nodes: ndarray,
     edges: ndarray,
+    model: tuple,
     start: ndarray,
     anchor: ndarray,
-    given: tuple,
-    labels: tuple,
-    graph: tuple,
+    left: int,
     odds: ndarray,
-) -> float:
-    """Fill `odds` by a few steps from `start`, and return their scan statistic.
+    members: ndarray,
+) -> tuple[int, float, int, bool]:
+    """Fill `odds` and `members` by `left` steps from `start`, or stop halfway to open members.
 
-    With no anchor, f is read by the block model.
+    Return the steps left, the scan statistic, the size, and whether a member is closed.
     """
-    (n_seeds, n_given), (rate, dispersion), (n_nodes, total) = given, labels, graph
-    n, exact = len(nodes), len(anchor) == 0
-    inward, said = np.empty(n), np.empty(n)
+    n_seeds, n_given, rate, dispersion, n_nodes, _ = model
+    n, said = len(nodes), np.empty(len(nodes))
     for i in range(n):
         odds[i] = start[i] if i < len(start) else -_CERTAIN
-    for step in range(_STEPS + 1):
-        for i in range(n_given):
-            odds[i] = _CERTAIN if i < n_seeds else -_CERTAIN
-        for i in range(n):
-            inward[i] = said[i] = 0.0
-        size = volume = inner = 0.0
-        for i in range(n):
-            if odds[i] > _NEGLIGIBLE and nodes[i].start >= 0:
-                said[i] = q = 1 / (1 + np.exp(-odds[i]))
-                size, volume = size + q, volume + q * nodes[i].degree
-                for e in range(np.uint64(nodes[i].start), np.uint64(nodes[i].stop)):
-                    inward[edges[e].head] += q * edges[e].weight
-        for i in range(n):
-            inner += said[i] * inward[i]
-
-        # The chances that an edge of a member, and of another node, ends inside.
-        stay = min(max(inner / volume, 1e-3), 0.99)
-        enter = min(max((volume - inner) / max(total - volume, 1e-9 * total), 1e-9), stay)
-        for_edge, against_edge = np.log(stay / enter), np.log((1 - stay) / (1 - enter))
-        share = min(size / n_nodes, 0.9)
-        prior, placed, flagged = np.log(share / (1 - share)), 0.0, 0.0
+    for i in range(n_given):
+        odds[i] = _CERTAIN if i < n_seeds else -_CERTAIN
+    size, closed, pause = 0, False, left - _STEPS // 2
+    while True:
+        share = _neighbours_say(nodes, edges, model, odds, len(anchor) == 0, said) / n_nodes
+        placed = flagged = 0.0
         for i in range(n_given, n):
-            f = inward[i] / nodes[i].degree
-            said[i] = _SLOPE * (f - 0.5)
-            if exact:
-                said[i] = prior + nodes[i].count * (f * for_edge + (1 - f) * against_edge)
             if said[i] > 0 and not np.isnan(nodes[i].score):
                 placed, flagged = placed + 1, flagged + nodes[i].score
-        if step == _STEPS:
+        if left == 0 or (closed and left == pause):
             break
-
         # The mean scores inside and outside. Until there are members, expect a fair classifier.
         hope = rate + min(0.3 * np.sqrt(dispersion), 0.9 * (1 - rate))
         a = min(max((flagged + 2 * hope) / (placed + 2), rate), 1 - 0.01 * (1 - rate))
         b = max((rate - a * share) / (1 - share), rate / 4)
         no, yes = np.log((1 - a) / (1 - b)) / dispersion, np.log(a / b) / dispersion
-        for i in range(n_given, n):
-            odds[i], score = said[i], nodes[i].score
-            if not np.isnan(score):
-                odds[i] += no + (yes - no) * score
-            if not exact:
-                odds[i] += anchor[i] if i < len(anchor) else -_ANCHOR / 2
+        left, size, closed = left - 1, 0, False
+        for i in range(n):
+            if i >= n_given:
+                score = nodes[i].score
+                odds[i] = said[i] + (0.0 if np.isnan(score) else no + (yes - no) * score)
+                if len(anchor):
+                    odds[i] += anchor[i] if i < len(anchor) else -_ANCHOR / 2
+            if odds[i] > 0:
+                members[size], closed = i, closed | (nodes[i].start < 0)
+                size += 1
     a = (flagged + rate) / (placed + 1)
     divergence = a * np.log(a / rate) + (1 - a) * np.log((1 - a) / (1 - rate))
-    return placed * divergence if a > rate else 0.0
+    return left, placed * divergence if a > rate else 0.0, size, closed
+
+
+@kernel
+def _neighbours_say(
+    nodes: ndarray, edges: ndarray, model: tuple, odds: ndarray, exact: bool, said: ndarray
+) -> float:
+    """Fill `said` with the log odds from each node's inward share. Return the expected size."""
+    n_nodes, total = model[4:]
+    inward, q = np.zeros(len(nodes)), np.zeros(len(nodes))
+    size = volume = inner = 0.0
+    for i in range(len(nodes)):
+        if odds[i] > _NEGLIGIBLE and nodes[i].start >= 0:
+            q[i] = chance = 1 / (1 + np.exp(-odds[i]))
+            size, volume = size + chance, volume + chance * nodes[i].degree
+            for e in range(np.uint64(nodes[i].start), np.uint64(nodes[i].stop)):
+                inward[edges[e].head] += chance * edges[e].weight
+    for i in range(len(nodes)):
+        inner += q[i] * inward[i]
+    # The chances that an edge of a member, and of another node, ends inside.
+    stay = min(max(inner / volume, 1e-3), 0.99)
+    enter = min(max((volume - inner) / max(total - volume, 1e-9 * total), 1e-9), stay)
+    for_edge, against_edge = np.log(stay / enter), np.log((1 - stay) / (1 - enter))
+    size = min(size, 0.9 * n_nodes)
+    prior = np.log(size / (n_nodes - size))
+    for i in range(len(nodes)):
+        f = inward[i] / nodes[i].degree
+        said[i] = _SLOPE * (f - 0.5)
+        if exact:
+            said[i] = prior + nodes[i].count * (f * for_edge + (1 - f) * against_edge)
+    return size

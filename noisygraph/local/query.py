@@ -54,6 +54,7 @@ class Rounder:
         self.n_given = self.n_seeds + len(query.outside)
         scores = (np.arange(self.n_given) < self.n_seeds).astype(float)
         self.region = Region(query.problem, np.concatenate([query.seeds, query.outside]), scores)
+        self.region.open(np.arange(self.n_seeds))
 
     def at_mass(self, mass: float) -> Search:
         """Round one diffusion, whose mass the seeds share in proportion to their sinks."""
@@ -116,6 +117,7 @@ class Rounder:
         order = np.arange(self.n_seeds)
         if others is not None:
             order = np.concatenate([order, others])
+        self.region.open(order)
         profile = sweep(self.region, order)
         cluster = self.result(order, np.ones(self.n_seeds), profile, knit=False, labelled=False)
         return replace(cluster, evidence=why or cluster.evidence)

@@ -55,14 +55,12 @@ class Shape(NamedTuple):
 
 
 def measure(region: Region, members: ndarray) -> Shape:
-    """Return the shape of the distinct local nodes `members`, opening them if need be."""
-    region.open(members)
+    """Return the shape of the distinct open nodes `members`."""
     return Shape(len(members), *_measure(members, region.nodes, region.edges))
 
 
 def sweep(region: Region, order: ndarray) -> Profile:
-    """Return the profile of the distinct local nodes `order`, opening them if need be."""
-    region.open(order)
+    """Return the profile of the distinct open nodes `order`."""
     volumes, conductances = np.empty(len(order)), np.empty(len(order))
     _sweep(order, region.nodes, region.edges, region.graph.volume, volumes, conductances)
     return Profile(volumes, conductances)
