@@ -1,6 +1,7 @@
 """Learning on graphs whose labels and edges are partly wrong."""
 
 from noisygraph import datasets, generators, noise, plots
+from noisygraph.auditing import AuditReport, audit
 from noisygraph.estimators import RNCGLN, DiffusionClassifier
 from noisygraph.files import read_data, read_features, read_graph, read_labels
 from noisygraph.graph import Graph
@@ -18,9 +19,11 @@ __version__ = "0.1.0"
 
 __all__ = [
     "RNCGLN",
+    "AuditReport",
     "Cluster",
     "DiffusionClassifier",
     "Graph",
+    "audit",
     "datasets",
     "f1_bound_with_labels",
     "f1_bound_without_labels",

@@ -9,17 +9,18 @@ _BUCKET = 1024
 
 
 def nearest_rows(
-    x: ndarray, k: int, rng: np.random.Generator, n_trees: int = 1
+    x: ndarray, k: int, rng: np.random.Generator, effort: int = 0
 ) -> tuple[ndarray, ndarray]:
     """Return (n, k) other rows with large dot products, largest first, and those products.
 
     Each tree halves the rows along random directions until a bucket is small enough to compare
-    in full. A place with no row to fill it holds the row's own number and minus infinity.
+    in full. There is one tree, or up to 8 if they hold no more than `effort` rows together. A
+    place with no row to fill it holds the row's own number and minus infinity.
     """
     n = len(x)
     table = np.repeat(np.arange(n, dtype=np.int32)[:, None], k, axis=1)
     dots = np.full((n, k), -np.inf, np.float32)
-    for _ in range(n_trees if n > _BUCKET else 1):
+    for _ in range(1 if n <= _BUCKET else min(max(effort // n, 1), 8)):
         pending = [np.arange(n, dtype=np.int32)]
         while pending:
             rows = pending.pop()

@@ -32,13 +32,14 @@ _PAPER = {
     "hidden": 256,
     "dropout": 0.4,
     "learning_rate": 1e-3,
-    "weight_decay": 5e-4,
+    "weight_decay": 0.05,
     "alpha": 10.0,
+    "temperature": 1.0,
     "n_hops": 4,
     "n_negatives": 256,
-    "warm_up": 100,
+    "warm_up": 60,
     "max_epochs": 200,
-    "patience": 100,
+    "patience": 60,
 }
 
 

@@ -49,7 +49,7 @@ class _Trainer:
         backend: Backend,
     ) -> None:
         self.views, self.labels, self.backend = views, labels, backend
-        self.n_classes, self.own = n_classes, slice(views.widths[0])
+        self.n_classes, self.own = n_classes, views.columns[0]
         self.sizes = labels.class_sizes(n_classes)
         self.sampled = labels[rows].class_sizes(n_classes)
 
@@ -105,7 +105,7 @@ class _Trainer:
 
     def _centroids(self, x: Array, codes: np.ndarray) -> np.ndarray:
         """Score by the direction of each class's mean in the smoothest view, whatever its size."""
-        smoothest = slice(-self.views.widths[-1], None)
+        smoothest = self.views.columns[-1]
         sums = tally(codes, self.backend.to_host(x[:, smoothest]), self.n_classes)
         affine = np.zeros((x.shape[1] + 1, self.n_classes), np.float32)
         affine[:-1][smoothest] = HOST.unit_rows(sums).T

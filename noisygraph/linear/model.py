@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,10 +31,10 @@ _SCORE_LIMIT = 1_000_000  # labels times classes in the noise model's sample
 
 # A head weighs the experts that can speak for a node. These are the priors of its coefficients.
 REACHED, UNREACHED, ISOLATED = range(3)
-_SMOOTHED = {"ridge": 0.25, "reweighted": 0.35, "self-trained": 0.9, "own, self-trained": 0.3}
+USUAL_MIX = {"ridge": 0.25, "reweighted": 0.35, "self-trained": 0.9, "own, self-trained": 0.3}
 _HEADS = [
-    dict.fromkeys(EXPERTS, 0.0) | _SMOOTHED,  # labels are within reach
-    dict.fromkeys([*LINEAR_EXPERTS, "class sizes"], 0.0) | _SMOOTHED,  # none is
+    dict.fromkeys(EXPERTS, 0.0) | USUAL_MIX,  # labels are within reach
+    dict.fromkeys([*LINEAR_EXPERTS, "class sizes"], 0.0) | USUAL_MIX,  # none is
     {"own": 0.5, "own, self-trained": 0.8, "class sizes": 0.0},  # the node has no edge
 ]
 
@@ -128,21 +128,22 @@ def fit_linear(
     judged = np.flatnonzero((folds >= 0) & (sizes[labels.codes] > 1))
     judged = judged[sample_rows(len(judged), min(_JUDGE_SAMPLE, _SCORE_LIMIT // n_classes), rng)]
     scores = evidence.scores(judged)
-    first, confusion = fit_head(_HEADS[0], scores, labels[judged])
-    others = [fit_head(head, scores, labels[judged], confusion)[0] for head in _HEADS[1:]]
+    first, confusion = fit_head(EXPERTS, _HEADS[0], scores, labels[judged])
+    others = [fit_head(EXPERTS, head, scores, labels[judged], confusion)[0] for head in _HEADS[1:]]
     heads, noise = np.array([first, *others]), LabelNoise(confusion, sizes < FEWEST_TO_JUDGE)
     model = LinearModel(feature_map, structure, views.projections, panel, folds, heads, noise)
     return LinearFit(model, evidence, judged)
 
 
 def fit_head(
+    experts: Sequence[str],
     prior: Mapping[str, float],
     scores: np.ndarray,
     labels: Labelled,
     confusion: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return coefficients for EXPERTS, zero for those not in `prior`, and the confusion matrix."""
-    used, coefficients = [EXPERTS.index(name) for name in prior], np.zeros(len(EXPERTS))
+    """Return coefficients for `experts`, zero for those not in `prior`, and the confusion."""
+    used, coefficients = [experts.index(name) for name in prior], np.zeros(len(experts))
     start = np.array(list(prior.values()))
     coefficients[used], confusion = fit_noise_model(scores[used], labels, start, confusion)
     return coefficients, confusion

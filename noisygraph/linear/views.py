@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 import scipy.sparse as sp
@@ -52,15 +53,17 @@ class Views:
     projections: list[Projection]
 
     @property
-    def widths(self) -> list[int]:
-        return [projection.axes.shape[1] for projection in self.projections]
+    def columns(self) -> list[slice]:
+        """Where each view lies in `matrix`."""
+        return _columns([projection.axes.shape[1] for projection in self.projections])
 
     def groups(self) -> tuple[np.ndarray, np.ndarray]:
         """Return each column's group, one for each band of each view, and each group's prior."""
         n_bands = len(_BANDS) + 1
         groups = [
-            view * n_bands + np.searchsorted(_BANDS, np.arange(width), side="right")
-            for view, width in enumerate(self.widths)
+            view * n_bands
+            + np.searchsorted(_BANDS, np.arange(part.stop - part.start), side="right")
+            for view, part in enumerate(self.columns)
         ]
         return np.concatenate(groups), np.outer(_RELEVANCE, 0.5 ** np.arange(n_bands)).ravel()
 
@@ -74,8 +77,8 @@ def make_views(
     """Smooth z over the graph. `source` is a fit's projections, or a generator to fit new ones."""
     n, d = z.shape
     trusted = smoother(_weigh_by_similarity(weights, z, backend))
-    bounds = np.cumsum([0, *np.minimum(_WIDTHS, d)]).tolist()
-    matrix = backend.xp.empty((n, bounds[-1]), np.float32)
+    columns = _columns([min(width, d) for width in _WIDTHS])
+    matrix = backend.xp.empty((n, columns[-1].stop), np.float32)
     projections = []
     for k, view in enumerate(_smooth(weights, trusted, z, backend)):
         if isinstance(source, list):
@@ -83,8 +86,12 @@ def make_views(
         else:
             rows = backend.to_device(sample_rows(n, _SAMPLE, source))
             projections.append(Projection.fit(view[rows], _WIDTHS[k], backend))
-        matrix[:, bounds[k] : bounds[k + 1]] = projections[k].apply(view, backend)
+        matrix[:, columns[k]] = projections[k].apply(view, backend)
     return Views(matrix, projections)
+
+
+def _columns(widths: list[int]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]
 
 
 def _weigh_by_similarity(weights: sp.csr_array, z: Array, backend: Backend) -> sp.csr_array:

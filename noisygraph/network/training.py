@@ -21,8 +21,8 @@ FULL_BATCH_LIMIT = 32_768
 _BATCH_SIZE = 2048
 _BATCHES_AN_EPOCH = 6  # at most
 _CHECK_EVERY, _IMPROVE_EVERY = 5, 20  # epochs
-_NEIGHBOURHOOD = 16
-_GRAPH_THRESHOLDS = 0.3, 0.9  # Eq. 9
+_TIES_A_HOP, _MOST_TIES = 8, 48
+_GRAPH_THRESHOLDS = 0.5, 0.9  # Eq. 9
 _SELECTION_THRESHOLD = 0.6  # Eq. 10
 
 
@@ -60,7 +60,7 @@ class Trainer:
         self.adam = Adam(self.network.parameters, s.learning_rate, s.weight_decay, backend)
         self.batch_size = batch_size(n, s)
         self.dropout = Dropout(s.dropout, self.batch_size * max(s.width, s.hidden), backend, rng)
-        self.multi_hop = multi_hop(weights, s.n_hops, _NEIGHBOURHOOD)
+        self.multi_hop = multi_hop(weights, s.n_hops, min(_TIES_A_HOP * s.n_hops, _MOST_TIES))
         self.neighbourhoods, self.selected = self.multi_hop, np.ones(n, bool)
         self.context = slice(None) if n <= FULL_BATCH_LIMIT else sample_rows(n, 8192, rng)
         self.history: list[tuple[float, float, float]] = []  # the two losses, and the score
@@ -151,6 +151,6 @@ def batch_size(n_nodes: int, settings: Settings) -> int:
 
 def training_memory(n_nodes: int, n_classes: int, settings: Settings) -> float:
     """Estimate the peak bytes of training: arrays over all nodes, and one batch's activations."""
-    per_node = 2 * settings.width + 4 * n_classes + 6 * _NEIGHBOURHOOD
+    per_node = 2 * settings.width + 4 * n_classes + 4 * _MOST_TIES
     per_row = (settings.n_blocks + 1) * (8 * settings.width + 2 * settings.hidden)
     return 4 * (n_nodes * per_node + batch_size(n_nodes, settings) * per_row)
