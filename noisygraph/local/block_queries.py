@@ -12,7 +12,8 @@ from noisygraph.local.query import TOLERANCE, Query, Rounder
 from noisygraph.local.region import Problem, Ranking, Region
 from noisygraph.local.results import Cluster
 from noisygraph.local.settings import Job, Settings
-from noisygraph.local.single import overflowed, start
+from noisygraph.local.single import overflowed
+from noisygraph.local.sizing import start
 
 _WIDEST, _MOST_CELLS = 128, 2**24
 _BYTES_PER_CELL, _BYTES_PER_ENTRY = 120, 60
@@ -33,15 +34,17 @@ def answer_in_blocks(settings: Settings, jobs: list[Job], backend: Backend) -> l
     groups: defaultdict[tuple[Hashable, bool], list[int]] = defaultdict(list)
     for number, (seeds, mass) in enumerate(jobs):
         groups[settings.labels.target_of(seeds), mass is None].append(number)
+    pending = [{k: settings.query(*jobs[k]) for k in numbers} for numbers in groups.values()]
     clusters: dict[int, Cluster] = {}
-    for numbers in groups.values():
-        weights, sinks = whole_graph(settings.query(*jobs[numbers[0]]).problem, settings.outside)
-        uploaded = BlockGraph(backend, weights, sinks)
-        for first in range(0, len(numbers), width):
-            block = numbers[first : first + width]
-            queries = [settings.query(*jobs[number]) for number in block]
-            for column, cluster in _answer_block(queries, weights, uploaded):
-                clusters[block[column]] = cluster
+    while pending:
+        again = {}
+        for number, result in _answer_group(pending.pop(), backend, width):
+            if isinstance(result, Query):
+                again[number] = result
+            else:
+                clusters[number] = result
+        if again:
+            pending.append(again)
     return [clusters[number] for number in range(len(jobs))]
 
 
@@ -56,10 +59,23 @@ def whole_graph(problem: Problem, outside: np.ndarray) -> tuple[sp.csr_array, np
     return sp.csr_array(parts, shape=matrix.shape), region.nodes["sink"].copy()
 
 
+def _answer_group(
+    queries: dict[int, Query], backend: Backend, width: int
+) -> Iterator[tuple[int, Cluster | Query]]:
+    """Yield the number and result of each of some queries that share their flow weights."""
+    numbers = list(queries)
+    weights, sinks = whole_graph(queries[numbers[0]].problem, queries[numbers[0]].outside)
+    uploaded = BlockGraph(backend, weights, sinks)
+    for first in range(0, len(numbers), width):
+        block = numbers[first : first + width]
+        for column, result in _answer_block([queries[k] for k in block], weights, uploaded):
+            yield block[column], result
+
+
 def _answer_block(
     queries: list[Query], weights: sp.csr_array, graph: BlockGraph
-) -> Iterator[tuple[int, Cluster]]:
-    """Yield each query's column and cluster, as its search ends."""
+) -> Iterator[tuple[int, Cluster | Query]]:
+    """Yield each query's column and result, as its search ends."""
     rounders = [Rounder(query) for query in queries]
     diffusion = BlockDiffusion(graph, len(queries), _seed_changes(rounders, weights))
     searches = dict(enumerate(map(start, rounders)))

@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from numbers import Real
 from typing import Any
 
@@ -65,6 +66,7 @@ class LabelSource:
         self._answers: dict[int, Any] = {}
         self._lock = threading.Lock()
         if isinstance(labels, Mapping):
+            _check_keys(graph, labels)
             self._ask = lambda ids: [labels.get(node) for node in ids.tolist()]
         elif callable(labels):
             self._ask = labels
@@ -144,6 +146,20 @@ class LabelSource:
                 "labels holds only -1 and +1, but -1 means unlabelled; write 0 for a node that "
                 "is not in the target, or NaN if it really is unscored"
             )
+
+
+def _check_keys(graph: Graph, labels: Mapping) -> None:
+    """Refuse a mapping that seems to be keyed by other ids, or it would label nothing."""
+    problem = None
+    for node in islice(labels, SAMPLE_SIZE):
+        try:
+            graph.rows_of([node], "labels")
+        except ValueError as error:
+            problem = problem or error
+        else:
+            return
+    if problem:
+        raise ValueError(f"{problem}; key the labels by the graph's ids")
 
 
 def _label_array(graph: Graph, labels: Any) -> np.ndarray:

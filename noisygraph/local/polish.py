@@ -154,12 +154,13 @@ def _smooth(
             v[i] = inflow[i] * total[i]
 
     high = 1e-12
-    for i in support:
-        high = max(high, v[i])
+    for k in range(len(support)):
+        high = max(high, v[int(support[k])])
     for _ in range(10):
         above, count = 0.0, 0
-        for i in support:
-            above, count = above + v[i] * (v[i] > high / 2), count + (v[i] > high / 2)
+        for k in range(len(support)):
+            value = v[int(support[k])]
+            above, count = above + value * (value > high / 2), count + (value > high / 2)
         high = above / count if count else high
     for i in range(n):
         q = min(max(v[i] / high, 1e-3), 1 - 1e-3)

@@ -1,8 +1,8 @@
 """A checked request, and the steps from a diffusion's ranking to its result.
 
 A search is a generator. It yields the masses to add at the seeds, is sent the ranking that the
-diffusion then gives, and returns the cluster. So one search serves every solver, and a block of
-searches can share one.
+diffusion then gives, and returns the cluster, or else another query to run in its place. So one
+search serves every solver, and a block of searches can share one.
 """
 
 import math
@@ -17,16 +17,17 @@ from noisygraph.local.region import Problem, Ranking, Region
 from noisygraph.local.results import Cluster
 from noisygraph.local.sweep import Profile, measure, sweep
 
-Search = Generator[np.ndarray, Ranking, Cluster]
-
 NEAR_MISSES = 20
 # Rounding needs only the order of the potentials, so a node may end this far over its sink.
-TOLERANCE = 0.02
+TOLERANCE = 0.05
 
 
 @dataclass(frozen=True)
 class Query:
-    """One request. `seeds` and `outside` are distinct rows of the graph."""
+    """One request. `seeds` and `outside` are distinct rows of the graph.
+
+    A second try holds, in `earlier`, the first one's result and the rows that it met.
+    """
 
     problem: Problem
     seeds: np.ndarray
@@ -35,6 +36,7 @@ class Query:
     max_size: float = math.inf
     by_support: bool = False
     base_rate: float | None = None
+    earlier: tuple[Cluster, np.ndarray] | None = None
 
     def background(self) -> Background | None:
         """Return what the labels are like over the whole graph, if there are any."""
@@ -43,6 +45,9 @@ class Query:
         if self.base_rate is not None:
             return Background(self.base_rate, math.inf)
         return Background.sampled(self.problem.graph, self.problem.labels)
+
+
+Search = Generator[np.ndarray, Ranking, Cluster | Query]
 
 
 class Rounder:
@@ -121,6 +126,23 @@ class Rounder:
         profile = sweep(self.region, order)
         cluster = self.result(order, np.ones(self.n_seeds), profile, knit=False, labelled=False)
         return replace(cluster, evidence=why or cluster.evidence)
+
+    def without_labels(self, backup: Cluster) -> Query:
+        """Return the query that tries again without labels, and falls back on `backup`."""
+        query = self.query
+        epsilon = query.problem.epsilon if len(query.outside) else 1.0
+        problem = replace(query.problem, labels=NO_LABELS, epsilon=epsilon)
+        return replace(query, problem=problem, earlier=(backup, self.region.nodes["row"].copy()))
+
+    def or_backup(self, cluster: Cluster) -> Cluster:
+        """Return `cluster`, or an earlier try's if only that was found, with the reads of both."""
+        if self.query.earlier is None:
+            return cluster
+        backup, rows = self.query.earlier
+        n_read = len(rows) + np.count_nonzero(~np.isin(self.region.nodes["row"], rows, kind="sort"))
+        return replace(
+            backup if backup.found and not cluster.found else cluster, n_read=int(n_read)
+        )
 
     def _touches(self, members: np.ndarray) -> bool:
         inside, edges = np.zeros(self.region.size, bool), self.region.edges

@@ -127,12 +127,11 @@ class Region:
         order = np.argsort(-values)[: np.count_nonzero(values > above)]
         members, values = members[order], values[order]
         # NumPy's unstable sort is many times faster than a sort on two keys, so mend only the ties.
-        tied = (values[1:] == values[:-1]).nonzero()[0]
-        if len(tied):
-            places = np.zeros(len(values), bool)
-            places[tied] = places[tied + 1] = True
-            some = members[places]
-            members[places] = some[np.lexsort((self._nodes["row"][some], -values[places]))]
+        tied = values[1:] == values[:-1]
+        if tied.any():
+            places = (np.append(tied, False) | np.append(False, tied)).nonzero()[0]
+            some, runs = members[places], np.cumsum(~np.append(False, tied)[places])
+            members[places] = some[np.argsort(runs * self.graph.n_nodes + self._nodes["row"][some])]
         return members, values
 
     def _attend(self, status: int) -> bool:

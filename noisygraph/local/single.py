@@ -11,11 +11,11 @@ from noisygraph.checks import check_number
 from noisygraph.graph import as_graph
 from noisygraph.local.classifier import trained_labels
 from noisygraph.local.pagerank import PageRank
-from noisygraph.local.query import TOLERANCE, Query, Rounder, Search
+from noisygraph.local.query import TOLERANCE, Query, Rounder
 from noisygraph.local.region import Ranking, Region
 from noisygraph.local.results import Cluster, Flow
 from noisygraph.local.settings import Settings, positive
-from noisygraph.local.sizing import SizeSearch
+from noisygraph.local.sizing import start
 
 # With fewer seeds than the first, a diffusion guesses up to the second as further examples.
 _ENOUGH_EXAMPLES, _MOST_GUESSES = 10, 100
@@ -200,12 +200,6 @@ def overflowed(query: Query) -> Cluster:
     return Rounder(query).only_seeds(why=why)
 
 
-def start(rounder: Rounder) -> Search:
-    """Return the search that the rounder's query asks for."""
-    mass = rounder.query.mass
-    return SizeSearch(rounder).run() if mass is None else rounder.at_mass(mass)
-
-
 def _run(query: Query, pagerank: bool = False) -> Cluster:
     rounder = Rounder(query)
     spread: Callable[[np.ndarray], Ranking] = partial(rounder.region.spread, tol=TOLERANCE)
@@ -217,4 +211,4 @@ def _run(query: Query, pagerank: bool = False) -> Cluster:
         while True:
             masses = search.send(spread(masses))
     except StopIteration as stop:
-        return stop.value
+        return _run(stop.value, pagerank) if isinstance(stop.value, Query) else stop.value

@@ -1,17 +1,18 @@
 """Choosing a cluster's size: double the mass until a larger region shows nothing better.
 
-Each doubling proposes the polished sweep cut, and the polished set of nodes whose smoothed label
-stands out. Two champions are kept. One has the best scan statistic of the labels, and is the answer
-once the labels have shown evidence. The other has the best conductance, and is the answer if there
-are no labels or they are no better than chance.
+Each doubling proposes challengers to the best candidate so far. With labels they are judged by the
+scan statistic, and without by conductance. If the labels show no more than chance, the search
+starts again without them, so useless labels do no harm.
 """
+
+from abc import ABC, abstractmethod
 
 import numpy as np
 from scipy.special import expit
 
-from noisygraph.local.evidence import LABEL_EVIDENCE, label_evidence
+from noisygraph.local.evidence import LABEL_EVIDENCE, Background, label_evidence
 from noisygraph.local.polish import Candidate, Polisher
-from noisygraph.local.query import NEAR_MISSES, Rounder, Search
+from noisygraph.local.query import NEAR_MISSES, Query, Rounder, Search
 from noisygraph.local.results import Cluster
 from noisygraph.local.sweep import LARGEST_SHARE, Profile, sweep
 
@@ -19,166 +20,78 @@ _FIRST_MASS = 8.0  # times the seeds' volume
 _SMALL_SUPPORT = 32  # Under this the mass is doubled twice, since a step is all overhead.
 _GAIN, _PATIENCE = 1.05, 2  # Stop after this many doublings without this gain,
 _LEAST_SUPPORT = 200  # but not before the support has this many nodes,
-_LEAST_SUPPORT_IN_DOUBT = 2000  # or this many, if the champion is not convincing yet.
+_LEAST_SUPPORT_IN_DOUBT = 2000  # or this many, if the best candidate is not convincing yet.
+_LEAP = 1.5  # A challenger this many times larger than a knit candidate is suspect. What it adds
+_ATTACHMENT = 0.08  # must take up this share of that one's cut, and more if that has stood long.
 
 # The search finds lucky sets among random labels. Their scan statistic stays under this for each
-# member; labels that are 70% right give twice as much.
+# member, and labels that are 70% right give twice as much.
 _LUCK = 0.12
-_DILUTION = (
-    0.25  # Added members may be as weak as luck only if they have this share of the rest's scan.
-)
-_SOLID = 2 * LABEL_EVIDENCE  # the scan statistic of a champion that is clearly a cluster
+_DILUTION = 0.25  # A leap may add as little as luck only if that is this share of the old rate.
+_SOLID = 2 * LABEL_EVIDENCE  # the scan statistic of a clear cluster
 _EXPLAINS = 1.25  # A whole cluster scans this much higher than any run of labels that led to it.
-_LEAP = 1.5  # A challenger this many times larger than a sound champion must also
-_ATTACHMENT = 0.08  # take up this share of the champion's cut, and more if that has stood long,
-_LEAP_GAIN = 1.25  # and by conductance alone, be this much better.
-_DIP = 3.0  # A conductance that rises this much after a prefix marks that prefix as complete.
+
+_LEAP_GAIN = 1.25  # Without labels, a leap must improve the conductance this much.
+_DIP = 2.0  # A conductance that rises this much after a prefix marks that prefix as complete.
 
 
-class SizeSearch:
-    """The state of one search. `run` is the generator that `query` describes."""
+def start(rounder: Rounder) -> Search:
+    """Return the search that the rounder's query asks for."""
+    if rounder.query.mass is not None:
+        return rounder.at_mass(rounder.query.mass)
+    background = rounder.query.background()
+    return (_LabelSearch(rounder, background) if background else _EdgeSearch(rounder)).run()
+
+
+class _Doubling(ABC):
+    """The loop that both searches share."""
 
     def __init__(self, rounder: Rounder) -> None:
         self.rounder, self.region = rounder, rounder.region
-        self.background = rounder.query.background()
         self.polisher = Polisher(self.region, rounder.n_seeds, rounder.n_given)
-        seeds = np.arange(rounder.n_seeds)
-        self.by_labels = self.by_edges = self.polisher.prefix(seeds, len(seeds))
-        self.standing = 0  # doublings since `by_labels` gained
-        self.idle_labels = self.idle_edges = 0  # doublings since the labels, or edges, showed more
-        self.evidence = 0.0
-        self.labelled = False  # whether the labels have shown evidence
-        self.complete = False  # whether `by_edges` is a dip too sharp to look beyond
+        self.best = self.polisher.prefix(np.arange(rounder.n_seeds), rounder.n_seeds)
+        self.idle = 0  # doublings since `best` gained
+
+    @abstractmethod
+    def consider(self, order: np.ndarray, profile: Profile) -> bool:
+        """Challenge `best` with what a diffusion's ranking suggests. Return whether to stop."""
+
+    @abstractmethod
+    def conclude(self) -> Cluster | Query: ...
 
     def run(self) -> Search:
-        rounder, total = self.rounder, self.rounder.graph.volume
+        rounder = self.rounder
         degrees = self.region.nodes["degree"][: rounder.n_seeds]
         if not degrees.any():
             return rounder.only_seeds(why="the seeds have no edges")
-        masses = degrees * min(_FIRST_MASS, max(2, total / degrees.sum() / 4))
-        poured = masses
+        first = min(_FIRST_MASS, max(2, rounder.graph.volume / degrees.sum() / 4))
+        masses = poured = first * degrees
         while True:
-            order, _ = rounder.with_seeds((yield masses))
-            small, exhausted = len(order) < _SMALL_SUPPORT, self._exhausted(poured.sum())
-            self._consider(order)
-            if exhausted or self._done(len(order)):
-                return self._result()
-            masses = poured * (3 if small else 1)
+            support, _ = rounder.with_seeds((yield masses))
+            order, exhausted = self._fill(support, poured.sum())
+            enough = len(order) >= max(4 * rounder.query.max_size, _LEAST_SUPPORT)
+            if self.consider(order, sweep(self.region, order)) or exhausted or enough:
+                return self.conclude()
+            masses = poured * (3 if len(order) < _SMALL_SUPPORT else 1)
             poured = poured + masses
 
-    def _consider(self, order: np.ndarray) -> None:
-        polisher, evidence = self.polisher, 0.0
-        profile = sweep(self.region, order)
-        if self.background:
-            met = self.region.nodes[self.rounder.n_given :]
-            evidence, polisher.dispersion = label_evidence(met, self.background)
-            polisher.rate = self.background.rate
-        size = self.rounder.sweep_cut(profile)
-        polished = polisher.from_edges(order[:size])
-        if self.background:
-            challenger = max(polished, polisher.from_labels(order), key=self._by_labels)
-            self._challenge_labels(challenger, evidence)
-        self.idle_edges += 1
-        if not (self.labelled or self.complete):
-            self._challenge_edges(max(polished, polisher.prefix(order, size), key=self._by_edges))
-            self._look_for_dip(order, profile)
-
-    def _scan(self, candidate: Candidate) -> float:
-        return candidate.scan / self.polisher.dispersion
-
-    def _solid(self, candidate: Candidate) -> bool:
-        return candidate.knit and self._scan(candidate) > _SOLID
-
-    def _by_labels(self, candidate: Candidate) -> tuple[bool, float]:
-        """Prefer a clear cluster, then a high scan. Only the cut shows loosely tied members."""
-        _, volume, cut, _ = candidate.shape
-        return self._solid(candidate), candidate.scan * max(1 - cut / volume, 0) ** 0.5
-
-    def _by_edges(self, candidate: Candidate) -> tuple[bool, bool, float]:
-        """Prefer a set beyond chance, then one that fits, then a cut far under that of chance."""
-        size, volume, cut, _ = candidate.shape
-        share = volume / self.rounder.graph.volume
-        ratio = (1 - share) / max(cut / volume, 1e-9) if share <= LARGEST_SHARE else 0.0
-        return candidate.knit, size <= self.rounder.query.max_size, ratio
-
-    def _challenge_labels(self, new: Candidate, evidence: float) -> None:
-        old = self.by_labels
-        if self._by_labels(new) > self._by_labels(old) and not self._overreaches(old, new):
-            self.by_labels = new
-        beyond_luck = self._scan(new) - _LUCK * new.shape.size if new.knit else 0.0
-        self.labelled |= max(evidence, beyond_luck) > LABEL_EVIDENCE
-        rising, self.evidence = evidence > _GAIN * self.evidence, evidence
-        self.standing = 0 if self.by_labels.scan > _GAIN * old.scan else self.standing + 1
-        unexplained = rising and not self._explained()
-        self.idle_labels = 0 if unexplained else min(self.idle_labels + 1, self.standing)
-
-    def _challenge_edges(self, new: Candidate) -> None:
-        old = self.by_edges
-        before, after = self._by_edges(old), self._by_edges(new)
-        if after <= before:
-            return
-        doubtful = old.knit and self._leaps(old, new)
-        if doubtful and (after[2] < _LEAP_GAIN * before[2] or self._strays(old, new, 0)):
-            return
-        self.by_edges = new
-        if after[2] > _GAIN * before[2]:
-            self.idle_edges = 0
-
-    def _look_for_dip(self, order: np.ndarray, profile: Profile) -> None:
-        """In a chain of clusters conductance falls with each one added, so stop at the first."""
-        if size := profile.first_dip(self.rounder.n_seeds, self.rounder.most(order), _DIP):
-            dip = self.polisher.prefix(order, size)
-            if dip.knit:
-                self.by_edges, self.complete = dip, True
-
-    def _leaps(self, old: Candidate, new: Candidate) -> bool:
-        return new.shape.size > _LEAP * old.shape.size
-
-    def _overreaches(self, old: Candidate, new: Candidate) -> bool:
-        """Tell whether `new` outscores `old` only by taking in luck, or other clusters."""
-        if not (old.knit and self._leaps(old, new)):
-            return False
-        added = (self._scan(new) - self._scan(old)) / (new.shape.size - old.shape.size)
-        if added < min(_LUCK, _DILUTION * self._scan(old) / old.shape.size):
-            return True
-        return self._solid(old) and self._strays(old, new, self.standing)
-
-    def _strays(self, old: Candidate, new: Candidate, idle: int) -> bool:
-        """Tell whether `new` adds other clusters, which merely lie near `old`."""
-        return self.polisher.attachment(old, new) < _ATTACHMENT * (1 + min(idle, _PATIENCE))
-
-    def _explained(self) -> bool:
-        return self.by_labels.knit and self._scan(self.by_labels) > _EXPLAINS * self.evidence
-
-    def _done(self, support: int) -> bool:
-        if support >= max(4 * self.rounder.query.max_size, _LEAST_SUPPORT):
-            return True
-        if self.labelled:
-            idle, convincing = self.idle_labels, self._explained()
-        elif self.background:  # The labels may yet show something.
-            idle, convincing = self.idle_edges, False
-        elif self.complete:
-            return True
-        else:
-            idle, convincing = self.idle_edges, self.by_edges.knit
+    def tired(self, idle: int, support: int, convincing: bool) -> bool:
         least = _LEAST_SUPPORT if convincing else _LEAST_SUPPORT_IN_DOUBT
         return idle >= _PATIENCE and support >= least
 
-    def _exhausted(self, mass: float) -> bool:
-        """Tell whether `mass` fills all that the seeds can reach."""
-        if mass >= self.rounder.graph.volume:
-            return True
-        reached = self.region.nodes[self.rounder.n_given :]
-        return mass >= reached["degree"].sum() and bool((reached["start"] >= 0).all())
+    def leaps(self, new: Candidate) -> bool:
+        return self.best.knit and new.shape.size > _LEAP * self.best.shape.size
 
-    def _result(self) -> Cluster:
-        rounder = self.rounder
-        best = self.by_labels if self.labelled else self.by_edges
-        if best.shape.size == rounder.n_seeds:
-            best = self.by_edges
+    def strays(self, new: Candidate) -> bool:
+        """Tell whether `new` adds other clusters, which merely lie near `best`."""
+        least = _ATTACHMENT * (1 + min(self.idle, _PATIENCE))
+        return self.polisher.attachment(self.best, new) < least
+
+    def cluster(self, labelled: bool) -> Cluster:
+        """Return `best` as a result. `labelled` tells whether the labels vouch for it."""
+        rounder, best = self.rounder, self.best
         size = int(min(best.shape.size, rounder.query.max_size))
         others = self.polisher.ranking(best)[: 2 * size + NEAR_MISSES]
-        labelled = self.labelled and best is self.by_labels and best.scan > 0
         if not (best.knit or labelled):
             return rounder.only_seeds(others)
         order = np.concatenate([np.arange(rounder.n_seeds), others])
@@ -186,3 +99,101 @@ class SizeSearch:
         scores = expit(best.odds[order[:size]])
         scores[: rounder.n_seeds] = 1
         return rounder.result(order, scores, sweep(self.region, order), best.knit, labelled)
+
+    def _fill(self, order: np.ndarray, mass: float) -> tuple[np.ndarray, bool]:
+        """Return the nodes that `mass` fills, and whether they are all that the seeds can reach.
+
+        When a whole component is full, its last nodes have potential 0 and are not in `order`.
+        """
+        size, n_given, degrees = self.region.size, self.rounder.n_given, self.region.nodes["degree"]
+        if mass < degrees[: self.rounder.n_seeds].sum() + degrees[n_given:].sum():
+            return order, False
+        order = np.append(order, np.setdiff1d(np.arange(n_given, size), order))
+        self.region.open(order)
+        return order, self.region.size == size
+
+
+class _LabelSearch(_Doubling):
+    """Challengers are the polished sweep cut, and the polished set of high smoothed labels."""
+
+    def __init__(self, rounder: Rounder, background: Background) -> None:
+        super().__init__(rounder)
+        self.background, self.polisher.rate = background, background.rate
+        self.evidence = 0.0
+        self.labelled = False  # whether the labels have shown more than chance
+        self.quiet = 0  # doublings since `best` gained or unexplained labels turned up
+
+    def consider(self, order: np.ndarray, profile: Profile) -> bool:
+        polisher, old, before = self.polisher, self.best, self.evidence
+        met = self.region.nodes[self.rounder.n_given :]
+        self.evidence, polisher.dispersion = label_evidence(met, self.background)
+        cut = order[: self.rounder.sweep_cut(profile)]
+        new = max(polisher.from_edges(cut), polisher.from_labels(order), key=self._merit)
+        if self._merit(new) > self._merit(old) and not self._overreaches(new):
+            self.best = new
+
+        beyond_luck = self._scan(new) - _LUCK * new.shape.size if new.knit else 0.0
+        self.labelled |= max(self.evidence, beyond_luck) > LABEL_EVIDENCE
+        explained = self.best.knit and self._scan(self.best) > _EXPLAINS * self.evidence
+        self.idle = 0 if self.best.scan > _GAIN * old.scan else self.idle + 1
+        rising = self.evidence > _GAIN * before and not explained
+        self.quiet = 0 if rising else min(self.quiet + 1, self.idle)
+        if not self.labelled:
+            return len(order) >= _LEAST_SUPPORT_IN_DOUBT
+        return self.tired(self.quiet, len(order), explained)
+
+    def conclude(self) -> Cluster | Query:
+        labelled = self.labelled and self.best.shape.size > self.rounder.n_seeds
+        cluster = self.cluster(labelled)
+        return cluster if labelled else self.rounder.without_labels(cluster)
+
+    def _scan(self, candidate: Candidate) -> float:
+        return candidate.scan / self.polisher.dispersion
+
+    def _solid(self, candidate: Candidate) -> bool:
+        return candidate.knit and self._scan(candidate) > _SOLID
+
+    def _merit(self, candidate: Candidate) -> tuple[bool, float]:
+        """Prefer a clear cluster, then a high scan. Only the cut shows loosely tied members."""
+        _, volume, cut, _ = candidate.shape
+        return self._solid(candidate), candidate.scan * max(1 - cut / volume, 0) ** 0.5
+
+    def _overreaches(self, new: Candidate) -> bool:
+        """Tell whether `new` outscores `best` only by taking in luck, or other clusters."""
+        if not self.leaps(new):
+            return False
+        scan, size = self._scan(self.best), self.best.shape.size
+        added = (self._scan(new) - scan) / (new.shape.size - size)
+        dilutes = added < min(_LUCK, _DILUTION * scan / size)
+        return dilutes or (self._solid(self.best) and self.strays(new))
+
+
+class _EdgeSearch(_Doubling):
+    """Challengers are the sweep cut, as it is and polished."""
+
+    def consider(self, order: np.ndarray, profile: Profile) -> bool:
+        rounder, polisher = self.rounder, self.polisher
+        # In a chain of clusters conductance falls with each one added, so stop at the first.
+        dip = profile.first_dip(rounder.n_seeds, rounder.most(order), _DIP)
+        if dip and (complete := polisher.prefix(order, dip)).knit:
+            self.best = complete
+            return True
+        size = rounder.sweep_cut(profile)
+        new = max(polisher.from_edges(order[:size]), polisher.prefix(order, size), key=self._merit)
+        before, after = self._merit(self.best), self._merit(new)
+        suspect = self.leaps(new) and (after[2] < _LEAP_GAIN * before[2] or self.strays(new))
+        gained = False
+        if after > before and not suspect:
+            self.best, gained = new, after[2] > _GAIN * before[2]
+        self.idle = 0 if gained else self.idle + 1
+        return self.tired(self.idle, len(order), self.best.knit)
+
+    def conclude(self) -> Cluster:
+        return self.rounder.or_backup(self.cluster(labelled=False))
+
+    def _merit(self, candidate: Candidate) -> tuple[bool, bool, float]:
+        """Prefer a set beyond chance, then one that fits, then a cut far under that of chance."""
+        size, volume, cut, _ = candidate.shape
+        share = volume / self.rounder.graph.volume
+        ratio = (1 - share) / max(cut / volume, 1e-9) if share <= LARGEST_SHARE else 0.0
+        return candidate.knit, size <= self.rounder.query.max_size, ratio

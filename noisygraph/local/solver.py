@@ -38,7 +38,7 @@ LINK = _record(u4="row column", f8="weight")
 # `inverse` is 1 / pivot, or 0 while pinned. `parent` links the connected parts of the set. A
 # part's root counts its exits (edges that leave it, and pinned nodes) and sums source - T in
 # `supply`. A part with no exit would be singular.
-ACTIVE = _record(i8="exits", f8="x diag pivot inverse supply", u4="node parent")
+ACTIVE = _record(i8="exits parent", f8="x diag pivot inverse supply", u4="node")
 # How much of each array is in use, and the settings of the problem. `n_read` nodes and `n_ready`
 # edges have their scores, sinks and similarities. `idle` counts solves since a node last joined.
 # With `spill`, a part that overflows loses the surplus at its last node instead of ending the run.
@@ -156,7 +156,7 @@ def _weigh(edges: ndarray, nodes: ndarray, epsilon: float, flagged_only: bool) -
 def _root(active: ndarray, k: int) -> int:
     while active[k].parent != k:
         active[k].parent = active[active[k].parent].parent
-        k = np.int64(active[k].parent)
+        k = active[k].parent
     return k
 
 
@@ -319,14 +319,14 @@ def _conjugate_gradient(region: tuple, system: tuple) -> None:
     for k in range(n):
         p[k] = t[k] = r[k]
         rho += r[k] * r[k]
-    goal = rho * min(max(0.1 if state.idle == 1 else 1e-3, 0.1 / worst), 0.1) ** 2
+    goal = rho * min(max(0.2 if state.idle == 1 else 1e-3, 0.1 / worst), 0.2) ** 2
 
     for _ in range(n):
         if rho <= goal:
             break
         for back in range(len(links)):
-            e = np.uint64(len(links) - 1 - back)
-            t[links[e].column] += lower[e] * t[links[e].row]
+            last = np.uint64(len(links) - 1 - back)
+            t[links[last].column] += lower[last] * t[links[last].row]
         for k in range(n):
             u[k] = p[k] - gap[k] * t[k]
         for e in range(len(links)):

@@ -1,0 +1,73 @@
+"""The clustering problems that the benchmarks share."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+import noisygraph as ng
+from bench.data import Data, load
+
+GRAPHS = {"cora": "Cora", "amazon_photo": "Photo", "coauthor_cs": "Coauthor CS"}
+
+
+@dataclass(frozen=True)
+class Case:
+    """One class to recover. `mass` is twice its volume, as in the paper, if that fits."""
+
+    members: np.ndarray
+    mass: float
+    rng: np.random.Generator
+
+    def draw(self, count: int, inside: bool = True) -> np.ndarray:
+        return self.rng.choice(np.flatnonzero(self.members == inside), count, replace=False)
+
+    def flags(self, accuracy: float) -> np.ndarray:
+        return self.members ^ (self.rng.random(len(self.members)) > accuracy)
+
+    def f1(self, nodes: np.ndarray) -> float:
+        return 2 * self.members[nodes].sum() / (len(nodes) + self.members.sum())
+
+
+def cases(data: Data, count: int, seed: int = 0) -> Iterator[Case]:
+    """Cycle through the classes, for `count` cases rounded up to whole cycles."""
+    n_classes, graph = data.labels.max() + 1, data.graph
+    for trial in range(n_classes * -(-count // n_classes)):
+        members = data.labels == trial % n_classes
+        mass = min(2 * graph.degree[members].sum(), 0.9 * graph.volume)
+        yield Case(members, mass, np.random.default_rng([seed, trial]))
+
+
+def largest_component(name: str, folder: Path | None) -> Data:
+    data = load(name, folder)
+    _, component = connected_components(data.graph.adjacency)
+    keep = np.flatnonzero(component == np.bincount(component).argmax())
+    features = None if data.features is None else data.features[keep]
+    return Data(ng.Graph(data.graph.adjacency[keep][:, keep]), features, data.labels[keep], None)
+
+
+def blocks(n_nodes: int, size: int, inside: float, outside: float) -> Data:
+    """Return equal blocks, with about these mean degrees inside and outside a node's own."""
+    degree = inside + outside
+    model = ng.generators.block_model(
+        n_nodes,
+        n_nodes // size,
+        degree=degree,
+        homophily=inside / degree,
+        n_features=0,
+        random_state=0,
+    )
+    return Data(model.graph, None, model.labels, None)
+
+
+def seconds(work: Callable[[], object], repeats: int = 3) -> float:
+    """Return the median time of `work`, which must have run before if it compiles."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return float(np.median(times))

@@ -1,0 +1,123 @@
+"""Small graphs, and dense formulas short enough to check by eye."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import scipy.sparse as sp
+from hypothesis import strategies as st
+from scipy.optimize import nnls
+
+import noisygraph as ng
+from noisygraph.generators import block_model, noisy_flags
+
+
+def cliques(count, size=5, closed=False):
+    """Cliques in a chain or a ring, each joined to the next by one edge."""
+    adjacency = np.kron(np.eye(count), 1 - np.eye(size))
+    for k in range(count if closed else count - 1):
+        i, j = (k + 1) * size - 1, (k + 1) * size % (count * size)
+        adjacency[i, j] = adjacency[j, i] = 1
+    return adjacency
+
+
+@dataclass(frozen=True)
+class Planted:
+    graph: ng.Graph
+    classes: np.ndarray
+    features: np.ndarray
+    members: np.ndarray
+    flags: np.ndarray
+    seed: int
+
+    def f1(self, nodes):
+        return 2 * self.members[nodes].sum() / (len(nodes) + self.members.sum())
+
+
+@cache
+def planted(n_nodes=3000, size=100, degree=20, homophily=0.6):
+    """Equal blocks, and flags for the first that are 80% right."""
+    data = block_model(
+        n_nodes, n_nodes // size, degree=degree, homophily=homophily, signal=3, random_state=0
+    )
+    members = data.labels == 0
+    flags = noisy_flags(members, 0.8, 0.8, random_state=0)
+    seed = int((members & flags).argmax())
+    return Planted(data.graph, data.labels, data.features, members, flags, seed)
+
+
+@dataclass(frozen=True)
+class Case:
+    """A diffusion problem on a connected weighted graph, as dense arrays."""
+
+    adjacency: np.ndarray
+    labels: np.ndarray
+    epsilon: float
+    sinks: np.ndarray
+    source: np.ndarray
+
+    @property
+    def weights(self):
+        gap = np.nan_to_num(abs(self.labels[:, None] - self.labels))
+        return self.adjacency * (1 - (1 - self.epsilon) * gap)
+
+    def solve(self, **options):
+        """Return noisygraph's potentials, one for each node."""
+        source = {int(i): self.source[i] for i in np.flatnonzero(self.source)}
+        options = {"labels": self.labels, "epsilon": self.epsilon, "sink": self.sinks} | options
+        flow = ng.flow_diffusion(self.adjacency, source, tol=1e-10, **options)
+        return potentials(flow, len(self.sinks))
+
+
+@st.composite
+def cases(draw):
+    n, rng = draw(st.integers(2, 40)), np.random.default_rng(draw(st.integers(0, 2**32)))
+    edges = rng.random((n, n)) < draw(st.sampled_from([0, 0.05, 0.3]))
+    edges[np.arange(1, n), rng.integers(np.arange(1, n))] = True  # A tree connects it.
+    lower = np.tril(edges * (rng.uniform(0.2, 5, (n, n)) if draw(st.booleans()) else 1.0), -1)
+    adjacency = lower + lower.T
+    labels = rng.choice(draw(st.sampled_from([[0.0, 1.0], [0, 0.3, 0.9, np.nan]])), n)
+    kinds = [adjacency.sum(axis=1), np.ones(n), rng.choice([0, 0.5, 3], n) + np.eye(n)[0]]
+    sinks = kinds[draw(st.integers(0, 2))]
+    source = np.bincount(rng.integers(n, size=draw(st.integers(1, 3))), minlength=n)
+    mass = draw(st.floats(0.05, 0.98)) * sinks.sum()
+    epsilon = draw(st.sampled_from([0.01, 0.05, 0.5]))
+    return Case(adjacency, labels, epsilon, sinks, source * mass / source.sum())
+
+
+def potentials(flow, n):
+    x = np.zeros(n)
+    x[flow.nodes] = flow.potentials
+    return x
+
+
+def laplacian(weights):
+    return np.diag(weights.sum(axis=1)) - weights
+
+
+def exact_potentials(weights, source, sinks):
+    """Solve min x'Lx / 2 + x'(T - source), x >= 0, as non-negative least squares.
+
+    Some node has x = 0. With it left out L = R'R, and the objective is |Rx - R^-T b|^2 / 2.
+    """
+    full, best, least = laplacian(weights), None, np.inf
+    for grounded in range(len(sinks)):
+        keep, x = np.arange(len(sinks)) != grounded, np.zeros(len(sinks))
+        lower = np.linalg.cholesky(full[keep][:, keep])
+        x[keep] = nnls(lower.T, np.linalg.solve(lower, (source - sinks)[keep]), maxiter=10**4)[0]
+        if (overflow := (source - sinks - full @ x).max()) < least:
+            best, least = x, overflow
+    return best
+
+
+def conductance(adjacency, nodes):
+    dense = adjacency.toarray() if sp.issparse(adjacency) else np.array(adjacency, float)
+    np.fill_diagonal(dense, 0)
+    inside = np.isin(np.arange(len(dense)), nodes)
+    smaller = min(dense[inside].sum(), dense[~inside].sum())
+    return dense[inside][:, ~inside].sum() / smaller if smaller else 1.0
+
+
+def assert_same(first, second):
+    for name in ("nodes", "scores", "near_misses", "conductance", "n_read", "found", "evidence"):
+        np.testing.assert_array_equal(getattr(first, name), getattr(second, name), name)
