@@ -26,7 +26,7 @@ TOLERANCE = 0.05
 class Query:
     """One request. `seeds` and `outside` are distinct rows of the graph.
 
-    A second try holds, in `earlier`, the first one's result and the rows that it met.
+    A second try holds, in `earlier`, the first one's guess and the rows that it met.
     """
 
     problem: Problem
@@ -36,7 +36,7 @@ class Query:
     max_size: float = math.inf
     by_support: bool = False
     base_rate: float | None = None
-    earlier: tuple[Cluster, np.ndarray] | None = None
+    earlier: tuple[Cluster | None, np.ndarray] | None = None
 
     def background(self) -> Background | None:
         """Return what the labels are like over the whole graph, if there are any."""
@@ -127,22 +127,29 @@ class Rounder:
         cluster = self.result(order, np.ones(self.n_seeds), profile, knit=False, labelled=False)
         return replace(cluster, evidence=why or cluster.evidence)
 
-    def without_labels(self, backup: Cluster) -> Query:
-        """Return the query that tries again without labels, and falls back on `backup`."""
+    def without_labels(self, guess: Cluster | None) -> Query:
+        """Return the query that tries again without labels, with `guess` to compare against."""
         query = self.query
         epsilon = query.problem.epsilon if len(query.outside) else 1.0
         problem = replace(query.problem, labels=NO_LABELS, epsilon=epsilon)
-        return replace(query, problem=problem, earlier=(backup, self.region.nodes["row"].copy()))
+        return replace(query, problem=problem, earlier=(guess, self.region.nodes["row"].copy()))
 
-    def or_backup(self, cluster: Cluster) -> Cluster:
-        """Return `cluster`, or an earlier try's if only that was found, with the reads of both."""
+    def after_earlier(self, cluster: Cluster) -> Cluster:
+        """Choose between `cluster` and any earlier guess, and count the reads of both tries.
+
+        The guess wins unless it keeps under half as much of its volume inside, as a lucky
+        fragment of `cluster` would.
+        """
         if self.query.earlier is None:
             return cluster
-        backup, rows = self.query.earlier
-        n_read = len(rows) + np.count_nonzero(~np.isin(self.region.nodes["row"], rows, kind="sort"))
-        return replace(
-            backup if backup.found and not cluster.found else cluster, n_read=int(n_read)
-        )
+        guess, rows = self.query.earlier
+        if guess and cluster.found and 1 - guess.conductance > (1 - cluster.conductance) / 2:
+            evidence = "denser edges around the seeds than chance would give"
+            cluster = replace(guess, found=True, evidence=evidence)
+        elif guess and guess.found and not cluster.found:
+            cluster = guess
+        new = ~np.isin(self.region.nodes["row"], rows, kind="sort")
+        return replace(cluster, n_read=len(rows) + int(new.sum()))
 
     def _touches(self, members: np.ndarray) -> bool:
         inside, edges = np.zeros(self.region.size, bool), self.region.edges

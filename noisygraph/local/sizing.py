@@ -1,8 +1,8 @@
 """Choosing a cluster's size: double the mass until a larger region shows nothing better.
 
 Each doubling proposes challengers to the best candidate so far. With labels they are judged by the
-scan statistic, and without by conductance. If the labels show no more than chance, the search
-starts again without them, so useless labels do no harm.
+scan statistic, and without by conductance. If the labels show no more than luck would, the
+search starts again without them.
 """
 
 from abc import ABC, abstractmethod
@@ -28,6 +28,7 @@ _ATTACHMENT = 0.08  # must take up this share of that one's cut, and more if tha
 # member, and labels that are 70% right give twice as much.
 _LUCK = 0.12
 _DILUTION = 0.25  # A leap may add as little as luck only if that is this share of the old rate.
+_HINT = 1.5  # a scan statistic that proves nothing, but is worth following
 _SOLID = 2 * LABEL_EVIDENCE  # the scan statistic of a clear cluster
 _EXPLAINS = 1.25  # A whole cluster scans this much higher than any run of labels that led to it.
 
@@ -87,14 +88,14 @@ class _Doubling(ABC):
         least = _ATTACHMENT * (1 + min(self.idle, _PATIENCE))
         return self.polisher.attachment(self.best, new) < least
 
+    def ranked_others(self, size: int) -> np.ndarray:
+        return self.polisher.ranking(self.best)[: 2 * size + NEAR_MISSES]
+
     def cluster(self, labelled: bool) -> Cluster:
         """Return `best` as a result. `labelled` tells whether the labels vouch for it."""
         rounder, best = self.rounder, self.best
         size = int(min(best.shape.size, rounder.query.max_size))
-        others = self.polisher.ranking(best)[: 2 * size + NEAR_MISSES]
-        if not (best.knit or labelled):
-            return rounder.only_seeds(others)
-        order = np.concatenate([np.arange(rounder.n_seeds), others])
+        order = np.concatenate([np.arange(rounder.n_seeds), self.ranked_others(size)])
         self.region.open(order)
         scores = expit(best.odds[order[:size]])
         scores[: rounder.n_seeds] = 1
@@ -143,9 +144,13 @@ class _LabelSearch(_Doubling):
         return self.tired(self.quiet, len(order), explained)
 
     def conclude(self) -> Cluster | Query:
-        labelled = self.labelled and self.best.shape.size > self.rounder.n_seeds
-        cluster = self.cluster(labelled)
-        return cluster if labelled else self.rounder.without_labels(cluster)
+        size = self.best.shape.size
+        grown = size > self.rounder.n_seeds
+        if grown and self.labelled:
+            return self.cluster(labelled=True)
+        # A small cluster has too few labels to prove anything, but they may still outline it best.
+        hinted = grown and self._scan(self.best) > max(_HINT, _LUCK * size - _HINT)
+        return self.rounder.without_labels(self.cluster(labelled=False) if hinted else None)
 
     def _scan(self, candidate: Candidate) -> float:
         return candidate.scan / self.polisher.dispersion
@@ -189,7 +194,10 @@ class _EdgeSearch(_Doubling):
         return self.tired(self.idle, len(order), self.best.knit)
 
     def conclude(self) -> Cluster:
-        return self.rounder.or_backup(self.cluster(labelled=False))
+        rounder = self.rounder
+        if self.best.knit:
+            return rounder.after_earlier(self.cluster(labelled=False))
+        return rounder.after_earlier(rounder.only_seeds(self.ranked_others(rounder.n_seeds)))
 
     def _merit(self, candidate: Candidate) -> tuple[bool, bool, float]:
         """Prefer a set beyond chance, then one that fits, then a cut far under that of chance."""
