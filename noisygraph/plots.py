@@ -18,6 +18,8 @@ from noisygraph.graph import as_graph
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from noisygraph import RNCGLN, AuditReport, Cluster
+
 __all__ = ["accuracy_against_noise", "cluster", "confusion", "history", "sweep_profile"]
 
 _BLUE, _ORANGE, _GREY = "#0072b2", "#d55e00", "#a9b0bc"
@@ -25,7 +27,7 @@ _MOST_NODES = 2000
 _MOST_ANNOTATED, _MOST_NAMED = 15, 40
 
 
-def history(model: Any, ax: Axes | None = None) -> Axes:
+def history(model: RNCGLN, ax: Axes | None = None) -> Axes:
     """Plot the losses of a fitted `RNCGLN` against the epoch."""
     if not hasattr(model, "history_"):
         raise ValueError("model has no training history; give an RNCGLN that has been fitted")
@@ -38,7 +40,7 @@ def history(model: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def cluster(graph: Any, result: Any, ax: Axes | None = None, max_nodes: int = 1000) -> Axes:
+def cluster(graph: Any, result: Cluster, ax: Axes | None = None, max_nodes: int = 1000) -> Axes:
     """Draw the members of a `local_cluster` result, and the boundary: their other neighbours.
 
     Past `max_nodes`, the drawing keeps members from all along the ranking and the outside nodes
@@ -84,7 +86,7 @@ def cluster(graph: Any, result: Any, ax: Axes | None = None, max_nodes: int = 10
     return ax
 
 
-def sweep_profile(result: Any, ax: Axes | None = None) -> Axes:
+def sweep_profile(result: Cluster, ax: Axes | None = None) -> Axes:
     """Plot conductance against size for a `local_cluster` result, and mark the chosen cluster."""
     ax = _axes(ax)
     ax.plot(result.profile.sizes, result.profile.conductances, color=_BLUE, label="profile")
@@ -95,7 +97,7 @@ def sweep_profile(result: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def confusion(report: Any, ax: Axes | None = None) -> Axes:
+def confusion(report: AuditReport, ax: Axes | None = None) -> Axes:
     """Show an audit's confusion matrix: the share of each true class that has each label."""
     ax, matrix = _axes(ax), report.confusion
     ax.figure.colorbar(ax.imshow(matrix, cmap="Blues", vmin=0, vmax=1), ax=ax, label="share")

@@ -56,7 +56,7 @@ def test_edge_verdicts_remove_edges_and_carry_over(write):
     first = write("source,target,verdict\n7,007,wrong\n7,'=1+1,ok\n")
     verdicts = read_verdicts([first], GRAPH, LABELS)
     assert verdicts.kept_graph().degree.tolist() == [0, 1, 2, 2, 1]
-    table = {"source": GRAPH.ids[1:4], "target": GRAPH.ids[2:], "spurious_probability": np.ones(3)}
+    table = {"source": GRAPH.ids[2:4], "target": GRAPH.ids[3:], "spurious_probability": np.ones(2)}
     sheet = edge_sheet(table, verdicts)
     assert sheet["verdict"].tolist() == [None, None, "wrong", "ok"]
     assert read_verdicts([write(as_text(sheet))], GRAPH, LABELS).edges == verdicts.edges

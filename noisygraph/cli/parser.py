@@ -1,0 +1,195 @@
+"""The commands, their options and their help."""
+
+import argparse
+import codecs
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+import noisygraph as ng
+from noisygraph.cli import commands
+from noisygraph.cli.demo import demo
+
+_KINDS = ("edges", "labels", "features")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"noisygraph: error: {message} (see {self.prog} --help)\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="noisygraph",
+        description="Learn on graphs whose labels and edges are partly wrong.",
+        epilog="example: noisygraph audit edges.csv --labels categories.csv -o review",
+    )
+    parser.add_argument("--version", action="version", version=f"noisygraph {ng.__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(run: Callable[[argparse.Namespace], None], example: str) -> argparse.ArgumentParser:
+        added = subparsers.add_parser(
+            run.__name__,
+            help=run.__doc__,
+            description=run.__doc__,
+            epilog=f"example:\n  noisygraph {run.__name__} {example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        added.set_defaults(run=run, labels=None, features=None, feature_ids=None, verified=[])
+        return added
+
+    classify = command(commands.classify, "edges.csv --labels categories.csv -o predictions.csv")
+    _add_learning(classify)
+    _add_output(classify, "FILE", "the CSV of id, label, probability")
+    classify.add_argument("--save", type=Path, metavar="MODEL", help="keep the model for predict")
+    classify.add_argument(
+        "--model",
+        choices=("rncgln", "diffusion"),
+        default="rncgln",
+        help="the network (default), or the faster closed form",
+    )
+
+    predict = command(commands.predict, "shop.model new-edges.csv --features new-items.csv")
+    predict.add_argument("model", type=Path, metavar="MODEL", help="a file from classify --save")
+    _add_edges(predict)
+    _add_features(predict)
+    _add_output(predict, "FILE", "the CSV of id, label, probability")
+    _add_backend(predict)
+
+    audit = command(commands.audit, "edges.csv --labels categories.csv -o review")
+    _add_learning(audit)
+    _add_output(audit, "FOLDER", "where labels.csv, edges.csv and report.html go")
+    audit.add_argument("--top", type=_at_least(1), metavar="N", help="list only the N worst rows")
+
+    cluster = command(commands.cluster, "payments.csv --seed acct_17 --labels flags.csv")
+    _add_edges(cluster)
+    cluster.add_argument(
+        "--seed", action="append", required=True, metavar="ID", help="a known member; repeatable"
+    )
+    _add_labels(cluster, "ids with flags, scores from 0 to 1, or classes", required=False)
+    _add_output(cluster, "FILE", "the CSV of id, score")
+    cluster.add_argument("--target", metavar="CLASS", help="the class sought; default: the seeds'")
+    cluster.add_argument("--max-size", type=_at_least(1), metavar="N", help="the most members")
+    cluster.add_argument("--mass", type=float, help="the source mass; default: chosen for you")
+
+    showing = command(demo, "--random-state 1")
+    _add_backend(showing)
+    _add_random_state(showing)
+    return parser
+
+
+def _add_learning(parser: argparse.ArgumentParser) -> None:
+    _add_edges(parser)
+    _add_labels(parser, "ids with their classes, some of them wrong", required=True)
+    _add_features(parser)
+    parser.add_argument(
+        "--verified",
+        type=Path,
+        action="append",
+        metavar="FILE",
+        help="an audit's labels.csv or edges.csv with verdicts filled in, its whole folder, or "
+        "a table of ids and true classes; repeatable",
+    )
+    _add_backend(parser)
+    _add_random_state(parser)
+
+
+def _add_edges(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "edges",
+        type=Path,
+        metavar="EDGES",
+        help="an edge list (CSV, TSV, text, .gz, Parquet) or a matrix (.mtx, .npy, .npz)",
+    )
+    group = parser.add_argument_group(
+        "reading files", 'A COLUMN is a name, a number counted from 1, or "last".'
+    )
+    _add_column(group, "source", "one end of an edge")
+    _add_column(group, "target", "the other end")
+    _add_column(group, "weight", 'the weight of an edge; "none" ignores weights')
+    for flag, meaning in (("--header", "is a header"), ("--no-header", "is data")):
+        group.add_argument(
+            flag,
+            action="append",
+            default=[],
+            choices=_KINDS,
+            help=f"the first row of that file {meaning}; repeatable",
+        )
+    group.add_argument(
+        "--encoding", type=_encoding, default="utf-8", help="of the text files; default: utf-8"
+    )
+
+
+def _add_labels(parser: argparse.ArgumentParser, content: str, required: bool) -> None:
+    parser.add_argument("--labels", type=Path, required=required, metavar="FILE", help=content)
+    group = parser.add_argument_group("reading labels")
+    _add_column(group, "id", "the ids")
+    _add_column(group, "label", "the labels")
+    group.add_argument(
+        "--unlabelled",
+        action="append",
+        metavar="TEXT",
+        help="what means no label, beside -1 and an empty cell; default: N/A, NULL and the like",
+    )
+
+
+def _add_features(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--features", type=Path, metavar="FILE", help="ids with columns of numbers, or a matrix"
+    )
+    group = parser.add_argument_group("reading features")
+    _add_column(group, "feature-id", "the ids")
+    for flag, meaning in (("--feature-columns", "to read"), ("--ignore-columns", "to leave out")):
+        group.add_argument(
+            flag,
+            type=lambda text: [column.strip() for column in text.split(",")],
+            action="extend",
+            metavar="COLUMNS",
+            help=f"the columns {meaning}, such as price,4-9",
+        )
+    group.add_argument(
+        "--feature-ids", type=Path, metavar="FILE", help="for a matrix, each row's id on a line"
+    )
+
+
+def _add_column(group: Any, role: str, meaning: str) -> None:
+    group.add_argument(f"--{role}-column", metavar="COLUMN", help=meaning)
+
+
+def _add_output(parser: argparse.ArgumentParser, metavar: str, meaning: str) -> None:
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=lambda text: None if text == "-" else Path(text),
+        metavar=metavar,
+        help=f"{meaning}; default: the table goes to standard output",
+    )
+
+
+def _add_backend(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--backend", choices=("numpy", "cupy"), default="numpy", help="CPU (default) or CUDA"
+    )
+
+
+def _add_random_state(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--random-state", type=_at_least(0), default=0, metavar="N", help="default: 0"
+    )
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def count(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"give a whole number from {least}, not {text!r}")
+        return int(text)
+
+    return count
+
+
+def _encoding(name: str) -> str:
+    try:
+        return codecs.lookup(name).name
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"there is no encoding {name!r}") from None
