@@ -47,6 +47,7 @@ class BlockDiffusion:
         backend, n = graph.backend, len(graph.sinks)
         self.x, self._source = backend.xp.zeros((n, width)), backend.xp.zeros((n, width))
         self._sinks = backend.to_device(graph.sinks[:, None])
+        self._ones = backend.to_device(np.ones((n, 1)))
         self._load = np.zeros((len(graph.capacity), width))
         diagonal = backend.to_device(graph.degree[:, None]) + self.x
         self._changed = None
@@ -83,13 +84,13 @@ class BlockDiffusion:
             support = self.x > 0
             joining = (excess > allowed) & ~support
             # A wholly active component would be singular. Its last nodes wait for a tighter solve.
-            waiting = self.backend.spmm(graph.summing, (~(support | joining)).astype(xp.float64))
-            active = (support | (joining & (waiting > 0)[graph.component_on_device])) * 1.0
+            waiting = self.backend.spmm(graph.summing, xp.where(support | joining, 0.0, self._ones))
+            active = support | (joining & (waiting > 0)[graph.component_on_device])
             excess *= active
             worst = float((abs(excess) / allowed).max())
             if worst <= 1:
                 return self.x
-            idle = 0 if bool((active > support).any()) else idle + 1
+            idle = 0 if bool((active & ~support).any()) else idle + 1
             self._conjugate_gradient(excess, active, max(1e-3, 0.1 / worst) if idle else 0.1)
             xp.maximum(self.x, 0, out=self.x)
         message = "a block of diffusions stopped short of its tolerance; the weights span too far"
@@ -106,7 +107,7 @@ class BlockDiffusion:
         return product
 
     def _conjugate_gradient(self, r: Array, active: Array, shrink: float) -> None:
-        """Improve x where `active` is 1, until each column of the excess r falls by `shrink`."""
+        """Improve x where `active`, until each column of the excess r falls by `shrink`."""
         xp, inverse = self.backend.xp, self._inverse * active
         p = r * inverse
         rho = (r * p).sum(axis=0)
