@@ -1,7 +1,7 @@
 """A strict stand-in for a CUDA device, on which the real `CupyBackend` runs.
 
 Arrays compute with NumPy but refuse to mix with host arrays. Only the names and keywords listed
-here exist; `test_standin.py` checks those lists against CuPy itself. Transfers and
+here exist; `test_backends.py` checks those lists against CuPy itself. Transfers and
 synchronisations are counted. Races, memory use and speed are beyond it.
 """
 

@@ -6,7 +6,6 @@ among random pairs by the ratio s + exp(f(x)), and P(spurious | x) = s / (s + ex
 
 import numpy as np
 from numpy import ndarray
-from scipy.optimize import minimize
 from scipy.special import expit, log_expit
 
 from noisygraph.auditing.clues import Clues
@@ -16,7 +15,6 @@ from noisygraph.network.neighbourhoods import multi_hop
 from noisygraph.sampling import blocks, sample_rows
 
 _SAMPLE = 30_000  # edges, and random pairs
-_PENALTY = 1.0
 
 
 class EdgeModel:
@@ -78,26 +76,26 @@ class EdgeModel:
 
 def _fit_ratio(terms: ndarray, n_edges: int) -> tuple[float, ndarray]:
     """Return log s and the slopes of f. The first `n_edges` rows are edges, and the rest not."""
-    sign = np.where(np.arange(len(terms)) < n_edges, 1.0, -1.0)
-    offset = np.log(max(n_edges, 1) / (len(terms) - n_edges))
-
-    def loss(theta: ndarray) -> tuple[float, ndarray]:
-        log_share, slopes = theta[0], theta[1:]
-        f = terms @ slopes.astype(np.float32)
-        margin = sign * (np.logaddexp(log_share, f) + offset)
-        d_ratio, spurious = -sign * expit(-margin), expit(log_share - f)
-        # With no telling clue any s fits, so a slight cost settles that tie for a small one.
-        cost = (2 + 0.005 * n_edges) * np.exp(log_share)
-        value = -log_expit(margin).sum() + _PENALTY * slopes @ slopes / 2 + cost - log_share / 2
-        d_slopes = (d_ratio * (1 - spurious)).astype(np.float32) @ terms + _PENALTY * slopes
-        return value / len(f), np.append(d_ratio @ spurious + cost - 0.5, d_slopes) / len(f)
+    from scipy.optimize import minimize  # Here, since it would slow down importing the package.
 
     start = np.append(np.log(0.05), np.zeros(terms.shape[1]))
     bounds = [(-12, -0.1)] + [(None, None)] * terms.shape[1]
-    theta = minimize(
-        loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 100}
-    ).x
+    search = {"method": "L-BFGS-B", "jac": True, "bounds": bounds, "options": {"maxiter": 100}}
+    theta = minimize(_ratio_loss, start, (terms, n_edges), **search).x
     return float(theta[0]), theta[1:].astype(np.float32)
+
+
+def _ratio_loss(theta: ndarray, terms: ndarray, n_edges: int) -> tuple[float, ndarray]:
+    """Return the mean logistic loss of telling edges from pairs by the ratio, and its gradient."""
+    log_share, slopes, m = theta[0], theta[1:], len(terms)
+    sign, f = np.where(np.arange(m) < n_edges, 1.0, -1.0), terms @ slopes.astype(terms.dtype)
+    margin = sign * (np.logaddexp(log_share, f) + np.log(max(n_edges, 1) / (m - n_edges)))
+    d_ratio, spurious = -sign * expit(-margin), expit(log_share - f)
+    # With no telling clue any s fits, so a slight cost settles that tie for a small one.
+    cost = (2 + 0.005 * n_edges) * np.exp(log_share)
+    value = -log_expit(margin).sum() + slopes @ slopes / 2 + cost - log_share / 2
+    d_slopes = (d_ratio * (1 - spurious)).astype(terms.dtype) @ terms + slopes
+    return value / m, np.append(d_ratio @ spurious + cost - 0.5, d_slopes) / m
 
 
 def _fit_weight_slope(log_odds: ndarray, heaviness: ndarray, log_share: float) -> float:

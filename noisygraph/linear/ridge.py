@@ -4,7 +4,6 @@ x (m, D) holds the labelled rows on the device, and y (m, C) their centred targe
 """
 
 import numpy as np
-from scipy.linalg import lapack
 
 from noisygraph.backends import Array, Backend
 
@@ -45,7 +44,17 @@ def inverse_root(gram: np.ndarray, penalties: np.ndarray) -> np.ndarray:
     """Return the triangular R with R'R = (gram + diag(penalties))^-1."""
     # The jitter outweighs the rounding in a Gram matrix that was summed in float32.
     system = gram + np.diag(penalties + 1e-5 * gram.diagonal().max())
-    return lapack.dtrtri(np.linalg.cholesky(system).T, lower=0)[0].T
+    return _invert_lower(np.linalg.cholesky(system))
+
+
+def _invert_lower(lower: np.ndarray) -> np.ndarray:
+    """Invert by halves. SciPy could do it, but its BLAS's threads would fight with NumPy's."""
+    if len(lower) <= 32:
+        return np.linalg.inv(lower)
+    k, inverse = len(lower) // 2, np.zeros_like(lower)
+    inverse[:k, :k], inverse[k:, k:] = _invert_lower(lower[:k, :k]), _invert_lower(lower[k:, k:])
+    inverse[k:, :k] = -inverse[k:, k:] @ lower[k:, :k] @ inverse[:k, :k]
+    return inverse
 
 
 class Ridge:

@@ -19,6 +19,7 @@ from noisygraph.sampling import sample_rows
 
 FULL_BATCH_LIMIT = 32_768
 _BATCH_SIZE = 2048
+_CONTEXT = 8192  # nodes that stand for a larger graph in the attention
 _BATCHES_AN_EPOCH = 6  # at most
 _CHECK_EVERY, _IMPROVE_EVERY = 5, 20  # epochs
 _TIES_A_HOP, _MOST_TIES = 8, 48
@@ -62,7 +63,7 @@ class Trainer:
         self.dropout = Dropout(s.dropout, self.batch_size * max(s.width, s.hidden), backend, rng)
         self.multi_hop = multi_hop(weights, s.n_hops, min(_TIES_A_HOP * s.n_hops, _MOST_TIES))
         self.neighbourhoods, self.selected = self.multi_hop, np.ones(n, bool)
-        self.context = slice(None) if n <= FULL_BATCH_LIMIT else sample_rows(n, 8192, rng)
+        self.context = slice(None) if n <= FULL_BATCH_LIMIT else sample_rows(n, _CONTEXT, rng)
         self.history: list[tuple[float, float, float]] = []  # the two losses, and the score
 
     def train(self, teacher: Teacher, on_epoch: Callable[[], object]) -> int:
