@@ -19,6 +19,8 @@ from noisygraph.files.verdicts import Verdicts, read_verdicts
 from noisygraph.files.writing import MEMBER_COLUMNS, PREDICTION_COLUMNS
 from noisygraph.report import render_report
 
+_PAGE = "report.html"
+
 
 def classify(options: Namespace) -> None:
     """Predict every node's class from labels that are partly wrong."""
@@ -68,9 +70,7 @@ def audit(options: Namespace) -> None:
     """Rank the labels and edges that are most likely wrong."""
     inputs, folder = input_paths(options), options.output
     if folder:
-        outputs.check_folder(folder, SHEETS, inputs)
-        if (folder / "report.html").exists():
-            outputs.check_path(folder / "report.html", inputs)
+        outputs.check_folder(folder, SHEETS, _PAGE, inputs)
     data, labels, verdicts = _read_reviewed(options)
     report = ng.audit(
         verdicts.kept_graph(),
@@ -93,7 +93,7 @@ def audit(options: Namespace) -> None:
         for name, sheet in zip(SHEETS, sheets, strict=True)
     }
     page = render_report(report, f"Audit of {options.labels.name}", edges)
-    writers[folder / "report.html"] = lambda path: path.write_text(page, "utf-8")
+    writers[folder / _PAGE] = lambda path: path.write_text(page, "utf-8")
     folder.mkdir(parents=True, exist_ok=True)
     outputs.write_all(writers)
 

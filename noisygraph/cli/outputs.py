@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
@@ -12,11 +13,12 @@ import numpy as np
 from noisygraph.archive import replacing
 from noisygraph.files.verdicts import has_verdicts
 from noisygraph.files.writing import write_csv
+from noisygraph.report.page import GENERATOR
 
 Writer = Callable[[Path], object]
 
 _NOT_CSV = (".tsv", ".gz", ".parquet", ".xlsx", ".xls", ".ods", ".json", ".npy", ".npz")
-_HEAD_BYTES = 4096
+_HEAD_BYTES, _HEADER_LINES = 4096, 20
 
 
 def check_table_path(path: Path | None, inputs: Iterable[Path]) -> None:
@@ -38,14 +40,14 @@ def check_path(path: Path, inputs: Iterable[Path]) -> None:
     _check_writable(path, path.resolve().parent)
 
 
-def check_folder(folder: Path, sheets: Iterable[str], inputs: list[Path]) -> None:
+def check_folder(folder: Path, sheets: Iterable[str], page: str, inputs: list[Path]) -> None:
     """Refuse a folder in which anything but an unreviewed audit would be replaced."""
     _check_writable(folder, next(path for path in [folder, *folder.parents] if path.exists()))
-    for path in (folder / name for name in sheets):
-        if path.exists():
-            check_path(path, inputs)
-            if not _mentions_verdicts(path):
-                raise ValueError(f"{path} is not from an audit, so it is kept; name a new folder")
+    for path in filter(Path.exists, (folder / name for name in [*sheets, page])):
+        check_path(path, inputs)
+        is_ours = GENERATOR.encode() in _head(path) if path.name == page else _is_sheet(path)
+        if not is_ours:
+            raise ValueError(f"{path} is not from an audit, so it is kept; name a new folder")
 
 
 def write_all(writers: Mapping[Path, Writer]) -> None:
@@ -86,14 +88,18 @@ def _check_writable(path: Path, folder: Path) -> None:
         raise ValueError(f"cannot write {path}: the folder {folder} is read-only")
 
 
-def _mentions_verdicts(path: Path) -> bool:
-    with path.open("rb") as file:  # Without its zero bytes, UTF-16 spells the word as ASCII does.
-        head = file.read(_HEAD_BYTES).replace(b"\0", b"").lower()
-    return any(b"verdict" in line and b"probability" in line for line in head.splitlines())
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:  # Without its zero bytes, UTF-16 spells words as ASCII does.
+        return file.read(_HEAD_BYTES).replace(b"\0", b"").lower()
+
+
+def _is_sheet(path: Path) -> bool:
+    header = rb"(^|[,;\t|])\W*verdict\W*($|[,;\t|])"
+    return any(re.search(header, line) for line in _head(path).splitlines()[:_HEADER_LINES])
 
 
 def _check_unreviewed(path: Path) -> None:
-    if not _mentions_verdicts(path):
+    if not _is_sheet(path):
         return
     try:
         reviewed = has_verdicts(path)

@@ -20,7 +20,6 @@ from noisygraph.graph import Graph
 KEY_PREFIX = "id:"
 _RIGHT = ("ok", "keep", "right", "correct")
 _WRONG = ("wrong", "remove")
-_SUGGESTED = ("suggested",)
 
 _Subject = TypeVar("_Subject")
 _Verdict = TypeVar("_Verdict")
@@ -126,10 +125,11 @@ class _Review:
                 verdict = self.classes[word]
             elif word in _WRONG:
                 verdict = None
-            elif word in _RIGHT and cells.get("label"):
-                verdict = find_class(cells["label"], self.classes, place)
-            elif word in _SUGGESTED and cells.get("suggested"):
-                verdict = find_class(cells["suggested"], self.classes, place)
+            elif word in _RIGHT or word == "suggested":
+                column = "label" if word in _RIGHT else "suggested"
+                if not cells.get(column):
+                    raise ValueError(f"{place}: {word!r} needs the row's {column}; write the class")
+                verdict = find_class(cells[column], self.classes, place)
             else:
                 raise ValueError(
                     f"{place}: the verdict {verdict!r} is unclear; write ok, suggested, wrong, "

@@ -12,8 +12,10 @@ from noisygraph.report.drawing import Painter
 from noisygraph.report.markup import Markup, join, tag
 
 _N_LABELS, _N_EDGES, _N_CLASSES, _N_MIX_UPS = 24, 9, 20, 5
+GENERATOR = '<meta name="generator" content="noisygraph">'
 _HEAD = Markup(
-    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    f'<meta charset="utf-8">{GENERATOR}'
+    '<meta name="viewport" content="width=device-width, initial-scale=1">'
     '<meta http-equiv="Content-Security-Policy" '
     "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
 )

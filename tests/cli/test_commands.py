@@ -161,9 +161,10 @@ def test_a_mistake_gives_one_line_and_changes_nothing(shop, run, line, cause):
     assert (result.out, snapshot()) == ("", before)
 
 
-def test_an_audit_keeps_files_that_only_share_its_names(shop, run):
+@pytest.mark.parametrize("name", ["edges.csv", "report.html"])
+def test_an_audit_keeps_files_that_only_share_its_names(shop, run, name):
     Path("data").mkdir()
-    Path("data/edges.csv").write_text("from,to\n")
+    Path("data", name).write_text("from,to\n")
     assert "not from an audit" in run(f"audit {FILES} -o data").err
 
 

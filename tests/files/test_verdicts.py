@@ -68,6 +68,7 @@ def test_edge_verdicts_remove_edges_and_carry_over(write):
         (filled(["yes", "", "", "", ""]), "id '007': the verdict 'yes' is unclear"),
         (filled([""] * 5), "no verdict is filled in"),
         (filled(["ok"] * 5).replace("verdict", "decision"), "lost its column 'verdict'"),
+        ("id,verdict\n7,ok\n", "'ok' needs the row's label"),
         ("id,verdict\n07,red\n", "'07' is not a node"),
         ("id,verdict\n7,red\n7,wrong\n", "contradicts"),
         ("id,label\n7,rde\n", "'rde' is not a class"),
