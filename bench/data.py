@@ -13,7 +13,7 @@ import noisygraph as ng
 @dataclass(frozen=True)
 class Data:
     graph: ng.Graph
-    features: sp.csr_array | None
+    features: sp.csr_array | np.ndarray | None
     labels: np.ndarray
     split: tuple[np.ndarray, np.ndarray, np.ndarray] | None  # the public train, validation, test
 
@@ -23,13 +23,16 @@ def add_data_option(parser: argparse.ArgumentParser) -> None:
 
 
 def load(name: str, folder: Path | None = None) -> Data:
-    """Read `folder`/NAME.npz, or else download through `ng.datasets`.
+    """Read `folder`/NAME.npz, or else download through `ng.datasets`. "blocks" is generated.
 
     A file holds CSR parts adj_data, adj_indices, adj_indptr and adj_shape, the same for attr if
     there are features, labels, and optionally idx_train, idx_val and idx_test.
     """
+    if name == "blocks":
+        model = ng.generators.block_model(2000, 5, homophily=0.6, signal=1.5, random_state=0)
+        return Data(model.graph, model.features, model.labels, None)
     if folder is None:
-        data = ng.datasets.load(name)
+        data = ng.datasets.load({"amazon_photo": "photo", "coauthor_cs": "cs"}.get(name, name))
         public = name in ("cora", "citeseer", "pubmed")
         split = (data.train, data.validation, data.test) if public else None
         return Data(data.graph, data.features, data.labels, split)

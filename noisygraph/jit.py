@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+from llvmlite import ir
+from numba.extending import intrinsic
 
 # Every fast-math flag but those that let the compiler assume there is no NaN or infinity.
 _OPTIONS: dict[str, Any] = {
@@ -24,3 +26,17 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # No folder is writable, so each process compiles for itself.
         return numba.njit(**_OPTIONS)(function)
+
+
+@intrinsic
+def prefetch(typing_context: Any, address: Any) -> Any:
+    """In a kernel, ask the CPU to start loading the byte at `address`. It never faults."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        # The flags mean: for reading, into every level of the cache, as data.
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), *map(number, (0, 3, 1))])
+
+    return numba.void(numba.intp), emit

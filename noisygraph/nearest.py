@@ -1,11 +1,13 @@
 """Approximate nearest neighbours by dot product, in time linear in the number of rows."""
 
+import math
+
 import numpy as np
 from numpy import ndarray
 
 from noisygraph.jit import kernel
 
-_BUCKET = 1024
+_BUCKET = 700
 
 
 def nearest_rows(
@@ -21,15 +23,15 @@ def nearest_rows(
     table = np.repeat(np.arange(n, dtype=np.int32)[:, None], k, axis=1)
     dots = np.full((n, k), -np.inf, np.float32)
     for _ in range(1 if n <= _BUCKET else min(max(effort // n, 1), 8)):
-        pending = [np.arange(n, dtype=np.int32)]
-        while pending:
-            rows = pending.pop()
+        depth = max(0, math.ceil(math.log2(n / _BUCKET)))
+        a, b = x[rng.integers(n, size=(2, depth))]
+        buckets = [np.arange(n, dtype=np.int32)]
+        for along in (a - b) @ x.T:
+            ordered = (rows[np.argpartition(along[rows], len(rows) // 2)] for rows in buckets)
+            buckets = [half for rows in ordered for half in np.array_split(rows, 2)]
+        for rows in buckets:
             part = x[rows]
-            if len(rows) <= _BUCKET:
-                _offer(part @ part.T, rows, table, dots)
-            else:
-                a, b = part[rng.choice(len(rows), 2, replace=False)]
-                pending += np.array_split(rows[np.argpartition(part @ (a - b), len(rows) // 2)], 2)
+            _offer(part @ part.T.copy(), rows, table, dots)
     return table, dots
 
 
@@ -37,11 +39,14 @@ def nearest_rows(
 def _offer(products: ndarray, rows: ndarray, table: ndarray, dots: ndarray) -> None:
     """Insert each pair of a bucket into its row's sorted list, if it is new and good enough."""
     k = table.shape[1]
-    for a, i in enumerate(rows):
-        for b, j in enumerate(rows):
+    for a in range(len(rows)):
+        i = rows[a]
+        worst = dots[i, k - 1]
+        for b in range(len(rows)):
             dot = products[a, b]
-            if dot <= dots[i, k - 1] or a == b:
+            if dot <= worst or a == b:
                 continue
+            j = rows[b]
             listed = False
             for c in range(k):
                 listed |= table[i, c] == j
@@ -52,3 +57,4 @@ def _offer(products: ndarray, rows: ndarray, table: ndarray, dots: ndarray) -> N
                 table[i, c], dots[i, c] = table[i, c - 1], dots[i, c - 1]
                 c -= 1
             table[i, c], dots[i, c] = j, dot
+            worst = dots[i, k - 1]

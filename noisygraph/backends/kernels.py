@@ -7,23 +7,39 @@ widen float32 arithmetic to float64 and halve the speed.
 import numpy as np
 from numpy import ndarray
 
-from noisygraph.jit import kernel
+from noisygraph.jit import kernel, prefetch
+
+_AHEAD = 12  # rows that a random gather asks for before it needs them
+_CACHED_BYTES = 2**22  # a matrix this small is in the cache already
+
+
+@kernel
+def _ask_for_row(start: int, row_bytes: int, row: int) -> None:
+    """On a large graph, waiting for neighbours' rows would otherwise take most of the time."""
+    for offset in range(0, row_bytes + 63, 64):
+        prefetch(start + row * row_bytes + offset)
 
 
 @kernel
 def spmm(indptr: ndarray, indices: ndarray, data: ndarray, x: ndarray, out: ndarray) -> None:
-    width = x.shape[1]
+    width, start, row_bytes = x.shape[1], np.intp(x.ctypes.data), x.strides[0]
+    last = len(indices) - _AHEAD - 4 if x.nbytes > _CACHED_BYTES else 0
     for i in range(len(out)):
         for c in range(width):
             out[i, c] = 0
         e, stop = np.int64(indptr[i]), np.int64(indptr[i + 1])
-        while e + 4 <= stop:  # Four rows at a time keep four cache misses in flight.
+        while e + 4 <= stop:
+            if e < last:
+                for ahead in range(e + _AHEAD, e + _AHEAD + 4):
+                    _ask_for_row(start, row_bytes, indices[ahead])
             j0, j1, j2, j3 = indices[e], indices[e + 1], indices[e + 2], indices[e + 3]
             w0, w1, w2, w3 = data[e], data[e + 1], data[e + 2], data[e + 3]
             for c in range(width):
                 out[i, c] += w0 * x[j0, c] + w1 * x[j1, c] + w2 * x[j2, c] + w3 * x[j3, c]
             e += 4
         for rest in range(e, stop):
+            if rest < last:
+                _ask_for_row(start, row_bytes, indices[rest + _AHEAD])
             j, w = indices[rest], data[rest]
             for c in range(width):
                 out[i, c] += w * x[j, c]
@@ -43,7 +59,10 @@ def unit_rows(x: ndarray) -> None:
 
 @kernel
 def pair_dots(x: ndarray, first: ndarray, second: ndarray, dots: ndarray) -> None:
+    start, last = np.intp(x.ctypes.data), len(dots) - _AHEAD if x.nbytes > _CACHED_BYTES else 0
     for k in range(len(dots)):
+        if k < last:
+            _ask_for_row(start, x.strides[0], second[k + _AHEAD])
         i, j, dot = first[k], second[k], x.dtype.type(0)
         for c in range(x.shape[1]):
             dot += x[i, c] * x[j, c]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import astuple, dataclass, fields
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from noisygraph.network.training import Trainer, training_memory
 from noisygraph.problem import Problem
 
 _FINAL_EPOCHS = 10  # with the held-out labels added
-_PAPER = {
+_PAPER: dict[str, Any] = {
     "closed_form_start": False,
     "width": 128,
     "n_heads": 8,
@@ -38,7 +38,7 @@ _PAPER = {
     "n_hops": 4,
     "n_negatives": 256,
     "warm_up": 60,
-    "max_epochs": 200,
+    "max_epochs": 120,
     "patience": 60,
 }
 
@@ -168,7 +168,7 @@ class RNCGLN(Estimator):
         backend: Backend,
         rng: np.random.Generator,
     ) -> tuple[_Trained, np.ndarray]:
-        settings = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
+        settings = Settings.of(self)
         graph, features, n_classes = problem.graph, problem.features, problem.n_classes
         needed = memory_needed(problem) + training_memory(graph.n_nodes, n_classes, settings)
         backend.require_memory(needed, "this fit")

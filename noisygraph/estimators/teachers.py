@@ -95,7 +95,9 @@ class LinearTeacher:
         if belief is None:
             p = HOST.softmax(self.teaching.copy())
         else:
-            p = np.where((belief >= _HARD_FROM).any(axis=1)[:, None], pseudo_labels(belief), belief)
+            p = np.where(
+                belief.max(axis=1, keepdims=True) >= _HARD_FROM, pseudo_labels(belief), belief
+            )
         # A guess with no confidence must not drown what the network can learn from the labels.
         n_classes, rows = p.shape[1], np.flatnonzero(self.taught)
         targets = p * ((p.max(axis=1, keepdims=True) - 0.99 / n_classes) / len(p))

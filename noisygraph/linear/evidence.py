@@ -62,7 +62,7 @@ class Evidence:
         for k in np.unique(folds):
             at = np.flatnonzero(folds == k)
             x = self.views.matrix[backend.to_device(rows[at])]
-            linear = backend.to_host(x @ backend.to_device(np.hstack(self.maps[k, :, :-1])))
+            linear = backend.to_host(x @ backend.to_device(np.hstack(list(self.maps[k, :, :-1]))))
             linear = linear.reshape(len(at), n_linear, -1) + self.maps[k, :, -1]
             scores[:n_linear, at] = linear.transpose(1, 0, 2)
             compatible[at] = neighbours[at] @ self.compatibility[k]

@@ -35,7 +35,7 @@ class Scaling:
     def fit(cls, features: Features, rng: np.random.Generator) -> Scaling:
         n, d = features.shape
         present = has_features(features)
-        n_nonzero = features.nnz if sp.issparse(features) else np.count_nonzero(features)
+        n_nonzero = np.count_nonzero(features) if isinstance(features, np.ndarray) else features.nnz
         if d > _FEW_COLUMNS and n_nonzero <= present.sum() * d / 2:
             counts = sp.csr_array(features)
             uses = np.bincount(counts.indices, minlength=d)
@@ -111,7 +111,7 @@ class FeatureMap:
 def has_features(features: Features) -> np.ndarray:
     """Mark the rows that are not all zero."""
     if isinstance(features, np.ndarray):
-        return features.any(axis=1)
+        return np.asarray(features.any(axis=1))
     return np.diff(features.indptr) > 0
 
 

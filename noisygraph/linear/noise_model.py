@@ -6,6 +6,8 @@
 Both are fitted to noisy labels alone. Scores must not have seen the label that they are fitted to.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import block_diag
@@ -17,7 +19,7 @@ from noisygraph.labels import Labelled
 _PRECISION, _TAIL = 20.0, 5.0  # of the prior on the coefficients
 _STRENGTHS = np.array([10.0, 30, 100, 300, 1000])  # of the priors on a confusion row, in labels
 _FIRST_RATE = 0.2
-_TIE_BREAK = 0.03
+_TIE_BREAK = 0.02
 
 
 def combine(scores: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
@@ -59,39 +61,59 @@ def fit_noise_model(
     together. With few labels a stays near a multiple of `prior`.
     """
     free, m = confusion is None, len(labels.codes)
-    if confusion is None:
-        confusion = _uniform_confusion(_FIRST_RATE, scores.shape[2])
+    table = _uniform_confusion(_FIRST_RATE, scores.shape[2]) if confusion is None else confusion
 
-    def objective(a: np.ndarray, p: np.ndarray, confusion: np.ndarray) -> float:
-        belief = _level_prior(confusion, m)[0] + _coefficient_prior(a, prior)[0]
-        return log_likelihood(p, labels.likelihood(confusion)) + belief
+    def attempt(a: np.ndarray, table: np.ndarray) -> _Attempt:
+        p = HOST.softmax(combine(scores, a))
+        belief = _level_prior(table, m)[0] + _coefficient_prior(a, prior)[0]
+        return _Attempt(a, table, p, log_likelihood(p, labels.likelihood(table)) + belief)
 
     # Starting from experts that know nothing, with full confidence, would blame the labels.
-    starts = [(a, HOST.softmax(combine(scores, a))) for a in (prior, prior / 20)]
-    (a, p), value = max(starts, key=lambda start: objective(*start, confusion)), -np.inf
+    best = max((attempt(a, table) for a in (prior, prior / 20)), key=lambda start: start.value)
+    previous = -np.inf
     for _ in range(n_rounds if m else 0):
-        for _ in range(3 * free):
-            confusion = _estimate_confusion(posterior(p, labels.likelihood(confusion)), labels)
-        previous, value = value, objective(a, p, confusion)
-        if abs(value - previous) < 0.02:
+        if free:
+            table = best.confusion
+            for _ in range(3):
+                table = _estimate_confusion(posterior(best.p, labels.likelihood(table)), labels)
+            best = attempt(best.a, table)
+        if abs(best.value - previous) < 0.02:
             break
-        # The outer products of the labels' gradients stand in for the Hessian (BHHH).
-        each = _label_gradients(scores, labels, p, confusion)
-        precision = _coefficient_prior(a, prior)[1]
-        gradient = each.sum(axis=1) + np.append(
-            precision @ (prior - a), _level_prior(confusion, m)[1]
-        )
-        curvature = each @ each.T + block_diag(precision, 1.0)
-        moved = slice(len(a) + free)
-        step = np.zeros(len(gradient))
-        step[moved] = np.linalg.solve(curvature[moved, moved], gradient[moved])
+        previous, step = best.value, _newton_step(best, scores, labels, prior, free)
         for shrink in 0.5 ** np.arange(8):
-            new_a, new_confusion = a + shrink * step[:-1], _noisier(confusion, shrink * step[-1])
-            new_p = HOST.softmax(combine(scores, new_a))
-            if objective(new_a, new_p, new_confusion) >= value:
-                a, p, confusion = new_a, new_p, new_confusion
+            trial = attempt(
+                best.a + shrink * step[:-1], _noisier(best.confusion, shrink * step[-1])
+            )
+            if trial.value >= best.value:
+                best = trial
                 break
-    return a, confusion
+    return best.a, best.confusion
+
+
+class _Attempt(NamedTuple):
+    a: np.ndarray
+    confusion: np.ndarray
+    p: np.ndarray
+    value: float  # the log posterior
+
+
+def _newton_step(
+    at: _Attempt, scores: np.ndarray, labels: Labelled, prior: np.ndarray, free: bool
+) -> np.ndarray:
+    """Return a step in a and the noise level, which stays 0 unless `free`.
+
+    The outer products of the labels' gradients stand in for the Hessian (BHHH).
+    """
+    each = _label_gradients(scores, labels, at.p, at.confusion)
+    precision, d_level = (
+        _coefficient_prior(at.a, prior)[1],
+        _level_prior(at.confusion, len(at.p))[1],
+    )
+    gradient = each.sum(axis=1) + np.append(precision @ (prior - at.a), d_level)
+    curvature = each @ each.T + block_diag(precision, 1.0)
+    step, moved = np.zeros(len(gradient)), slice(len(prior) + free)
+    step[moved] = np.linalg.solve(curvature[moved, moved], gradient[moved])
+    return step
 
 
 def _noisier(confusion: np.ndarray, level: float) -> np.ndarray:

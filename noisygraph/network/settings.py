@@ -1,6 +1,6 @@
 """What can be set about the network and its training. `RNCGLN` documents each setting."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from noisygraph.checks import check_count, check_number
 
@@ -25,6 +25,11 @@ class Settings:
     pseudo_graph: bool
     node_selection: bool
     pseudo_labels: bool
+
+    @classmethod
+    def of(cls, model: object) -> "Settings":
+        """Return the attributes of `model` that are settings, checked."""
+        return cls(**{field.name: getattr(model, field.name) for field in fields(cls)})
 
     def __post_init__(self) -> None:
         for name in "n_heads", "hidden", "n_hops", "max_epochs", "patience":

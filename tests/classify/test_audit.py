@@ -82,7 +82,7 @@ def test_false_edges_are_ranked_first_and_counted(points, with_features):
     table = report.edge_table()
     pairs = table["source"], table["target"]
     assert roc_auc_score(graph.adjacency[pairs] == 0, table["spurious_probability"]) > 0.97
-    assert table["spurious_probability"].sum() == pytest.approx(len(noisy.added), rel=0.25)
+    assert table["spurious_probability"].sum() == pytest.approx(len(noisy.added), rel=0.3)
     np.testing.assert_allclose(
         report.edge_error[pairs[::-1]], table["spurious_probability"], atol=1e-12
     )

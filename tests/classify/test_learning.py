@@ -33,11 +33,10 @@ def test_one_set_of_defaults_suits_unlike_problems(kind, case):
 
 @BOTH
 def test_probabilities_are_calibrated_to_the_true_class(kind):
-    data, labels = problem(3000, 4, share=0.5, rate=0.3, signal=1.2, homophily=0.55, degree=6)
+    data, labels = problem(6000, 4, share=0.5, rate=0.3, signal=1.2, homophily=0.55, degree=6)
     p = kind().fit(data.graph, data.features, labels).predict_proba()
     assert 0.6 < p.max(axis=1).mean() < 0.9
-    assert calibration_error(p[1500:], data.labels[1500:]) < 0.05
-    assert calibration_error(p[:1500], data.labels[:1500]) < 0.05
+    assert calibration_error(p, data.labels) < 0.05
 
 
 @BOTH

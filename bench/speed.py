@@ -1,0 +1,124 @@
+"""Time the classifiers on the CPU, each figure beside its peer in the same run.
+
+python -m bench.speed [fit step start] [--data FOLDER]
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import noisygraph as ng
+from bench.data import add_data_option, load
+from bench.measure import seconds
+from bench.problems import Task, corrupt
+from noisygraph.backends import HOST, Backend
+
+
+def fit_pyg(task: Task, device: str = "cpu") -> np.ndarray:
+    """Train PyG's two-layer GCN, with 64 units, for 200 epochs, and return its last logits."""
+    import torch
+    from torch_geometric.nn import GCN
+
+    features = task.features if isinstance(task.features, np.ndarray) else task.features.toarray()
+    edges = np.array(task.graph.adjacency.nonzero(), np.int64)
+    x, edges, y = (torch.tensor(array, device=device) for array in (features, edges, task.labels))
+    model = GCN(x.shape[1], 64, 2, task.labels.max() + 1, dropout=0.5, cached=True).to(device)
+    adam = torch.optim.Adam(model.parameters(), 0.01, weight_decay=5e-4)
+    for _ in range(200):
+        adam.zero_grad()
+        torch.nn.functional.cross_entropy(logits := model(x, edges), y, ignore_index=-1).backward()
+        adam.step()
+    return logits.detach().cpu().numpy()
+
+
+def fit(folder: Path | None) -> None:
+    fit_pyg(corrupt(load("blocks"), "pooled", 0.1, 0.3, "uniform", (0, 0))[0])
+    for name in "cora", "pubmed", "amazon_photo":
+        task = corrupt(load(name, folder), "pooled", 0.1, 0.3, "uniform", (0, 0))[0]
+        peer = seconds(partial(fit_pyg, task), 1)
+        for kind in ng.RNCGLN, ng.DiffusionClassifier:
+            work = partial(kind().fit, task.graph, task.features, task.labels)
+            work()
+            own = seconds(work, 1)
+            print(f"fit   {name} {kind.__name__}: {own:.2f} s, GCN {peer:.1f} s: {peer / own:.1f}x")
+
+
+def step(folder: Path | None) -> None:
+    from bench.torch_twin import compare_steps, make_trainer
+
+    for name, model, n in [
+        ("default", ng.RNCGLN(), 2708),
+        ("default", ng.RNCGLN(), 19_717),
+        ("paper", ng.RNCGLN.paper(), 2708),
+    ]:
+        row = compare_steps(make_trainer(model, n, 368, HOST), "cpu", 1 + 30_000 // n)
+        own, peer = row["noisygraph"], row["torch"]
+        share = _product_seconds(make_trainer(model, n, 368, _Tracing())) / own
+        print(
+            f"step  {name}, {n} nodes: {1e3 * own:.1f} ms, PyTorch {1e3 * peer:.1f} ms: "
+            f"{peer / own:.1f}x; {share:.0%} in products; gradients differ by {row['gap']:.0e}"
+        )
+
+
+def start(folder: Path | None) -> None:
+    """Time the import, and a first fit with an empty cache and then with a full one."""
+    script = (
+        "import time; t0 = time.perf_counter(); import noisygraph as ng; t1 = time.perf_counter()\n"
+        "d = ng.generators.block_model(300, 3); ng.RNCGLN().fit(d.graph, d.features, d.labels)\n"
+        "print(f'import {t1 - t0:.2f} s, first fit {time.perf_counter() - t1:.1f} s')"
+    )
+    with tempfile.TemporaryDirectory() as cache:
+        for state in "empty", "full":
+            print(f"start {state} cache: ", end="", flush=True)
+            subprocess.run(
+                [sys.executable, "-c", script],
+                env=os.environ | {"NUMBA_CACHE_DIR": cache},
+                check=True,
+            )
+
+
+_PRODUCTS = []
+
+
+class _Traced(np.ndarray):
+    """An array that records the operands of its matrix products."""
+
+    def __array_ufunc__(self, ufunc, method, *inputs, **options):
+        def plain(values):
+            return tuple(x.view(np.ndarray) if isinstance(x, _Traced) else x for x in values)
+
+        if ufunc is np.matmul:
+            _PRODUCTS.append(plain(inputs))
+        if "out" in options:
+            options["out"] = plain(options["out"])
+        result = getattr(ufunc, method)(*plain(inputs), **options)
+        return result.view(_Traced) if isinstance(result, np.ndarray) else result
+
+
+class _Tracing(Backend):
+    def to_device(self, array):
+        return np.ascontiguousarray(array).view(_Traced)
+
+
+def _product_seconds(trainer) -> float:
+    """Return the time that one step's dense matrix products take by themselves."""
+    _PRODUCTS.clear()
+    trainer.step()
+    jobs = [(a, b, a @ b) for a, b in _PRODUCTS]
+    return seconds(lambda: [np.matmul(*job) for job in jobs], 9)
+
+
+if __name__ == "__main__":
+    known = {part.__name__: part for part in (fit, step, start)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=", ".join(known))
+    add_data_option(parser)
+    args = parser.parse_args()
+    for name in args.parts or known:
+        known[name](args.data)

@@ -1,0 +1,100 @@
+"""The library's training step beside the same model, with the same algebra, in eager PyTorch."""
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+import noisygraph as ng
+from bench.measure import seconds
+from noisygraph.backends import Backend
+from noisygraph.labels import indicators
+from noisygraph.linear.smoothing import relative_weights
+from noisygraph.network.dropout import NoDropout
+from noisygraph.network.settings import Settings
+from noisygraph.network.step import backpropagate
+from noisygraph.network.training import Trainer
+
+
+def make_trainer(model: ng.RNCGLN, n_nodes: int, n_inputs: int, backend: Backend) -> Trainer:
+    """Return a full-batch trainer with the settings of `model`, on a block model."""
+    data = ng.generators.block_model(n_nodes, 7, n_features=n_inputs, random_state=0)
+    settings = Settings.of(model.set_params(batch_size=n_nodes))
+    x, rng = backend.to_device(data.features), np.random.default_rng(0)
+    trainer = Trainer(x, relative_weights(data.graph), 7, settings, backend, rng)
+    trainer.teach(indicators(data.labels, 7))
+    return trainer
+
+
+class Twin:
+    """Starts from a trainer's parameters and batch. Autograd supplies the gradients."""
+
+    def __init__(self, trainer: Trainer, device: str) -> None:
+        def tensor(array):
+            return torch.tensor(trainer.backend.to_host(array), device=device)
+
+        self.settings = s = trainer.settings
+        batch, values = trainer.batches.draw(trainer.rng), trainer.network.parameters.value
+        self.w = {name: tensor(value).requires_grad_() for name, value in values.items()}
+        self.x, self.targets, self.ties = map(tensor, (batch.x, batch.targets, batch.ties))
+        self.table, self.weights = tensor(batch.table).long(), tensor(batch.weights)
+        head = torch.arange(s.width, device=device) // (s.width // s.n_heads)
+        self.heads = (head[:, None] == head).float()
+        self.negatives = slice(0, len(self.x), max(1, len(self.x) // s.n_negatives))
+        rows = torch.arange(len(self.x), device=device)
+        self.others = (rows[:, None] != rows[self.negatives]).float()
+        self.others *= (len(rows) - 1) / self.others.sum(dim=1, keepdim=True)
+        options = {"lr": s.learning_rate, "weight_decay": s.weight_decay, "fused": True}
+        self.adam = torch.optim.Adam(self.w.values(), **options)
+
+    def loss(self, dropout: float) -> torch.Tensor:
+        s, w = self.settings, self.w
+
+        def norm(x):
+            return functional.layer_norm(x, (s.width,))
+
+        def drop(x):
+            return functional.dropout(x, dropout)
+
+        z = norm(torch.addmm(w["encoder.bias"], self.x, w["encoder.weight"]))
+        x = drop(z)
+        for k in range(s.n_blocks):
+            h, name = norm(x), f"attention{k}."
+            q = (h @ w[name + "query"]).view(len(h), s.n_heads, -1).softmax(dim=2).view_as(h)
+            summary = (h @ w[name + "key"]).softmax(dim=0).T @ h
+            mix = (summary @ w[name + "value"] * self.heads) @ w[name + "output"]
+            x = x + drop(torch.addmm(w[name + "bias"], q, mix))
+            a = drop(torch.addmm(w[f"feed{k}.bias1"], norm(x), w[f"feed{k}.weight1"]).relu())
+            x = x + drop(torch.addmm(w[f"feed{k}.bias2"], a, w[f"feed{k}.weight2"]))
+        logits = torch.addmm(w["classifier.bias"], norm(x), w["classifier.weight"])
+        u = z / (s.width * s.temperature) ** 0.5
+        near = torch.bmm(functional.embedding(self.table, u), u[:, :, None])[:, :, 0]
+        numerator = (near.exp() * self.ties).sum(dim=1) + 1e-30
+        denominator = ((u @ u[self.negatives].T).exp() * self.others).sum(dim=1)
+        graph = (self.weights * (denominator.log() - numerator.log())).sum()
+        return functional.cross_entropy(logits, self.targets, reduction="sum") + s.alpha * graph
+
+    def step(self) -> torch.Tensor:
+        self.adam.zero_grad()
+        (loss := self.loss(self.settings.dropout)).backward()
+        self.adam.step()
+        return loss
+
+
+def compare_steps(trainer: Trainer, device: str, n_steps: int = 10) -> dict[str, float]:
+    """Return each side's seconds a step, and the gradients' largest relative gap."""
+    twin, backend, s = Twin(trainer, device), trainer.backend, trainer.settings
+    masks, batch = NoDropout(backend, np.float32), trainer.batches.draw(trainer.rng)
+    backpropagate(trainer.network, batch, masks, twin.negatives, s.alpha, s.temperature)
+    twin.loss(dropout=0).backward()
+    ours = backend.to_host(trainer.network.parameters.gradients)
+    theirs = torch.cat([value.grad.ravel() for value in twin.w.values()]).cpu().numpy()
+    result = {"gap": float(abs(ours - theirs).max() / abs(theirs).max())}
+    # Reading the last loss waits for the device.
+    sides = {
+        "noisygraph": lambda: backend.to_host([trainer.step() for _ in range(n_steps)][-1]),
+        "torch": lambda: [twin.step() for _ in range(n_steps)][-1].item(),
+    }
+    for name, work in sides.items():
+        work()
+        result[name] = seconds(work) / n_steps
+    return result
