@@ -38,7 +38,7 @@ def mean_curves(trials) -> Curves:
 def best_support(graph: ng.Graph, case: Case, seed: int, flags, epsilon: float) -> float:
     """The paper's protocol on this model: unit sinks, and the best support over several masses."""
     best = 0.0
-    for mass in np.linspace(2, 4, 9) * SIZE:
+    for mass in np.linspace(1, 4, 13) * SIZE:
         with suppress(SaturationError):
             flow = ng.flow_diffusion(graph, {seed: mass}, flags, epsilon, "unit", tol=1e-3)
             best = max(best, case.f1(flow.nodes))

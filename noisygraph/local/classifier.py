@@ -20,7 +20,8 @@ _FOLDS = 4
 _FIT = 100.0  # The loss on each side weighs this much against |w|^2 / 2.
 _OUTSIDER = 5.0  # A known outsider counts as this many sampled nodes.
 _STEPS = 40
-_SHARPNESS = 2.0  # undoes some of the penalty's shrinking of the log odds
+_STANDS_OUT = 2.5  # standard deviations of the log odds
+_SLOPE = 2.0  # undoes some of the penalty's shrinking of the log odds
 
 
 def trained_labels(
@@ -47,12 +48,19 @@ def trained_labels(
 
     examples = features.take(rows)
     scaling = _Scaling(examples)
-    w, intercept = _fit(scaling.apply(examples), positive, weight)
+    scaled = scaling.apply(examples)
+    w, intercept = _fit(scaled, positive, weight)
+
+    def held_out(x: Features, rows: np.ndarray) -> np.ndarray:
+        return (x @ w + intercept)[np.arange(len(rows)), rows % _FOLDS]
+
+    # New members score far under a few that were fitted, so what stands out is flagged too.
+    rest = held_out(scaled, rows)[~positive[:, 0]]
+    threshold = min(0, rest.mean() + _STANDS_OUT * rest.std()) if len(rest) else 0
 
     def read(rows: np.ndarray) -> np.ndarray:
-        odds = scaling.apply(features.take(rows)) @ w + intercept
-        own = odds[np.arange(len(rows)), rows % _FOLDS]
-        return (own > 0).astype(float) if as_flags else expit(_SHARPNESS * own)
+        margin = held_out(scaling.apply(features.take(rows)), rows) - threshold
+        return (margin > 0).astype(float) if as_flags else expit(_SLOPE * margin)
 
     return Labels(read)
 

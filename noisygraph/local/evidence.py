@@ -93,7 +93,7 @@ def is_knit(graph: Graph, shape: Shape, n_seeds: int) -> bool:
     """
     size, volume, cut, unit = shape
     total, rest = graph.volume, graph.volume - volume
-    if size < 2 or volume > LARGEST_SHARE * total or cut >= volume * (rest / total):
+    if size < 2 or not 0 < volume <= LARGEST_SHARE * total or cut >= volume * (rest / total):
         return False
     seen = (volume - cut) / 2, cut, (rest - cut) / 2
     expected = volume * (volume / total) / 2, volume * (rest / total), rest * (rest / total) / 2

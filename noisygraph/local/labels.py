@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from numbers import Real
 from typing import Any
@@ -82,6 +83,7 @@ class LabelSource:
         seeds and their neighbours if labels must be asked for, and else at the seeds and a sample.
         """
         if self.target is not None:
+            self._check_target(seeds)
             return self.target
         if self._ask is not None:
             others = self.graph.adjacency[seeds].indices
@@ -136,10 +138,21 @@ class LabelSource:
                 self._answers.update(zip(new, answers.tolist(), strict=True))
         return np.fromiter(map(self._answers.__getitem__, rows.tolist()), object, len(rows))
 
+    def _check_target(self, seeds: np.ndarray) -> None:
+        """Refuse a class that no node has. The whole array is read only if no glance finds it."""
+        if self._array is None:
+            return
+        n, near = self.graph.n_nodes, lambda: self.graph.adjacency[seeds].indices
+        for rows in (seeds.copy, near, partial(sample_rows, n), partial(np.arange, n)):
+            values = self._values(rows())
+            if np.any(values[~_unlabelled(values)] == self.target):
+                return
+        raise ValueError(f"target is {self.target!r}, but no node has that class in labels")
+
     def _refuse_signs(self, peek: np.ndarray) -> None:
         """Refuse an array of -1 and +1, whose every "no" would pass for "unscored"."""
         array = self._array
-        if array is None or array.dtype.kind not in "if" or not (abs(array[:1]) == 1).all():
+        if array is None or array.dtype.kind not in "if":
             return
         if peek.dtype != object and set(np.unique(peek)) == {-1, 1} and (abs(array) == 1).all():
             raise ValueError(

@@ -77,17 +77,32 @@ class Polisher:
         return self._polish(odds, anchor)
 
     def ranking(self, candidate: Candidate) -> ndarray:
-        """Return the nodes that the candidate rates, best first, less the seeds and outsiders."""
-        odds = candidate.odds[self.n_given :]
-        return self.region.ranked(self.n_given + np.arange(len(odds)), odds, above=-_CERTAIN)[0]
+        """Return the members and their neighbours, best first, less the seeds and outsiders."""
+        region, edges = self.region, self.region.edges
+        near = np.zeros(region.size, bool)
+        near[candidate.members] = True
+        near[edges["head"][near[edges["tail"]]]] = True
+        others = self.n_given + near[self.n_given : len(candidate.odds)].nonzero()[0]
+        # A closed hub is no near miss, and opening it could cost more than the whole search.
+        small = region.nodes["count"][others] <= max(len(edges) // 20, 1000)
+        others = others[small | (region.nodes["start"][others] >= 0)]
+        return region.ranked(others, candidate.odds[others], above=-np.inf)[0]
 
     def attachment(self, old: Candidate, new: Candidate) -> float:
-        """Return the share of `old`'s cut that leads to what `new` adds, beyond that by chance."""
+        """Return how firmly what `new` adds is tied to `old`: 0 as by chance, and about 1 at most.
+
+        That is the share of `old`'s cut that the added nodes take up, or if it is more, their
+        inward share over that of `old`'s own members.
+        """
         region, held, (_, volume, cut, _) = self.region, old.members, old.shape
         added = np.setdiff1d(new.members, held, assume_unique=True)
         extra, joined = measure(region, added), measure(region, np.concatenate([held, added]))
         between = (cut + extra.cut - joined.cut) / 2
-        return between / cut - extra.volume / (region.graph.volume - volume) if cut > 0 else 0.0
+        if not (0 < cut < volume and extra.volume > 0):
+            return 0.0
+        taken = between / cut - extra.volume / (region.graph.volume - volume)
+        inward = between / extra.volume - volume / region.graph.volume
+        return max(taken, inward / (1 - cut / volume))
 
     def _polish(self, odds: ndarray, anchor: ndarray) -> Candidate:
         region, left = self.region, _STEPS

@@ -70,7 +70,7 @@ class Rounder:
         profile = sweep(region, order)
         size = self.most(order) if query.by_support else self.sweep_cut(profile)
         knit, labelled = is_knit(self.graph, measure(region, order[:size]), self.n_seeds), False
-        if not knit and (background := query.background()):
+        if not knit and size < self.graph.n_nodes and (background := query.background()):
             labelled = label_evidence(region.nodes[self.n_given :], background)[0] > LABEL_EVIDENCE
         return self.result(order, values[:size].copy(), profile, knit, labelled)
 

@@ -22,7 +22,7 @@ _GAIN, _PATIENCE = 1.05, 2  # Stop after this many doublings without this gain,
 _LEAST_SUPPORT = 200  # but not before the support has this many nodes,
 _LEAST_SUPPORT_IN_DOUBT = 2000  # or this many, if the best candidate is not convincing yet.
 _LEAP = 1.5  # A challenger this many times larger than a knit candidate is suspect. What it adds
-_ATTACHMENT = 0.08  # must take up this share of that one's cut, and more if that has stood long.
+_ATTACHMENT = 0.08  # must be tied to that one this firmly, and more if that has stood long.
 
 # The search finds lucky sets among random labels. Their scan statistic stays under this for each
 # member, and labels that are 70% right give twice as much.
@@ -144,8 +144,11 @@ class _LabelSearch(_Doubling):
         return self.tired(self.quiet, len(order), explained)
 
     def conclude(self) -> Cluster | Query:
-        size = self.best.shape.size
-        grown = size > self.rounder.n_seeds
+        # The scan cannot tell a few stray members from none, and the block model can.
+        tidy, size = self.polisher.from_edges(self.best.members), self.best.shape.size
+        if _GAIN * tidy.scan > self.best.scan and size / _LEAP < tidy.shape.size <= size:
+            self.best, size = tidy, tidy.shape.size
+        grown = self.rounder.n_seeds < size < self.rounder.graph.n_nodes
         if grown and self.labelled:
             return self.cluster(labelled=True)
         # A small cluster has too few labels to prove anything, but they may still outline it best.

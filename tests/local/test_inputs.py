@@ -176,6 +176,7 @@ ONES, BAD = np.ones((10, 2)), np.where(np.arange(10) == 3, np.nan, 1.0)
         ({"labels": [None] + ["a"] * 9}, "no seed has one"),
         ({"labels": lambda nodes: True}, "must take an array of ids"),
         ({"labels": {"0": True, "1": False}}, "'0' is not a node"),
+        ({"labels": ["a"] * 10, "target": "A"}, "no node has that class"),
         ({"target": 3}, "there are no labels"),
         ({"features": ONES[:3]}, r"features has shape \(3, 2\)"),
         ({"features": ONES * BAD[:, None]}, "NaN or infinity in row 3"),

@@ -58,6 +58,21 @@ def test_other_flagged_clusters_are_left_out():
     assert data.f1(ng.local_cluster(data.graph, [data.seed], flags).nodes) > 0.97
 
 
+def test_a_cluster_found_in_part_is_completed():
+    data = planted(10_000, 500, 100, 0.25)
+    for seed in np.flatnonzero(data.members)[:12]:
+        assert data.f1(ng.local_cluster(data.graph, seed, data.flags).nodes) > 0.98
+
+
+def test_a_hub_beside_the_cluster_is_not_opened():
+    data = planted(100_000)
+    nodes, (i, j, _) = np.arange(100_000), data.graph.edges()
+    graph = ng.Graph.from_edges(np.append(i, nodes), np.append(j, 0 * nodes + 100_000))
+    cluster = ng.local_cluster(graph, data.seed, np.append(data.flags, True))
+    assert data.f1(cluster.nodes) > 0.97
+    assert cluster.n_read < 20_000
+
+
 def test_cost_follows_the_cluster():
     small, large = planted(10_000), planted(100_000)
     first, second = (ng.local_cluster(d.graph, [d.seed], d.flags) for d in (small, large))
@@ -144,6 +159,10 @@ def test_seeds_in_small_components():
 def test_the_whole_graph_is_not_a_cluster(adjacency, flagged):
     cluster = ng.local_cluster(adjacency, [0], np.ones(len(adjacency)) if flagged else None)
     assert (cluster.nodes.tolist(), cluster.found) == ([0], False)
+
+
+def test_a_graph_with_no_edges():
+    assert not ng.local_cluster(np.zeros((3, 3)), [0, 1]).found
 
 
 def test_the_karate_club_splits_as_it_did():
