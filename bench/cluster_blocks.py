@@ -9,7 +9,8 @@ import warnings
 import numpy as np
 import scipy.sparse as sp
 
-from bench.cluster_cases import blocks, seconds
+from bench.cluster_cases import blocks
+from bench.measure import seconds
 from noisygraph.backends import Backend, get_backend
 from noisygraph.local.block_solver import BlockDiffusion, BlockGraph
 

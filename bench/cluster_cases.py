@@ -1,7 +1,6 @@
 """The clustering problems that the benchmarks share."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,13 +60,3 @@ def blocks(n_nodes: int, size: int, inside: float, outside: float) -> Data:
         random_state=0,
     )
     return Data(model.graph, None, model.labels, None)
-
-
-def seconds(work: Callable[[], object], repeats: int = 3) -> float:
-    """Return the median time of `work`, which must have run before if it compiles."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return float(np.median(times))

@@ -16,8 +16,9 @@ import numba
 import numpy as np
 
 import noisygraph as ng
-from bench.cluster_cases import GRAPHS, blocks, cases, largest_component, seconds
+from bench.cluster_cases import GRAPHS, blocks, cases, largest_component
 from bench.data import add_data_option
+from bench.measure import seconds
 
 EPSILON, TOL = 0.05, 1e-6
 
@@ -121,19 +122,34 @@ def locality(_: Path | None) -> None:
 
 
 def threads(folder: Path | None) -> None:
-    """Self-sized queries with noisy class labels, on one thread and on two."""
+    """Self-sized queries with class labels 80% right: on one thread, two, and two processes."""
+    from distributed import Client, LocalCluster
+
     graphs = {name: largest_component(name, folder) for name in GRAPHS}
-    for name, data in (graphs | {"blocks of 200": blocks(10**5, 200, 15, 5)}).items():
+    graphs["blocks of 500"] = blocks(10**4, 500, 25.6, 75)
+    graphs["blocks of 200"] = blocks(10**5, 200, 15, 5)
+    runs = {}
+    for name, data in graphs.items():
         rng = np.random.default_rng(0)
         n, n_classes = data.graph.n_nodes, data.labels.max() + 1
         labels = np.where(rng.random(n) < 0.8, data.labels, rng.integers(n_classes, size=n))
-        seeds = rng.choice(
-            np.flatnonzero(labels == data.labels), 60 if name in GRAPHS and n > 5000 else 200
-        )
-        work = partial(ng.local_clusters, data.graph, seeds, labels)
-        work(n_threads=2)
-        one, two = (len(seeds) / seconds(partial(work, n_threads=count)) for count in (1, 2))
-        print(f"threads   {name:13} {one:.0f} queries/s on one, {two:.0f} on two: {two / one:.2f}x")
+        work = partial(ng.local_clusters, data.graph, labels=labels)
+        seeds = rng.choice(np.flatnonzero(labels == data.labels), 1000)
+        count = min(1000, int(2 * 10 / seconds(partial(work, seeds[:10], n_threads=1))))
+        runs[name] = count, partial(work, seeds[:count])  # about two seconds of work
+
+    rates = {
+        name: [count / seconds(partial(work, n_threads=k)) for k in (1, 2)]
+        for name, (count, work) in runs.items()
+    }
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        for name, (count, work) in runs.items():
+            (one, two), dask = rates[name], count / seconds(partial(work, client=client))
+            print(
+                f"threads   {name:13} {one:.0f} queries/s on one; {two / one:.2f}x on two; "
+                f"{dask / one:.2f}x on two Dask processes"
+            )
 
 
 def compile_time(_: Path | None) -> None:
