@@ -80,6 +80,10 @@ def open_table(
                 raise MemoryError(f"{path} does not fit in this machine's memory") from None
             except duckdb.Error as error:
                 raise ValueError(_explain(path, str(error))) from None
+            except RuntimeError as error:
+                if str(error) == "Query interrupted":  # DuckDB's word for Ctrl-C.
+                    raise KeyboardInterrupt from None
+                raise
 
 
 class Table:

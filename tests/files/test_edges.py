@@ -1,5 +1,7 @@
 import gzip
+import signal
 import sys
+import threading
 
 import duckdb
 import numpy as np
@@ -201,6 +203,16 @@ def test_what_cannot_fit_is_refused_unread(write, monkeypatch):
     for path in (write(b"\xff" * 10**5), write(gzip.compress(b"1,2\n" * 10**5), "e.gz")):
         with pytest.raises(MemoryError, match=path.name):
             ng.read_graph(path)
+
+
+def test_ctrl_c_in_a_query_is_a_keyboard_interrupt(write):
+    def read_forever():
+        with table.open_table(write(CLEAN), "edges", {"source": None, "target": None}) as opened:
+            threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+            opened._value("SELECT sum(hash(k)) FROM range(10000000000) numbers(k)")
+
+    with pytest.raises(KeyboardInterrupt):
+        read_forever()
 
 
 def test_a_missing_extra_is_named(write, monkeypatch):
