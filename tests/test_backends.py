@@ -17,6 +17,7 @@ MASK, ROW, COLUMN = (RNG.random((9, 6)) < 0.7) * 2.0, RNG.standard_normal(6), RN
 TABLE = RNG.integers(9, size=(7, 3))
 OPERATIONS = {
     "add_product": (X, Y[:6], Z),
+    "add_scaled": (0.3, X, Y),
     "row_sums": (X,),
     "column_sums": (X,),
     "unit_rows": (X * (COLUMN > 0.7)[:, None],),
@@ -62,6 +63,12 @@ def test_a_sparse_product_matches_the_dense_one_and_is_in_c_order(backend):
     product = backend.spmm(backend.csr(matrix), backend.to_device(X.astype(np.float32)))
     assert product.flags.c_contiguous
     np.testing.assert_allclose(backend.to_host(product), matrix.toarray() @ X, atol=1e-5)
+
+
+def test_a_large_sparse_product_in_parts_matches_scipy():
+    matrix = sp.random_array((9000, 9000), density=5e-3, format="csr", dtype=np.float32, rng=0)
+    dense = np.random.default_rng(0).random((9000, 200), np.float32)
+    np.testing.assert_allclose(get_backend("numpy").spmm(matrix, dense), matrix @ dense, rtol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,10 @@ class Backend:
         """Accumulate a @ b into `out`."""
         out += a @ b
 
+    def add_scaled(self, scale: float, x: Array, out: Array) -> None:
+        """Accumulate scale x into `out`."""
+        out += scale * x
+
     def row_sums(self, x: Array) -> Array:
         """Return the sum of each row of x."""
         return x.sum(axis=1)

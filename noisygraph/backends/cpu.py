@@ -4,6 +4,10 @@ import numpy as np
 
 from noisygraph.backends import kernels
 from noisygraph.backends.base import ADAM_DECAYS, NORM_EPSILON, Array, Backend, Sparse
+from noisygraph.parallel import map_jobs
+from noisygraph.sampling import blocks
+
+_PART_FLOPS = 2**25
 
 
 class NumpyBackend(Backend):
@@ -14,8 +18,17 @@ class NumpyBackend(Backend):
             raise ValueError(f"cannot multiply shapes {matrix.shape} and {dense.shape}")
         dtype = np.result_type(matrix.dtype, dense.dtype)
         out = np.empty((matrix.shape[0], dense.shape[1]), dtype)
-        kernels.spmm(matrix.indptr, matrix.indices, matrix.data, np.ascontiguousarray(dense), out)
+
+        def fill(x: Array, rows: slice) -> None:
+            kernels.spmm(matrix.indptr[rows.start :], matrix.indices, matrix.data, x, out[rows])
+
+        # A large product runs in parts, on every core. Each row's sum is the same either way.
+        parts = blocks(len(out), dense.shape[1] * matrix.nnz // max(len(out), 1), _PART_FLOPS)
+        list(map_jobs(fill, np.ascontiguousarray(dense), parts))
         return out
+
+    def add_scaled(self, scale: float, x: Array, out: Array) -> None:
+        kernels.add_scaled(x.dtype.type(scale), x, out)
 
     def row_sums(self, x: Array) -> Array:
         return x @ np.ones(x.shape[1], x.dtype)  # The BLAS beats `sum` on short rows.

@@ -9,7 +9,7 @@ from numpy import ndarray
 
 from noisygraph.jit import kernel, prefetch
 
-_AHEAD = 12  # rows that a random gather asks for before it needs them
+_AHEAD = 32  # rows that a random gather asks for before it needs them
 _CACHED_BYTES = 2**22  # a matrix this small is in the cache already
 
 
@@ -43,6 +43,13 @@ def spmm(indptr: ndarray, indices: ndarray, data: ndarray, x: ndarray, out: ndar
             j, w = indices[rest], data[rest]
             for c in range(width):
                 out[i, c] += w * x[j, c]
+
+
+@kernel
+def add_scaled(scale: float, x: ndarray, out: ndarray) -> None:
+    for i in range(len(x)):
+        for c in range(x.shape[1]):
+            out[i, c] += scale * x[i, c]
 
 
 @kernel

@@ -1,7 +1,5 @@
 """Sparse operators that average over neighbours. Each is built on the host, in float32."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import scipy.sparse as sp
 
@@ -41,9 +39,12 @@ def smoother(matrix: sp.csr_array) -> sp.csr_array:
     return normalised(matrix + sp.eye_array(matrix.shape[0], dtype=np.float32, format="csr"), 0)
 
 
-def walk(operator: Sparse, x: Array, backend: Backend) -> Iterator[tuple[float, Array]]:
-    """Yield S^t x for t = 0, ..., STEPS, each with its weight in personalised PageRank."""
-    for t in range(STEPS):
-        yield RESTART * (1 - RESTART) ** t, x
+def pagerank(operator: Sparse, x: Array, backend: Backend, keep: int) -> tuple[Array, Array]:
+    """Return personalised PageRank from x, cut off after STEPS, and S^keep x along the way."""
+    total, kept = RESTART * x, x
+    for t in range(1, STEPS + 1):
         x = backend.spmm(operator, x)
-    yield (1 - RESTART) ** STEPS, x
+        backend.add_scaled((RESTART if t < STEPS else 1) * (1 - RESTART) ** t, x, total)
+        if t <= keep:
+            kept = x
+    return total, kept

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from noisygraph.backends import Array, Backend
-from noisygraph.linear.smoothing import entry_rows, smoother, walk, with_weights
+from noisygraph.linear.smoothing import entry_rows, pagerank, smoother, with_weights
 from noisygraph.linear.spectra import principal_axes
 from noisygraph.sampling import sample_rows
 
@@ -110,9 +110,4 @@ def _smooth(
     # Every edge counts in full here, for graphs whose edges join unlike nodes.
     mean = with_weights(weights, weights.data / weights.sum(axis=1)[entry_rows(weights)])
     yield backend.spmm(backend.csr(mean), z)
-    pagerank = backend.xp.zeros_like(z)
-    for hops, (share, power) in enumerate(walk(backend.csr(trusted), z, backend)):
-        pagerank += share * power
-        if hops == 2:
-            yield power
-    yield pagerank
+    yield from reversed(pagerank(backend.csr(trusted), z, backend, keep=2))

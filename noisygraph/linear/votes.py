@@ -5,11 +5,13 @@ import scipy.sparse as sp
 
 from noisygraph.backends import Backend
 from noisygraph.labels import indicators
-from noisygraph.linear.smoothing import normalised, walk
+from noisygraph.linear.smoothing import STEPS, normalised, pagerank
+from noisygraph.sampling import blocks
 
 VOTING_EXPERTS = "near", "far", "neighbours", "compatible"
 
 _SLACK = 1.0
+_WALK_WIDTH = 128
 
 
 def spread_labels(
@@ -20,18 +22,24 @@ def spread_labels(
     The near mass is personalised PageRank. The far mass is the walk's last step alone, in which
     only broad structure survives, scaled so that every class sends the same amount.
     """
-    operator, xp = backend.csr(normalised(weights, _SLACK)), backend.xp
-    near, far = xp.zeros((2, len(codes), n_classes), np.float32)
-    sent = np.full((folds.max() + 2, n_classes), 1e-20, np.float32)
-    for k in np.unique(folds[codes >= 0]):
-        inside = (folds == k) & (codes >= 0)
-        outside = backend.to_device((~inside)[:, None].astype(np.float32))
-        source = backend.to_device(indicators(np.where(inside, codes, -1), n_classes))
-        for share, power in walk(operator, source, backend):
-            near += power * (share * outside)
-        far += power * outside
-        sent[np.arange(len(sent)) != k] += backend.to_host(power.sum(axis=0))
-    return backend.to_host(near), backend.to_host(far) / sent[np.where(codes >= 0, folds, -1)]
+    operator, n = backend.csr(normalised(weights, _SLACK)), len(codes)
+    near, far = np.zeros((2, n, n_classes), np.float32)
+    folds = np.where(codes >= 0, folds, -1)
+    sent = np.zeros((folds.max() + 2, n_classes), np.float32)  # by each fold, and by fold -1
+    # Folds walk side by side, since fetching a neighbour's row costs more than reading it.
+    for group in blocks(len(sent) - 1, n_classes, _WALK_WIDTH):
+        inside = (folds >= group.start) & (folds < group.stop)
+        columns = np.where(inside, (folds - group.start) * n_classes + codes, -1)
+        source = backend.to_device(indicators(columns, (group.stop - group.start) * n_classes))
+        mixed, last = pagerank(operator, source, backend, STEPS)
+        outside = (folds[:, None] != np.arange(group.start, group.stop)).astype(np.float32)
+        for total, mass in (near, mixed), (far, last):
+            total += np.einsum(
+                "nk,nkc->nc", outside, backend.to_host(mass).reshape(n, -1, n_classes)
+            )
+        sent[group] = backend.to_host(backend.column_sums(last)).reshape(-1, n_classes)
+    by_others = (1 - np.eye(len(sent), dtype=np.float32)) @ sent
+    return near, far / (by_others[folds] + np.float32(1e-20))
 
 
 def count_labels(
