@@ -9,6 +9,8 @@ from noisygraph.arrays import Features, check_features, on_host
 from noisygraph.graph import Graph, as_graph
 from noisygraph.labels import UNLABELLED, Labelled, encode_labels
 
+MOST_CLASSES = 2000  # The noise model grows with its square.
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -40,6 +42,11 @@ def check_problem(graph: Any, features: Any, labels: Any, verified: Any) -> Prob
         raise ValueError(
             f"labels has {found}; give two classes or more. -1 means unlabelled, so write two "
             "classes as 0 and 1"
+        )
+    if len(classes) > MOST_CLASSES:
+        raise ValueError(
+            f"labels has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}; check that "
+            "it holds classes and not ids, or merge some"
         )
     return Problem(
         graph, check_features(features, graph.n_nodes), classes, Labelled(codes, trusted)

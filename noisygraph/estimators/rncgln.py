@@ -23,7 +23,7 @@ from noisygraph.network.settings import Settings
 from noisygraph.network.training import Trainer, training_memory
 from noisygraph.problem import Problem
 
-_FINAL_EPOCHS = 10  # with the held-out labels added
+_FINAL_EPOCHS = 20  # with the held-out labels added
 _PAPER: dict[str, Any] = {
     "closed_form_start": False,
     "width": 128,

@@ -16,7 +16,7 @@ from noisygraph.problem import Problem
 
 _SOFT_FROM, _HARD_FROM = 0.9, 0.95  # Eq. 11
 _BLEND = np.array([0.6, 0.4])  # prior coefficients of the start's logits and the network's
-_LABEL_SHARE = 0.3
+_LABEL_SHARE, _FEW_LABELS = 0.4, 1000  # Fewer labels get less weight, or they would be memorised.
 _MONITOR_LIMIT = 8192
 
 
@@ -102,7 +102,7 @@ class LinearTeacher:
         n_classes, rows = p.shape[1], np.flatnonzero(self.taught)
         targets = p * ((p.max(axis=1, keepdims=True) - 0.99 / n_classes) / len(p))
         corrected = self.noise.correct(HOST.softmax(self.start[rows]), self.labels[rows])
-        targets[rows] = corrected * (1 / len(p) + _LABEL_SHARE / max(len(rows), 1))
+        targets[rows] = corrected * (1 / len(p) + _LABEL_SHARE / (len(rows) + _FEW_LABELS))
         return targets
 
     def reveal(self) -> None:

@@ -92,13 +92,15 @@ class LinearFit:
 
 def memory_needed(problem: Problem) -> float:
     """Estimate the peak bytes of `fit_linear` and a prediction, with the inputs."""
-    features, n_classes = problem.features, problem.n_classes
-    n_values = 0 if features is None else features.size
-    width = WIDTH if features is None else min(features.shape[1], WIDTH)
-    per_node = 4 * (9 * width + 8 * n_classes) + 100
-    per_class = 200 * n_classes + 4e5  # confusion tables, and the experts' maps and samples
-    sizes = problem.graph.n_nodes * per_node + 90 * problem.graph.n_edges + n_classes * per_class
-    return sizes + n_values * (40 if sp.issparse(features) else 8)
+    graph, features, n_classes = problem.graph, problem.features, problem.n_classes
+    n_columns = WIDTH if features is None else features.shape[1]
+    return (
+        graph.n_nodes * (36 * min(n_columns, WIDTH) + 32 * n_classes + 100)
+        + graph.n_edges * 90
+        + n_classes * (200 * n_classes + 4e5)  # confusion tables, and the experts' maps
+        + n_columns * 12 * WIDTH
+        + (0 if features is None else features.size * (40 if sp.issparse(features) else 8))
+    )
 
 
 def fit_linear(

@@ -75,11 +75,15 @@ def fit_compatibility(
 
 
 def log_shares(mass: np.ndarray) -> np.ndarray:
-    """Return the log of `mass`, which is overwritten, centred over classes and standardised."""
-    mass += np.float32(0.05 * mass.mean() + 1e-30)
+    """Return the log of `mass`, which is overwritten, centred over classes and standardised.
+
+    Only the nodes with some mass set the scale, so it holds on a graph that few labels reach.
+    """
+    share = np.float32(max(mass.any(axis=1).mean(), 1e-12))
+    mass += np.float32(0.05 * mass.mean() / share + 1e-30)
     scores = np.log(mass, out=mass)
     scores -= scores.mean(axis=1, keepdims=True)
-    scores /= scores.std() + np.float32(1e-3)
+    scores /= scores.std() / np.sqrt(share) + np.float32(1e-3)
     return scores
 
 

@@ -152,6 +152,11 @@ def test_bad_settings_are_named(params):
         ng.RNCGLN(**params).fit(*GIVEN)
 
 
+def test_ids_given_as_classes_are_refused_at_once():
+    with pytest.raises(ValueError, match="3,000 classes, and the limit is 2,000"):
+        ng.RNCGLN().fit(sp.eye_array(3000, k=1), None, np.arange(3000))
+
+
 def test_other_features_at_prediction_are_refused():
     with pytest.raises(ValueError, match="has 3 columns, but the model was fitted on 32"):
         ng.DiffusionClassifier().fit(*GIVEN).predict(DATA.graph, DATA.features[:, :3])
