@@ -138,10 +138,10 @@ def threads(folder: Path | None) -> None:
         count = min(1000, int(2 * 10 / seconds(partial(work, seeds[:10], n_threads=1))))
         runs[name] = count, partial(work, seeds[:count])  # about two seconds of work
 
-    rates = {
-        name: [count / seconds(partial(work, n_threads=k)) for k in (1, 2)]
-        for name, (count, work) in runs.items()
-    }
+    rates = {}
+    for name, (count, work) in runs.items():  # In turns, so that the machine's drift cancels.
+        turns = [[seconds(partial(work, n_threads=k), 1) for k in (1, 2)] for _ in range(7)]
+        rates[name] = count / np.median(turns, axis=0)
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
         for name, (count, work) in runs.items():

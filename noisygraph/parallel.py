@@ -1,6 +1,7 @@
 """Running one function over many jobs that share data, on threads or on a Dask cluster."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -84,7 +85,9 @@ def _on_cluster(
     function: Callable[[Shared, Job], Result], shared: Shared, jobs: list[Job], client: Any
 ) -> Iterator[Result]:
     # Scattered data dies with its workers. A task's result does not: the scheduler keeps the task.
-    held = client.submit(_Sealed(shared).itself, pure=False)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")  # It is sent once, on purpose.
+        held = client.submit(_Sealed(shared).itself, pure=False)
     step = len(jobs) // (_TASKS_PER_THREAD * max(1, sum(client.nthreads().values()))) + 1
     batches = [
         client.submit(
