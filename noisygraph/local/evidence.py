@@ -11,7 +11,7 @@ import numpy as np
 from numpy import ndarray
 
 from noisygraph.graph import Graph
-from noisygraph.jit import kernel
+from noisygraph.local.exact import exact_kernel
 from noisygraph.local.labels import SAMPLE_SIZE, Labels, sample_rows
 from noisygraph.local.sweep import LARGEST_SHARE, Shape
 
@@ -51,14 +51,14 @@ def label_evidence(nodes: ndarray, background: Background) -> tuple[float, float
     return evidence / dispersion, dispersion
 
 
-@kernel
+@exact_kernel
 def _divergence(a: float, b: float) -> float:
     """Return the Kullback-Leibler divergence between coins with chances a and b."""
     a, b = min(max(a, _LEAST_RATE), 1 - _LEAST_RATE), min(max(b, _LEAST_RATE), 1 - _LEAST_RATE)
     return a * np.log(a / b) + (1 - a) * np.log((1 - a) / (1 - b))
 
 
-@kernel
+@exact_kernel
 def _best_run(nodes: ndarray, rate: float, sampled: float) -> tuple[float, float]:
     sums, n, spread = np.zeros(len(nodes) + 1), 0, 0.0
     for node in nodes:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
-from noisygraph.jit import kernel
+from noisygraph.local.exact import exact_kernel
 from noisygraph.local.region import Ranking, Region
 
 TELEPORT = 0.05
@@ -38,7 +38,7 @@ class PageRank:
         self._rank, self._residual = np.append(self._rank, new), np.append(self._residual, new)
 
 
-@kernel
+@exact_kernel
 def _push(ready: ndarray, nodes: ndarray, edges: ndarray, rank: ndarray, residual: ndarray) -> None:
     """Push once from each ready node. `rank` gathers p / D."""
     for i in ready:

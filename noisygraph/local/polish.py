@@ -16,8 +16,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import ndarray
 
-from noisygraph.jit import kernel
 from noisygraph.local.evidence import is_knit
+from noisygraph.local.exact import exact_kernel
 from noisygraph.local.region import Region
 from noisygraph.local.sweep import Shape, measure
 
@@ -124,7 +124,7 @@ class Polisher:
         return Candidate(odds, members, shape, knit, scan)
 
 
-@kernel
+@exact_kernel
 def _smooth(
     nodes: ndarray,
     edges: ndarray,
@@ -182,7 +182,7 @@ def _smooth(
         odds[i], anchor[i] = np.log(q / (1 - q)), _ANCHOR * (q - 0.5)
 
 
-@kernel
+@exact_kernel
 def _update(
     nodes: ndarray,
     edges: ndarray,
@@ -232,7 +232,7 @@ def _update(
     return left, placed * divergence if a > rate else 0.0, size, closed
 
 
-@kernel
+@exact_kernel
 def _neighbours_say(
     nodes: ndarray, edges: ndarray, model: tuple, odds: ndarray, exact: bool, said: ndarray
 ) -> float:

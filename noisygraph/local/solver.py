@@ -18,7 +18,7 @@ most of its time on mispredicted branches.
 import numpy as np
 from numpy import ndarray
 
-from noisygraph.jit import kernel
+from noisygraph.local.exact import exact_kernel
 
 
 def _record(**fields: str) -> np.dtype:
@@ -54,7 +54,7 @@ _MAX_IDLE = 200
 _EDGES_PER_CALL = 2**24  # Python hears Ctrl-C only between calls.
 
 
-@kernel
+@exact_kernel
 def _slot(table: ndarray, nodes: ndarray, row: int, n: int) -> int:
     """Return where `row` is or belongs. A table as long as the graph needs no hashing."""
     if len(table) == n:
@@ -66,14 +66,14 @@ def _slot(table: ndarray, nodes: ndarray, row: int, n: int) -> int:
     return slot
 
 
-@kernel
+@exact_kernel
 def reindex(table: ndarray, nodes: ndarray, size: int, n: int) -> None:
     """Enter the first `size` nodes in an empty table."""
     for i in range(size):
         table[_slot(table, nodes, nodes[i].row, n)] = i
 
 
-@kernel
+@exact_kernel
 def open_nodes(members: ndarray, graph: tuple, labels: tuple, region: tuple) -> int:
     """Copy the edges of those `members` that are closed, and meet their neighbours."""
     indptr, indices, weights, degree = graph
@@ -118,7 +118,7 @@ def open_nodes(members: ndarray, graph: tuple, labels: tuple, region: tuple) -> 
     return DONE
 
 
-@kernel
+@exact_kernel
 def _read_labels(labels: tuple, target: float, nodes: ndarray) -> bool:
     """Score `nodes` from whichever array is not empty. Return False at a value out of range."""
     flags, codes, scores = labels
@@ -140,7 +140,7 @@ def _read_labels(labels: tuple, target: float, nodes: ndarray) -> bool:
     return True
 
 
-@kernel
+@exact_kernel
 def _weigh(edges: ndarray, nodes: ndarray, epsilon: float, flagged_only: bool) -> None:
     """Scale the flow weights by the label factor that `Problem` defines."""
     for edge in edges:
@@ -152,7 +152,7 @@ def _weigh(edges: ndarray, nodes: ndarray, epsilon: float, flagged_only: bool) -
         edge.flow *= epsilon + (1 - epsilon) * agreement
 
 
-@kernel
+@exact_kernel
 def _root(active: ndarray, k: int) -> int:
     while active[k].parent != k:
         active[k].parent = active[active[k].parent].parent
@@ -160,7 +160,7 @@ def _root(active: ndarray, k: int) -> int:
     return k
 
 
-@kernel
+@exact_kernel
 def pour(masses: ndarray, nodes: ndarray, active: ndarray) -> None:
     """Add `masses` to the source of the first nodes."""
     for k in range(len(masses)):
@@ -171,13 +171,13 @@ def pour(masses: ndarray, nodes: ndarray, active: ndarray) -> None:
             active[_root(active, np.int64(node.place))].supply += masses[k]
 
 
-@kernel
+@exact_kernel
 def _allowance(state: np.void, sink: float) -> float:
     """Return the excess that counts as none: `tol` times the sink, or times `unit` if less."""
     return state["tol"] * min(state["unit"], sink + 1e-3 * state["mass"] / (state["n_active"] + 1))
 
 
-@kernel
+@exact_kernel
 def _release(active: ndarray, k: int, allowed: float) -> bool:
     """Unpin node k unless it is its part's last exit. Return False if that part overflows."""
     part = active[_root(active, k)]
@@ -188,7 +188,7 @@ def _release(active: ndarray, k: int, allowed: float) -> bool:
     return True
 
 
-@kernel
+@exact_kernel
 def advance(graph: tuple, labels: tuple, region: tuple, system: tuple) -> int:
     """Carry the diffusion on until it is solved or needs its caller, and return which."""
     state, entering, work = region[0][0], system[2], 0
@@ -212,7 +212,7 @@ def advance(graph: tuple, labels: tuple, region: tuple, system: tuple) -> int:
     return PAUSED
 
 
-@kernel
+@exact_kernel
 def _admit(region: tuple, system: tuple) -> bool:
     """Make the entering nodes active, and list those that they flood. False means overflow."""
     state, nodes, edges = region[0][0], region[2], region[3]
@@ -256,7 +256,7 @@ def _admit(region: tuple, system: tuple) -> bool:
     return True
 
 
-@kernel
+@exact_kernel
 def _settle(region: tuple, system: tuple) -> int:
     """Pin the nodes with x < 0, work out what each node holds, and list those that should join."""
     state, nodes, edges = region[0][0], region[2], region[3]
@@ -292,7 +292,7 @@ def _settle(region: tuple, system: tuple) -> int:
     return DONE if done and count == 0 else PAUSED
 
 
-@kernel
+@exact_kernel
 def _conjugate_gradient(region: tuple, system: tuple) -> None:
     """Improve x on the active set: loosely while nodes still join, and then tightly.
 

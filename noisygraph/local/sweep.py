@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from noisygraph.jit import kernel
+from noisygraph.local.exact import exact_kernel
 from noisygraph.local.region import Region
 
 # Beyond this share of the graph's volume, a low conductance describes the rest, not the set.
@@ -66,7 +66,7 @@ def sweep(region: Region, order: ndarray) -> Profile:
     return Profile(volumes, conductances)
 
 
-@kernel
+@exact_kernel
 def _sweep(
     order: ndarray, nodes: ndarray, edges: ndarray, total: float, volumes: ndarray, ratios: ndarray
 ) -> None:
@@ -84,7 +84,7 @@ def _sweep(
         ratios[k] = min(max(cut, 0.0) / smaller, 1.0) if smaller > 1e-12 * volume else 1.0
 
 
-@kernel
+@exact_kernel
 def _measure(members: ndarray, nodes: ndarray, edges: ndarray) -> tuple[float, float, float]:
     outside, volume, cut, unit = np.ones(len(nodes)), 0.0, 0.0, 0.0
     for i in members:
