@@ -40,6 +40,7 @@ def write_edges(path: Path, n_edges: int) -> None:
     end = "'user_' || (hash(edge + {}) % {} * 7919 % 99999989)"
     source, target = (end.format(offset, n_edges // 10) for offset in (0, n_edges))
     query = f"SELECT {source} AS source, {target} AS target FROM range({n_edges}) edges(edge)"
+    duckdb.execute("SET enable_progress_bar = false")
     duckdb.sql(query).write_csv(str(path))
 
 
