@@ -5,6 +5,7 @@ import logging
 import re
 import unicodedata
 from collections.abc import Container, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -249,7 +250,9 @@ class Table:
             raise ValueError(f"{self.path} holds texts that cannot be told apart by their hashes")
         is_new = np.append(values[0] != "", values[1:] != values[:-1])
         lookup = Lookup(keys, np.cumsum(is_new) - 1)
-        codes = [lookup(*self._arrays(f"SELECT {digest}(c{k}) FROM texts")) for k in positions]
+        hashes = (self._arrays(f"SELECT {digest}(c{k}) FROM texts")[0] for k in positions)
+        with ThreadPoolExecutor(2) as pool:  # One column is looked up while the next is fetched.
+            codes = list(pool.map(lookup, hashes))
         self._sql.execute("DROP TABLE texts")
         return values[is_new], codes
 
