@@ -184,7 +184,6 @@ class RNCGLN(Estimator):
                 teacher.fit_blend(trainer.logits_of(teacher.held_out))
                 teacher.reveal()
                 trainer.continue_with(teacher, _FINAL_EPOCHS, bar.update)
-                start = _Start(fit.model, teacher.blend, teacher.noise)
             else:
                 weights = relative_weights(graph)
                 plain = PlainInputs.fit(weights, features, backend, rng)
@@ -194,7 +193,8 @@ class RNCGLN(Estimator):
 
         network, summaries = trainer.network, trainer.summaries()
         logits, embedding = infer(network, x, summaries)
-        if start is not None:
+        if self.closed_form_start:
+            start = _Start(fit.model, teacher.final_blend(logits), teacher.noise)
             logits = start.mix(teacher.start, logits, evidence.isolated)
         trained = _Trained(
             start,

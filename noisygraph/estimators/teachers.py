@@ -7,17 +7,14 @@ import numpy as np
 from noisygraph.backends import HOST
 from noisygraph.labels import Labelled, indicators
 from noisygraph.linear.model import UNREACHED, LinearFit
-from noisygraph.linear.noise_model import (
-    combine,
-    fit_noise_model,
-    log_likelihood,
-)
+from noisygraph.linear.noise_model import combine, fit_noise_model, log_likelihood
 from noisygraph.problem import Problem
 
 _SOFT_FROM, _HARD_FROM = 0.9, 0.95  # Eq. 11
 _BLEND = np.array([0.6, 0.4])  # prior coefficients of the start's logits and the network's
 _LABEL_SHARE, _FEW_LABELS = 0.4, 1000  # Fewer labels get less weight, or they would be memorised.
 _MONITOR_LIMIT = 8192
+_CLEAR_GAIN = 3  # in log likelihood
 
 
 def pseudo_labels(belief: np.ndarray) -> np.ndarray:
@@ -57,7 +54,7 @@ class LinearTeacher:
 
     def __init__(self, problem: Problem, fit: LinearFit, validation: np.ndarray | None) -> None:
         self.labels, self.start = problem.labels, fit.model.logits(fit.evidence)
-        self.noise, self.blend = fit.model.noise, _BLEND
+        self.noise, self.blend, self.sharpness = fit.model.noise, _BLEND, 1.0
         folds = fit.evidence.folds
         self.held_out, self.taught = fit.judged[folds[fit.judged] == 0], folds > 0
         self.teaching = fit.evidence.logits(
@@ -83,13 +80,26 @@ class LinearTeacher:
         scores, labels = np.stack([self.start[self.held_out], logits]), self.labels[self.held_out]
         given = self.noise.confusion
         kept, refit = (fit_noise_model(scores, labels, _BLEND, fixed) for fixed in (given, None))
-        before, after = (
-            log_likelihood(HOST.softmax(combine(scores, blend)), labels.likelihood(confusion))
-            for blend, confusion in (kept, refit)
-        )
+
+        def value(blend: np.ndarray, confusion: np.ndarray) -> float:
+            p = HOST.softmax(combine(scores, blend))
+            return log_likelihood(p, labels.likelihood(confusion))
+
         # A start that sees little misjudges the noise, but a new estimate must earn its place.
-        self.blend, confusion = refit if after > before + len(given) + 3 else kept
-        self.noise = replace(self.noise, confusion=confusion)
+        earned = value(*refit) > value(*kept) + len(given) + _CLEAR_GAIN
+        self.blend, confusion = refit if earned else kept
+        self.noise, self.sharpness = replace(self.noise, confusion=confusion), 1.0
+        if value(self.blend, confusion) > value(np.array([1.0, 0.0]), given) + _CLEAR_GAIN:
+            self.sharpness = _spread(combine(scores, self.blend)) / _spread(scores[0])
+
+    def final_blend(self, logits: np.ndarray) -> np.ndarray:
+        """Scale the blend for the trained network's logits on all nodes.
+
+        Training on its own pseudo labels makes a network surer than it has reason to be. The
+        blend stays as sharp as the calibrated start, unless the held-out labels clearly bore it out.
+        """
+        mixed = combine(np.stack([self.start, logits]), self.blend)
+        return self.blend * (self.sharpness * _spread(self.start) / _spread(mixed))
 
     def targets(self, belief: np.ndarray | None) -> np.ndarray:
         if belief is None:
@@ -109,3 +119,7 @@ class LinearTeacher:
         """Teach every label from now on. That leaves none to fit the blend to."""
         self.held_out = self.held_out[:0]
         self.teaching, self.taught = self.start, self.labels.codes >= 0
+
+
+def _spread(logits: np.ndarray) -> float:
+    return float(np.sqrt(logits.var(axis=1).mean())) + 1e-6

@@ -12,15 +12,22 @@ from noisygraph.labels import Labelled, indicators
 from noisygraph.linear.features import has_features
 from noisygraph.linear.noise_model import posterior
 
+_FEWEST_TO_JUDGE = 4  # labels of a class
 _MOST_DOUBT = 0.4  # in a label that cannot be judged
+_BLIND_LABELS = 1.5  # imagined labels that follow no evidence
 
 
 @dataclass(frozen=True)
 class LabelNoise:
-    """P(label | true class), and a mask of the classes with too few labels to judge one."""
+    """P(label | true class), and the number of labels of each class that it was learnt from."""
 
     confusion: np.ndarray
-    unjudged: np.ndarray
+    sizes: np.ndarray
+
+    @property
+    def unjudged(self) -> np.ndarray:
+        """A mask of the classes with too few labels to judge one."""
+        return self.sizes < _FEWEST_TO_JUDGE
 
     def correct(self, p: np.ndarray, labels: Labelled) -> np.ndarray:
         """Return P(true class | label, all else), from probabilities p that ignore the label.
@@ -49,6 +56,9 @@ def final_beliefs(
     logits[~_informed(graph, features, labels.codes)] = 0
     p, rows = HOST.softmax(logits), np.flatnonzero(labels.codes >= 0)
     if noise is not None:
+        # Laplace's rule of succession: a few labels that all agree still prove little.
+        doubt = float(_BLIND_LABELS / (noise.sizes.sum() + _BLIND_LABELS))
+        p += doubt * (1 / p.shape[1] - p)
         p[rows] = noise.correct(p[rows], labels[rows])
     p[labels.verified] = indicators(labels.codes[labels.verified], p.shape[1])
     return p / p.sum(axis=1, keepdims=True, dtype=np.float64)

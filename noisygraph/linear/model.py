@@ -25,7 +25,6 @@ from noisygraph.problem import Problem
 from noisygraph.sampling import sample_rows
 
 N_FOLDS = 5
-FEWEST_TO_JUDGE = 4  # labels of a class
 _JUDGE_SAMPLE = 20_000
 _SCORE_LIMIT = 1_000_000  # labels times classes in the noise model's sample
 
@@ -132,7 +131,7 @@ def fit_linear(
     scores = evidence.scores(judged)
     first, confusion = fit_head(EXPERTS, _HEADS[0], scores, labels[judged])
     others = [fit_head(EXPERTS, head, scores, labels[judged], confusion)[0] for head in _HEADS[1:]]
-    heads, noise = np.array([first, *others]), LabelNoise(confusion, sizes < FEWEST_TO_JUDGE)
+    heads, noise = np.array([first, *others]), LabelNoise(confusion, sizes)
     model = LinearModel(feature_map, structure, views.projections, panel, folds, heads, noise)
     return LinearFit(model, evidence, judged)
 
