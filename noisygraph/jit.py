@@ -1,4 +1,4 @@
-"""The one way this package compiles a loop."""
+"""How this package compiles its loops."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,11 +8,7 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 # Every fast-math flag but those that let the compiler assume there is no NaN or infinity.
-_OPTIONS: dict[str, Any] = {
-    "nogil": True,
-    "error_model": "numpy",
-    "fastmath": {"reassoc", "contract", "arcp", "nsz"},
-}
+_FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -22,10 +18,25 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     leaves the cores to the BLAS. A kernel and the kernels it calls belong in one file, because
     numba notices changes to the caller's file only.
     """
+    return _compiled(function, _FAST_MATH)
+
+
+def exact_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return `kernel(function)` without fast math, for kernels that share their arithmetic.
+
+    A kernel that another calls is optimised twice, and which copy runs depends on whether the
+    process compiled it or loaded it from the cache. With fast math the copies round differently,
+    and one bit can reorder a ranking.
+    """
+    return _compiled(function, False)
+
+
+def _compiled(function: Callable[..., Any], fastmath: set[str] | bool) -> Callable[..., Any]:
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
     try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
+        return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # No folder is writable, so each process compiles for itself.
-        return numba.njit(**_OPTIONS)(function)
+        return numba.njit(**options)(function)
 
 
 @intrinsic

@@ -48,6 +48,25 @@ print(len(results), len(set(results)))
     assert run(script) == "4 1"
 
 
+def test_compiled_and_cached_kernels_agree_to_the_last_bit(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    script = """
+import zlib, noisygraph as ng
+graph, x, y = vars(ng.generators.block_model(600, 3, random_state=0)).values()
+report = ng.audit(graph, x, y)
+for result in (
+    report.label_error,
+    report.edge_error.data,
+    ng.RNCGLN(max_epochs=25).fit(graph, x, y).predict_proba(),
+    ng.local_cluster(graph, [0], labels=y).scores,
+):
+    print(zlib.crc32(result.tobytes()))
+"""
+    compiled = run(script)
+    assert list(tmp_path.rglob("*.nbc"))
+    assert run(script) == compiled
+
+
 def test_kernels_run_when_no_folder_can_hold_their_cache(tmp_path):
     # A file where each cache folder would go blocks writing, even for the superuser.
     (tmp_path / "__pycache__").touch()

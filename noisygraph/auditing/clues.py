@@ -6,7 +6,7 @@ from numpy import ndarray
 
 from noisygraph.arrays import Features
 from noisygraph.backends import HOST
-from noisygraph.jit import kernel
+from noisygraph.jit import exact_kernel
 from noisygraph.linear.features import FeatureMap
 from noisygraph.sampling import blocks
 
@@ -73,7 +73,7 @@ class Clues:
         return [zz, *across, aa / (length_i * length_j)]
 
 
-@kernel
+@exact_kernel
 def _count_paths(indptr: ndarray, indices: ndarray, i: ndarray, j: ndarray, out: ndarray) -> None:
     """Fill `out` with each pair's paths of 2 steps, and those of 2 and 3 steps weighted down.
 
@@ -98,7 +98,7 @@ def _count_paths(indptr: ndarray, indices: ndarray, i: ndarray, j: ndarray, out:
         out[k, 0], out[k, 1], out[k, 2] = common, short, long
 
 
-@kernel
+@exact_kernel
 def _mark(indptr: ndarray, indices: ndarray, i: int, on: float, one: ndarray, two: ndarray) -> None:
     """Write the weights of paths of one and two steps from i, or with `on` = 0, wipe them."""
     for e in _followed(indptr, i):
@@ -108,6 +108,6 @@ def _mark(indptr: ndarray, indices: ndarray, i: int, on: float, one: ndarray, tw
             two[indices[f]] = on * (two[indices[f]] + one[u])
 
 
-@kernel
+@exact_kernel
 def _followed(indptr: ndarray, i: int) -> range:
     return range(indptr[i], indptr[i + 1], 1 + (indptr[i + 1] - indptr[i]) // (_MOST_FOLLOWED + 1))

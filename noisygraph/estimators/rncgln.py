@@ -181,8 +181,7 @@ class RNCGLN(Estimator):
                 x = evidence.views.matrix
                 trainer = Trainer(x, evidence.weights, n_classes, settings, backend, rng)
                 trainer.train(teacher, bar.update)
-                teacher.fit_blend(trainer.logits_of(teacher.held_out))
-                teacher.reveal()
+                teacher.reveal(infer(trainer.network, x, trainer.summaries())[0])
                 trainer.continue_with(teacher, _FINAL_EPOCHS, bar.update)
             else:
                 weights = relative_weights(graph)

@@ -8,10 +8,11 @@ from noisygraph.backends import HOST
 from noisygraph.labels import Labelled, indicators
 from noisygraph.linear.model import UNREACHED, LinearFit
 from noisygraph.linear.noise_model import combine, fit_noise_model, log_likelihood
+from noisygraph.linear.sharpness import spread
 from noisygraph.problem import Problem
 
 _SOFT_FROM, _HARD_FROM = 0.9, 0.95  # Eq. 11
-_BLEND = np.array([0.6, 0.4])  # prior coefficients of the start's logits and the network's
+_BLEND = np.array([0.7, 0.3])  # prior coefficients of the start's logits and the network's
 _LABEL_SHARE, _FEW_LABELS = 0.4, 1000  # Fewer labels get less weight, or they would be memorised.
 _MONITOR_LIMIT = 8192
 _CLEAR_GAIN = 3  # in log likelihood
@@ -54,7 +55,8 @@ class LinearTeacher:
 
     def __init__(self, problem: Problem, fit: LinearFit, validation: np.ndarray | None) -> None:
         self.labels, self.start = problem.labels, fit.model.logits(fit.evidence)
-        self.noise, self.blend, self.sharpness = fit.model.noise, _BLEND, 1.0
+        self.noise, self.blend = fit.model.noise, _BLEND
+        self.sharpness = self.network_spread = 1.0  # as of the last blend
         folds = fit.evidence.folds
         self.held_out, self.taught = fit.judged[folds[fit.judged] == 0], folds > 0
         self.teaching = fit.evidence.logits(
@@ -72,14 +74,16 @@ class LinearTeacher:
 
     def belief(self, logits: np.ndarray) -> np.ndarray:
         if len(self.held_out):
-            self.fit_blend(logits[self.held_out])
+            self._fit_blend(logits)
         return HOST.softmax(combine(np.stack([self.teaching, logits]), self.blend))
 
-    def fit_blend(self, logits: np.ndarray) -> None:
-        """Weigh the start against the network's logits for the held-out rows."""
-        scores, labels = np.stack([self.start[self.held_out], logits]), self.labels[self.held_out]
-        given = self.noise.confusion
-        kept, refit = (fit_noise_model(scores, labels, _BLEND, fixed) for fixed in (given, None))
+    def _fit_blend(self, logits: np.ndarray) -> None:
+        """Weigh the start against the network's logits, on the held-out rows."""
+        rows, given, self.network_spread = self.held_out, self.noise.confusion, spread(logits)
+        scores, labels = np.stack([self.start[rows], logits[rows]]), self.labels[rows]
+        # A network must not outvote its start merely by being surer of itself.
+        prior = _BLEND * [1, min(1, spread(self.start) / self.network_spread)]
+        kept, refit = (fit_noise_model(scores, labels, prior, fixed) for fixed in (given, None))
 
         def value(blend: np.ndarray, confusion: np.ndarray) -> float:
             p = HOST.softmax(combine(scores, blend))
@@ -90,16 +94,17 @@ class LinearTeacher:
         self.blend, confusion = refit if earned else kept
         self.noise, self.sharpness = replace(self.noise, confusion=confusion), 1.0
         if value(self.blend, confusion) > value(np.array([1.0, 0.0]), given) + _CLEAR_GAIN:
-            self.sharpness = _spread(combine(scores, self.blend)) / _spread(scores[0])
+            self.sharpness = spread(combine(scores, self.blend)) / spread(scores[0])
 
     def final_blend(self, logits: np.ndarray) -> np.ndarray:
         """Scale the blend for the trained network's logits on all nodes.
 
         Training on its own pseudo labels makes a network surer than it has reason to be. The
-        blend stays as sharp as the calibrated start, unless the held-out labels clearly bore it out.
+        blend stays as sharp as the calibrated start, unless held-out labels clearly bore it out.
         """
-        mixed = combine(np.stack([self.start, logits]), self.blend)
-        return self.blend * (self.sharpness * _spread(self.start) / _spread(mixed))
+        blend = self.blend * [1, self.network_spread / spread(logits)]
+        mixed = combine(np.stack([self.start, logits]), blend)
+        return blend * (self.sharpness * spread(self.start) / spread(mixed))
 
     def targets(self, belief: np.ndarray | None) -> np.ndarray:
         if belief is None:
@@ -115,11 +120,8 @@ class LinearTeacher:
         targets[rows] = corrected * (1 / len(p) + _LABEL_SHARE / (len(rows) + _FEW_LABELS))
         return targets
 
-    def reveal(self) -> None:
-        """Teach every label from now on. That leaves none to fit the blend to."""
+    def reveal(self, logits: np.ndarray) -> None:
+        """Fit the blend for the last time, and teach every label from now on."""
+        self._fit_blend(logits)
         self.held_out = self.held_out[:0]
         self.teaching, self.taught = self.start, self.labels.codes >= 0
-
-
-def _spread(logits: np.ndarray) -> float:
-    return float(np.sqrt(logits.var(axis=1).mean())) + 1e-6

@@ -16,7 +16,7 @@ from noisygraph.linear.beliefs import LabelNoise
 from noisygraph.linear.evidence import EXPERTS, Evidence, Panel
 from noisygraph.linear.experts import LINEAR_EXPERTS, fit_experts
 from noisygraph.linear.features import WIDTH, FeatureMap
-from noisygraph.linear.noise_model import fit_noise_model
+from noisygraph.linear.sharpness import fit_calibrated
 from noisygraph.linear.smoothing import relative_weights
 from noisygraph.linear.structure import Structure
 from noisygraph.linear.views import Projection, make_views
@@ -146,7 +146,7 @@ def fit_head(
     """Return coefficients for `experts`, zero for those not in `prior`, and the confusion."""
     used, coefficients = [experts.index(name) for name in prior], np.zeros(len(experts))
     start = np.array(list(prior.values()))
-    coefficients[used], confusion = fit_noise_model(scores[used], labels, start, confusion)
+    coefficients[used], confusion = fit_calibrated(scores[used], labels, start, confusion)
     return coefficients, confusion
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy import ndarray
 
 from noisygraph.graph import Graph
-from noisygraph.local.exact import exact_kernel
+from noisygraph.jit import exact_kernel
 from noisygraph.local.labels import SAMPLE_SIZE, Labels, sample_rows
 from noisygraph.local.sweep import LARGEST_SHARE, Shape
 

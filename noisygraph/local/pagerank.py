@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
-from noisygraph.local.exact import exact_kernel
+from noisygraph.jit import exact_kernel
 from noisygraph.local.region import Ranking, Region
 
 TELEPORT = 0.05

@@ -16,8 +16,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import ndarray
 
+from noisygraph.jit import exact_kernel
 from noisygraph.local.evidence import is_knit
-from noisygraph.local.exact import exact_kernel
 from noisygraph.local.region import Region
 from noisygraph.local.sweep import Shape, measure
 

@@ -18,7 +18,7 @@ most of its time on mispredicted branches.
 import numpy as np
 from numpy import ndarray
 
-from noisygraph.local.exact import exact_kernel
+from noisygraph.jit import exact_kernel
 
 
 def _record(**fields: str) -> np.dtype:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from noisygraph.local.exact import exact_kernel
+from noisygraph.jit import exact_kernel
 from noisygraph.local.region import Region
 
 # Beyond this share of the graph's volume, a low conductance describes the rest, not the set.

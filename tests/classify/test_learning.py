@@ -40,6 +40,29 @@ def test_probabilities_are_calibrated_to_the_true_class(kind):
 
 
 @BOTH
+def test_a_handful_of_labels_gives_no_certainty(kind):
+    data, labels = problem(500, share=0.012, rate=0)
+    assert kind().fit(data.graph, data.features, labels).predict_proba()[labels < 0].max() < 0.9
+
+
+@BOTH
+def test_labels_against_well_parted_classes_are_corrected(kind):
+    data, labels = problem(1000, 2, rate=0.3, homophily=0.1, signal=0.5)
+    model = kind().fit(data.graph, data.features, labels)
+    assert accuracy(model, data) > 0.95
+    assert calibration_error(model.predict_proba(), data.labels) < 0.05
+
+
+def test_a_network_that_memorises_does_not_spoil_a_weak_start():
+    data, labels = problem(1500, share=0.17, rate=0.3, signal=0.8, homophily=1 / 3)
+    start, network = (
+        accuracy(kind().fit(data.graph, data.features, labels), data)
+        for kind in (ng.DiffusionClassifier, ng.RNCGLN)
+    )
+    assert network > start - 0.02
+
+
+@BOTH
 def test_small_classes_are_not_swallowed(kind):
     data, labels = problem(2000, 12, share=0.5, proportions=np.arange(1.0, 13) ** -1.5)
     right = kind().fit(data.graph, data.features, labels).predict() == data.labels
