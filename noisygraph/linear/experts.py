@@ -14,7 +14,7 @@ LINEAR_EXPERTS = "ridge", "reweighted", "self-trained", "centroid", "own", "own,
 _LABEL_SAMPLE = 50_000
 _NODE_SAMPLE = 30_000
 _SCORE_LIMIT = 4_000_000  # nodes times classes in one sample
-_SHARPNESS = 3.0  # of the self-training targets, per standard deviation of the scores
+_SHARPNESS = 5.0  # of the self-training targets, per standard deviation of the scores
 _EVENING = 4000  # over the mean class size: the labels added to each class's count
 
 

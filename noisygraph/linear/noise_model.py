@@ -16,7 +16,7 @@ from scipy.special import gammaln
 from noisygraph.backends import HOST
 from noisygraph.labels import Labelled
 
-_PRECISION, _TAIL = 40.0, 5.0  # of the prior on the coefficients
+_PRECISION, _TAIL = 60.0, 5.0  # of the prior on the coefficients
 _STRENGTHS = np.array([10.0, 30, 100, 300, 1000])  # of the priors on a confusion row, in labels
 _FIRST_RATE = 0.2
 _TIE_BREAK = 0.02

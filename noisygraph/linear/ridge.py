@@ -7,7 +7,7 @@ import numpy as np
 
 from noisygraph.backends import Array, Backend
 
-_PRIOR_VARIANCE = 0.21  # of a coefficient in a fully relevant group, summed over classes
+_PRIOR_VARIANCE = 0.13  # of a coefficient in a fully relevant group, summed over classes
 _PRIOR_STRENGTH = 4.0  # in well-determined directions
 _LEAST_NOISE = 0.05  # as a share of the targets' variance; at zero the fit interpolates
 
