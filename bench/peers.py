@@ -16,7 +16,10 @@ def _normalised(adjacency: sp.csr_array) -> sp.csr_array:
 
 @dataclass
 class GCN:
-    """Two layers, 64 units, dropout 0.5, 200 epochs of Adam. Validation labels pick the epoch."""
+    """Two layers, 64 units, dropout 0.5, 200 epochs of Adam. Validation labels pick the epoch.
+
+    Without them it holds out a fifth of its labels for that, or it would memorise the noise.
+    """
 
     random_state: int = 0
     use_graph: bool = True
@@ -37,11 +40,15 @@ class GCN:
             def backward(context, gradient):
                 return None, torch.from_numpy(context.matrix.T @ gradient.numpy())
 
+        if validation is None:
+            held_out = np.random.default_rng(self.random_state).random(len(labels)) < 0.2
+            labels, validation = np.where(held_out, -1, labels), np.where(held_out, labels, -1)
+        n_classes = max(labels.max(), validation.max()) + 1
         torch.manual_seed(self.random_state)
         identity = sp.eye_array(graph.n_nodes, dtype=np.float32, format="csr")
         x = identity if features is None else features.astype(np.float32)
         smooth = _normalised(graph.adjacency) if self.use_graph else identity
-        first, second = torch.nn.Linear(x.shape[1], 64), torch.nn.Linear(64, labels.max() + 1)
+        first, second = torch.nn.Linear(x.shape[1], 64), torch.nn.Linear(64, n_classes)
         for layer in first, second:
             torch.nn.init.xavier_uniform_(layer.weight)
         adam = torch.optim.Adam(
@@ -55,7 +62,7 @@ class GCN:
         for _ in range(200):
             hidden = (Product.apply(smooth, Product.apply(x, first.weight.T)) + first.bias).relu()
             p = predict(hidden).softmax(dim=1).detach().numpy()
-            score = 0 if validation is None else np.sum(p.argmax(axis=1) == validation)
+            score = np.sum(p.argmax(axis=1) == validation)
             if score >= best:
                 best, self.probabilities = score, p
             adam.zero_grad()

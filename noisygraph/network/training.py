@@ -66,8 +66,8 @@ class Trainer:
         self.context = slice(None) if n <= FULL_BATCH_LIMIT else sample_rows(n, _CONTEXT, rng)
         self.history: list[tuple[float, float, float]] = []  # the two losses, and the score
 
-    def train(self, teacher: Teacher, on_epoch: Callable[[], object]) -> int:
-        """Train until the teacher's score stalls, go back to the best epoch, and return it."""
+    def train(self, teacher: Teacher, on_epoch: Callable[[], object]) -> None:
+        """Train until the teacher's score stalls, and go back to the best epoch."""
         s, values = self.settings, self.network.parameters.values
         self.teach(teacher.targets(None))
         best_score, best_epoch, best_values = -np.inf, 0, values
@@ -84,7 +84,6 @@ class Trainer:
             if s.warm_up <= epoch < s.max_epochs and (epoch - s.warm_up) % _IMPROVE_EVERY == 0:
                 self.improve(teacher)
         values[...] = best_values
-        return best_epoch or s.max_epochs
 
     def continue_with(
         self, teacher: Teacher, n_epochs: int, on_epoch: Callable[[], object]
