@@ -100,7 +100,7 @@ class Graph:
         m = len(ends[0])
         if len(ends[1]) != m:
             raise ValueError(f"sources has {m} entries but targets has {len(ends[1])}")
-        weight = np.ones(m) if weights is None else _numbers(weights, "weights")
+        weight = np.broadcast_to(1.0, m) if weights is None else _numbers(weights, "weights")
         if weight.shape != (m,):
             raise ValueError(f"weights has shape {weight.shape}; give one for each of {m} edges")
         if (row := _first_bad_weight(weight)) is not None:
@@ -213,21 +213,32 @@ class Graph:
     def _read_edges(
         self, i: np.ndarray, j: np.ndarray, weight: np.ndarray, n: int, ids: Ids
     ) -> None:
-        self.n_loops = int(np.count_nonzero((i == j) & (weight > 0)))
-        keep = (i != j) & (weight > 0)
-        pair, weight = (np.minimum(i, j) * n + np.maximum(i, j))[keep], weight[keep]
-        if len(weight) and weight.min() < weight.max():
+        """Work in place where possible, since fresh memory costs more here than the sort."""
+        loop, positive = i == j, weight > 0
+        self.n_loops = int(np.count_nonzero(loop & positive))
+        pair = np.minimum(i, j)
+        pair *= n - 1
+        pair += i
+        pair += j  # Now it is n min(i, j) + max(i, j).
+        pair[loop | ~positive] = -1
+        if unweighted := (weight == 1).all():
+            pair.sort()
+        else:
             order = np.argsort(pair)
             pair, weight = pair[order], weight[order]
-        else:
-            pair.sort()
-        first = np.flatnonzero(np.diff(pair, prepend=-1))
-        self.n_merged = len(pair) - len(first)
-        pair, weight = pair[first], np.maximum.reduceat(weight, first)
+        first = pair >= 0
+        n_entries = int(np.count_nonzero(first))
+        first[1:] &= pair[1:] != pair[:-1]
+        pair = pair[first]
+        self.n_merged = n_entries - len(pair)
+        weight = first[first] if unweighted else np.maximum.reduceat(weight, np.flatnonzero(first))
         index = sp.get_index_dtype(maxval=max(n, 2 * len(pair)))
         indptr = np.searchsorted(pair, np.arange(n + 1) * n).astype(index)
-        upper = sp.csr_array((weight, (pair % max(n, 1)).astype(index), indptr), shape=(n, n))
-        self._keep(upper + upper.T, ids)
+        pair %= max(n, 1)
+        upper = sp.csr_array((weight, pair.astype(index), indptr), shape=(n, n))
+        matrix = upper + upper.T
+        matrix.data = matrix.data.astype(np.float64, copy=False)
+        self._keep(matrix, ids)
 
     def _keep(self, matrix: sp.csr_array, ids: Ids) -> None:
         if matrix.shape[0] == 0:
@@ -271,7 +282,7 @@ def _positions_in(nodes: np.ndarray, ends: list[np.ndarray]) -> list[np.ndarray]
     """Return each column of `ends` as positions in `nodes`, which are distinct."""
     n = len(nodes)
     if all(column.dtype != object for column in [nodes, *ends]) and (nodes == np.arange(n)).all():
-        rows = [np.where(column < n, column, -1) for column in ends]
+        rows = [end if (end < n).all() else np.where(end < n, end, -1) for end in ends]
     else:
         values, (known, *codes) = number_ids([nodes, *ends])
         position = np.full(len(values), -1)

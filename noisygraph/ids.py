@@ -3,6 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 from itertools import pairwise
@@ -117,10 +118,9 @@ def make_ids(nodes: Iterable[Hashable], name: str) -> Ids:
     """Check that the ids in the argument `name` are distinct, and index them."""
     values = id_array(nodes, name)
     if values.dtype == object:
-        ids = ObjectIds(values.copy())
-        repeated = [node for row, node in enumerate(values) if ids.rows[node] != row]
-        if not repeated:
-            return ids
+        if len(set(values)) == len(values):
+            return ObjectIds(values.copy())
+        repeated = [node for node, count in Counter(values).items() if count > 1]
     else:
         order = np.argsort(values)
         repeated = values[order[1:]][np.diff(values[order]) == 0].tolist()
@@ -149,6 +149,8 @@ def id_array(nodes: Iterable[Hashable], name: str) -> np.ndarray:
         if array.dtype.kind in "iu" and np.can_cast(array.dtype, np.int64):
             return array.astype(np.int64, copy=False)
         nodes = array.tolist()
+        if set(map(type, nodes)) == {str}:
+            return array.astype(object)
     items: list[Any] = [node.item() if isinstance(node, np.generic) else node for node in nodes]
     for row, node in enumerate(items):
         if type(node) is not str and (is_missing(node) or not isinstance(node, Hashable)):
