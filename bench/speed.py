@@ -59,7 +59,7 @@ def step(folder: Path | None) -> None:
     ]:
         row = compare_steps(make_trainer(model, n, 368, HOST), "cpu", 1 + 30_000 // n)
         own, peer = row["noisygraph"], row["torch"]
-        share = _product_seconds(make_trainer(model, n, 368, _Tracing())) / own
+        share = _product_share(model, n)
         print(
             f"step  {name}, {n} nodes: {1e3 * own:.1f} ms, PyTorch {1e3 * peer:.1f} ms: "
             f"{peer / own:.1f}x; {share:.0%} in products; gradients differ by {row['gap']:.0e}"
@@ -106,12 +106,16 @@ class _Tracing(Backend):
         return np.ascontiguousarray(array).view(_Traced)
 
 
-def _product_seconds(trainer) -> float:
-    """Return the time that one step's dense matrix products take by themselves."""
+def _product_share(model: ng.RNCGLN, n_nodes: int) -> float:
+    """Time a step's dense matrix products by themselves, in turns with the whole step."""
+    from bench.torch_twin import make_trainer
+
     _PRODUCTS.clear()
-    trainer.step()
-    jobs = [(a, b, a @ b) for a, b in _PRODUCTS]
-    return seconds(lambda: [np.matmul(*job) for job in jobs], 9)
+    make_trainer(model, n_nodes, 368, _Tracing()).step()
+    jobs, trainer = [(a, b, a @ b) for a, b in _PRODUCTS], make_trainer(model, n_nodes, 368, HOST)
+    works = (lambda: [np.matmul(*job) for job in jobs]), trainer.step
+    products, whole = np.median([[seconds(work) for work in works] for _ in range(9)], axis=0)
+    return products / whole
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"(?<!<!-- no-run -->\n)^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+LINK = re.compile(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)")
 
 
 @pytest.mark.parametrize(
@@ -23,11 +24,15 @@ def test_a_page_s_examples_run_in_order(page, tmp_path, monkeypatch):
         exec(compile(example, page.name, "exec"), namespace)
 
 
-def test_links_between_files_resolve():
+def test_links_lead_to_files_and_headings():
     links = [
-        page.parent / target
+        (page.parent / (target or page.name), anchor)
         for page in PAGES
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
+        for target, anchor in LINK.findall(page.read_text("utf-8"))
     ]
     assert links
-    assert [link for link in links if not link.exists()] == []
+    for path, anchor in links:
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
