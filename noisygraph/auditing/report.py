@@ -11,6 +11,8 @@ from noisygraph.problem import Problem
 
 Table = dict[str, np.ndarray]
 
+# Under either, hard nodes and wrong labels look alike. Skill runs from 0, by chance, to 1.
+_LEAST_CONFIDENCE, _LEAST_SKILL = 0.8, 0.25
 _N_SHOWN = 5
 
 
@@ -41,6 +43,8 @@ class AuditReport:
     graph_helps : bool
         Whether the graph raises that share by more than two standard errors. Without features
         it must beat guessing the largest class.
+    rate_is_rough : bool
+        Whether the classes overlap so much that `noise_rate` is only a guess.
     """
 
     def __init__(self, problem: Problem, findings: LabelFindings, edges: EdgeModel) -> None:
@@ -70,6 +74,9 @@ class AuditReport:
         self.agreement_with_graph = float(without.mean() + gain.mean())
         self.agreement_without_graph = None if problem.features is None else float(without.mean())
         self.graph_helps = bool(gain.mean() > 2 * gain.std() / np.sqrt(len(rows)))
+        skill = 1 - (1 - self.agreement_with_graph) / (1 - 1 / len(self.classes))
+        confidence = findings.overall.strength[rows].mean()
+        self.rate_is_rough = bool(confidence < _LEAST_CONFIDENCE or skill < _LEAST_SKILL)
 
     def expected_errors(self, k: int) -> float:
         """Return how many of the k most suspect labels are expected to be wrong."""
@@ -123,8 +130,8 @@ class AuditReport:
         ]
         without = self.agreement_without_graph
         lines[-1] += "." if without is None else f", and {without:.1%} from features alone."
-        if self.agreement_with_graph < 0.5:
-            lines.append("With so few predicted, the noise rate is a rough guess.")
+        if self.rate_is_rough:
+            lines.append("The classes overlap so much that the noise rate is a rough guess.")
         if len(self.unjudged_classes):
             names = ", ".join(map(str, self.unjudged_classes[:10]))
             more = ", ..." * (len(self.unjudged_classes) > 10)

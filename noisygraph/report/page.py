@@ -63,7 +63,8 @@ def _summary(report: AuditReport, n_labels: int) -> Markup:
     tiles = [
         (
             f"{report.noise_rate:.1%} wrong",
-            f"About {report.noise_rate * n_labels:,.0f} of the {n_labels:,} labels.",
+            f"About {report.noise_rate * n_labels:,.0f} of the {n_labels:,} labels."
+            + " The classes overlap so much that this is a rough guess." * report.rate_is_rough,
         ),
         (
             f"{report.expected_errors(k):.0f} in the top {k}",

@@ -138,3 +138,9 @@ def test_the_edge_model_s_gradient_matches_central_differences():
     np.testing.assert_allclose(
         edges._ratio_loss(theta, terms, 15)[1], (ahead - behind) / 2e-6, atol=1e-7
     )
+
+
+@pytest.mark.parametrize(("homophily", "signal", "rough"), [(0.9, 3, False), (0.6, 0.7, True)])
+def test_the_summary_says_when_the_noise_rate_is_a_guess(homophily, signal, rough):
+    data, labels = problem(1000, 2, rate=0.3, homophily=homophily, signal=signal)
+    assert ("rough guess" in str(ng.audit(data.graph, data.features, labels))) == rough
