@@ -181,8 +181,10 @@ class RNCGLN(Estimator):
                 x = evidence.views.matrix
                 trainer = Trainer(x, evidence.weights, n_classes, settings, backend, rng)
                 trainer.train(teacher, bar.update)
-                teacher.reveal(infer(trainer.network, x, trainer.summaries())[0])
-                trainer.continue_with(teacher, _FINAL_EPOCHS, bar.update)
+                logits, embedding = trainer.outputs()
+                teacher.reveal(logits)
+                trainer.improve(teacher, logits, embedding)
+                trainer.train_for(_FINAL_EPOCHS, bar.update)
             else:
                 weights = relative_weights(graph)
                 plain = PlainInputs.fit(weights, features, backend, rng)

@@ -82,22 +82,18 @@ class Trainer:
             elif best_epoch and epoch - max(best_epoch, s.warm_up) >= s.patience:
                 break
             if s.warm_up <= epoch < s.max_epochs and (epoch - s.warm_up) % _IMPROVE_EVERY == 0:
-                self.improve(teacher)
+                self.improve(teacher, *self.outputs())
         values[...] = best_values
 
-    def continue_with(
-        self, teacher: Teacher, n_epochs: int, on_epoch: Callable[[], object]
-    ) -> None:
-        """Improve once more, and train for a fixed number of epochs."""
-        self.improve(teacher)
+    def train_for(self, n_epochs: int, on_epoch: Callable[[], object]) -> None:
+        """Train for a fixed number of epochs on what was last taught."""
         for _ in range(n_epochs):
             self.history.append((*self.run_epoch(), np.nan))
             on_epoch()
 
-    def improve(self, teacher: Teacher) -> None:
-        """Lines 10 to 12 of Algorithm 1."""
+    def improve(self, teacher: Teacher, logits: np.ndarray, embedding: np.ndarray) -> None:
+        """Lines 10 to 12 of Algorithm 1, from the network's `outputs`."""
         s = self.settings
-        logits, embedding = infer(self.network, self.x, self.summaries())
         belief = teacher.belief(logits)
         if s.node_selection:
             self.selected = belief.max(axis=1) >= _SELECTION_THRESHOLD
@@ -134,6 +130,10 @@ class Trainer:
 
     def summaries(self) -> list[Array]:
         return summarise(self.network, self.x, self.context)[0]
+
+    def outputs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return every node's logits and embedding."""
+        return infer(self.network, self.x, self.summaries())
 
     def logits_of(self, rows: np.ndarray) -> np.ndarray:
         summaries, logits = summarise(self.network, self.x, self.context)
