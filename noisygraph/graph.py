@@ -231,7 +231,10 @@ class Graph:
         first[1:] &= pair[1:] != pair[:-1]
         pair = pair[first]
         self.n_merged = n_entries - len(pair)
-        weight = first[first] if unweighted else np.maximum.reduceat(weight, np.flatnonzero(first))
+        if unweighted:
+            weight = np.ones(len(pair), bool)  # One byte an edge through the transpose.
+        else:
+            weight = np.maximum.reduceat(weight, np.flatnonzero(first))
         index = sp.get_index_dtype(maxval=max(n, 2 * len(pair)))
         indptr = np.searchsorted(pair, np.arange(n + 1) * n).astype(index)
         pair %= max(n, 1)

@@ -118,8 +118,9 @@ def make_ids(nodes: Iterable[Hashable], name: str) -> Ids:
     """Check that the ids in the argument `name` are distinct, and index them."""
     values = id_array(nodes, name)
     if values.dtype == object:
-        if len(set(values)) == len(values):
-            return ObjectIds(values.copy())
+        ids = ObjectIds(values.copy())
+        if len(ids.rows) == len(values):  # Built here, so that no query pays for it.
+            return ids
         repeated = [node for node, count in Counter(values).items() if count > 1]
     else:
         order = np.argsort(values)
