@@ -59,7 +59,7 @@ def test_a_network_that_memorises_does_not_spoil_a_weak_start():
         accuracy(kind().fit(data.graph, data.features, labels), data)
         for kind in (ng.DiffusionClassifier, ng.RNCGLN)
     )
-    assert network > start - 0.02
+    assert network > start - 0.01
 
 
 @BOTH

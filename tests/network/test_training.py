@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from tqdm import tqdm
 
 import noisygraph as ng
+from noisygraph.estimators import rncgln
 from noisygraph.network import training
 from tests import standin
 from tests.classify.problems import accuracy, problem
@@ -74,6 +76,15 @@ def test_the_network_gains_where_no_linear_model_can():
     )
     assert linear < 0.65
     assert network > 0.8
+
+
+@pytest.mark.parametrize("progress", [True, False, None])
+def test_a_long_fit_counts_its_epochs_off_a_terminal_only_if_asked(progress, monkeypatch, capsys):
+    at_once = {"delay": 0, "mininterval": 0, "miniters": 1}
+    monkeypatch.setattr(rncgln, "tqdm", lambda **options: tqdm(**options | at_once))
+    fit(progress=progress)
+    printed = capsys.readouterr()
+    assert (printed.out, "20 epochs" in printed.err) == ("", bool(progress))
 
 
 def test_an_interrupted_fit_leaves_the_model_as_it_was(monkeypatch):
