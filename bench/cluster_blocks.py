@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from bench.cluster_cases import blocks
 from bench.measure import seconds
 from noisygraph.backends import Backend, get_backend
-from noisygraph.local.block_solver import BlockDiffusion, BlockGraph
+from noisygraph.cluster.block_solver import BlockDiffusion, BlockGraph
 
 
 class TorchBackend(Backend):

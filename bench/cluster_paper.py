@@ -16,9 +16,9 @@ import numpy as np
 import noisygraph as ng
 from bench.cluster_cases import GRAPHS, Case, blocks, cases, largest_component
 from bench.data import Data, add_data_option
-from noisygraph.local.classifier import trained_labels
-from noisygraph.local.features import FeatureRows
-from noisygraph.local.region import SaturationError
+from noisygraph.cluster.classifier import trained_labels
+from noisygraph.cluster.features import FeatureRows
+from noisygraph.cluster.region import SaturationError
 
 Curves = dict[str, dict[float, float]]  # method, then setting, to mean F1
 

@@ -25,7 +25,7 @@ import noisygraph as ng
 from bench import measure, peers
 from bench.data import Data, add_data_option, load
 from bench.problems import PROTOCOLS, Task, corrupt
-from noisygraph.parallel import map_jobs
+from noisygraph.backends.parallel import map_jobs
 
 CLASSIFIERS = {
     "RNCGLN": ng.RNCGLN,

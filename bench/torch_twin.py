@@ -7,12 +7,12 @@ from torch.nn import functional
 import noisygraph as ng
 from bench.measure import seconds
 from noisygraph.backends import Backend
-from noisygraph.labels import indicators
-from noisygraph.linear.smoothing import relative_weights
+from noisygraph.data.labels import indicators
 from noisygraph.network.dropout import NoDropout
 from noisygraph.network.settings import Settings
 from noisygraph.network.step import backpropagate
 from noisygraph.network.training import Trainer
+from noisygraph.stacking.propagation import relative_weights
 
 
 def make_trainer(model: ng.RNCGLN, n_nodes: int, n_inputs: int, backend: Backend) -> Trainer:

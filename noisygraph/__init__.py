@@ -2,11 +2,7 @@
 
 from noisygraph import datasets, generators, noise, plots
 from noisygraph.auditing import AuditReport, audit
-from noisygraph.estimators import RNCGLN, DiffusionClassifier
-from noisygraph.files import read_data, read_features, read_graph, read_labels
-from noisygraph.graph import Graph
-from noisygraph.loading import load
-from noisygraph.local import (
+from noisygraph.cluster import (
     Cluster,
     f1_bound_with_labels,
     f1_bound_without_labels,
@@ -14,6 +10,10 @@ from noisygraph.local import (
     local_cluster,
     local_clusters,
 )
+from noisygraph.data.graph import Graph
+from noisygraph.estimators import RNCGLN, DiffusionClassifier
+from noisygraph.estimators.saving import load
+from noisygraph.files import read_data, read_features, read_graph, read_labels
 
 __version__ = "0.1.0"
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from noisygraph.checks import check_count, check_number
-from noisygraph.graph import Graph
+from noisygraph.data.checks import check_count, check_number
+from noisygraph.data.graph import Graph
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from noisygraph.arrays import check_features
-from noisygraph.checks import check_number
-from noisygraph.graph import Graph, as_graph
-from noisygraph.labels import decode_labels, encode_labels
+from noisygraph.data.checks import check_number
+from noisygraph.data.features import check_features
+from noisygraph.data.graph import Graph, as_graph
+from noisygraph.data.labels import decode_labels, encode_labels
 
 
 @dataclass(frozen=True)

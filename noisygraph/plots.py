@@ -12,8 +12,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from noisygraph.checks import check_count
-from noisygraph.graph import as_graph
+from noisygraph.data.checks import check_count
+from noisygraph.data.graph import as_graph
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

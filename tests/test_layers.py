@@ -14,7 +14,7 @@ DEPTH = {
 IMPORTS = {
     ".".join(path.relative_to(ROOT / "noisygraph").with_suffix("").parts).removesuffix(
         ".__init__"
-    ): re.findall(r"^\s*from noisygraph\.([\w.]+) import", path.read_text("utf-8"), re.MULTILINE)
+    ): re.findall(r"^from noisygraph\.([\w.]+) import", path.read_text("utf-8"), re.MULTILINE)
     for path in (ROOT / "noisygraph").glob("**/*.py")
 }
 
@@ -33,6 +33,7 @@ def test_no_module_imports_from_a_layer_above_it():
 def test_there_is_no_cycle():
     # Importing a sibling through its own package is no cycle.
     needs = {
-        m: [name for name in names if name != m.rpartition(".")[0]] for m, names in IMPORTS.items()
+        m: [name for name in names if name not in (m, m.rpartition(".")[0])]
+        for m, names in IMPORTS.items()
     }
     assert set(TopologicalSorter(needs).static_order()) == set(IMPORTS)

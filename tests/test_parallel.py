@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import noisygraph as ng
-from noisygraph.local import many
-from noisygraph.parallel import map_jobs
-from tests.local.toys import assert_same, planted
+from noisygraph.backends.parallel import map_jobs
+from noisygraph.cluster import many
+from tests.cluster.toys import assert_same, planted
 
 
 @pytest.fixture(scope="module")

@@ -71,7 +71,7 @@ def test_kernels_run_when_no_folder_can_hold_their_cache(tmp_path):
     # A file where each cache folder would go blocks writing, even for the superuser.
     (tmp_path / "__pycache__").touch()
     (tmp_path / "cached.py").write_text(
-        "from noisygraph.jit import kernel\n@kernel\ndef double(x): return 2 * x\n"
+        "from noisygraph.backends.jit import kernel\n@kernel\ndef double(x): return 2 * x\n"
     )
     script = f"""
 import os, sys

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import noisygraph as ng
-from noisygraph import archive
+from noisygraph.storage import archive
 
 # Files in `saved` were written by released versions. Add new ones, and never rewrite these.
 SAVED = Path(__file__).parent / "saved"

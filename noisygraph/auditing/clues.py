@@ -4,11 +4,11 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from noisygraph.arrays import Features
 from noisygraph.backends import HOST
-from noisygraph.jit import exact_kernel
-from noisygraph.linear.features import FeatureMap
-from noisygraph.sampling import blocks
+from noisygraph.backends.jit import exact_kernel
+from noisygraph.backends.memory import blocks
+from noisygraph.data.features import Features
+from noisygraph.stacking.embedding import FeatureMap
 
 _MOST_FOLLOWED = 128  # neighbours of one node, so that a hub costs no more than that
 

@@ -9,10 +9,10 @@ from numpy import ndarray
 from scipy.special import expit, log_expit
 
 from noisygraph.auditing.clues import Clues
-from noisygraph.linear.smoothing import entry_rows
-from noisygraph.nearest import nearest_rows
+from noisygraph.backends.base import entry_rows
+from noisygraph.backends.memory import blocks, sample_rows
 from noisygraph.network.neighbourhoods import multi_hop
-from noisygraph.sampling import blocks, sample_rows
+from noisygraph.stacking.nearest import nearest_rows
 
 _SAMPLE = 30_000  # edges, and random pairs
 

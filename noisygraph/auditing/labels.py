@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from noisygraph.backends import HOST
-from noisygraph.labels import Labelled
-from noisygraph.linear.beliefs import final_beliefs
-from noisygraph.linear.evidence import EXPERTS, Evidence
-from noisygraph.linear.features import has_features
-from noisygraph.linear.model import USUAL_MIX, LinearFit, fit_head
-from noisygraph.linear.noise_model import combine, tally
-from noisygraph.nearest import nearest_rows
-from noisygraph.problem import Problem
+from noisygraph.data.features import has_features
+from noisygraph.data.labels import Labelled
+from noisygraph.data.problem import Problem
+from noisygraph.stacking.beliefs import final_beliefs
+from noisygraph.stacking.evidence import EXPERTS, Evidence
+from noisygraph.stacking.model import USUAL_MIX, LinearFit, fit_head
+from noisygraph.stacking.nearest import nearest_rows
+from noisygraph.stacking.noise_model import combine, tally
 
 _EXPERTS = (*EXPERTS, "own lookalikes", "smoothed lookalikes")
 _WITHOUT_GRAPH = {"own": 1.0, "own lookalikes": 0.0, "class sizes": 0.0}

@@ -5,9 +5,9 @@ import scipy.sparse as sp
 
 from noisygraph.auditing.edges import EdgeModel
 from noisygraph.auditing.labels import LabelFindings, expected_confusion
-from noisygraph.checks import check_count
-from noisygraph.labels import decode_labels
-from noisygraph.problem import Problem
+from noisygraph.data.checks import check_count
+from noisygraph.data.labels import decode_labels
+from noisygraph.data.problem import Problem
 
 Table = dict[str, np.ndarray]
 

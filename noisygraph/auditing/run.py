@@ -9,8 +9,8 @@ from noisygraph.auditing.edges import EdgeModel
 from noisygraph.auditing.labels import judge_labels
 from noisygraph.auditing.report import AuditReport
 from noisygraph.backends import Backend, get_backend
-from noisygraph.linear.model import fit_linear, memory_needed
-from noisygraph.problem import check_problem
+from noisygraph.data.problem import check_problem
+from noisygraph.stacking.model import fit_linear, memory_needed
 
 _N_FOLDS = 10
 

@@ -9,8 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.memory import require_memory
-from noisygraph.sampling import blocks
+from noisygraph.backends.memory import blocks, require_memory
 
 Array: TypeAlias = Any  # a dense array on the backend's device
 Sparse: TypeAlias = Any  # a CSR matrix on the backend's device
@@ -166,3 +165,14 @@ class Backend:
         mean += (1 - ADAM_DECAYS[0]) * (g - mean)
         square += (1 - ADAM_DECAYS[1]) * (g * g - square)
         x -= rate * mean / (self.xp.sqrt(square) + eps)
+
+
+def with_weights(matrix: sp.csr_array, weights: np.ndarray) -> sp.csr_array:
+    """Return a matrix with the pattern of `matrix`, which it shares, and these entries."""
+    parts = weights.astype(np.float32, copy=False), matrix.indices, matrix.indptr
+    return sp.csr_array(parts, shape=matrix.shape)
+
+
+def entry_rows(matrix: sp.csr_array) -> np.ndarray:
+    """Return the row of each stored entry."""
+    return np.repeat(np.arange(matrix.shape[0], dtype=matrix.indices.dtype), np.diff(matrix.indptr))

@@ -4,8 +4,8 @@ import numpy as np
 
 from noisygraph.backends import kernels
 from noisygraph.backends.base import ADAM_DECAYS, NORM_EPSILON, Array, Backend, Sparse
-from noisygraph.parallel import map_jobs
-from noisygraph.sampling import blocks
+from noisygraph.backends.memory import blocks
+from noisygraph.backends.parallel import map_jobs
 
 _PART_FLOPS = 2**25
 

@@ -7,7 +7,7 @@ widen float32 arithmetic to float64 and halve the speed.
 import numpy as np
 from numpy import ndarray
 
-from noisygraph.jit import kernel, prefetch
+from noisygraph.backends.jit import kernel, prefetch
 
 _AHEAD = 32  # rows that a random gather asks for before it needs them
 _CACHED_BYTES = 2**22  # a matrix this small is in the cache already

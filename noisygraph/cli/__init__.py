@@ -1,13 +1,16 @@
 """The `noisygraph` command. Tables go to standard output, and all else to standard error."""
 
+import argparse
 import logging
 import os
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NoReturn
 
-from noisygraph.cli.parser import build_parser
+import noisygraph as ng
+from noisygraph.cli import audit, classify, cluster, demo
 
 __all__ = ["main"]
 
@@ -32,6 +35,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"noisygraph: error: {_one_line(error)}", file=sys.stderr)
         return 1
     return 0
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"noisygraph: error: {message} (see {self.prog} --help)\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="noisygraph",
+        description="Learn on graphs whose labels and edges are partly wrong.",
+        epilog="example: noisygraph audit edges.csv --labels categories.csv -o review",
+    )
+    parser.add_argument("--version", action="version", version=f"noisygraph {ng.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    for module in classify, audit, cluster, demo:
+        module.register(commands)
+    return parser
 
 
 def _one_line(error: Exception) -> str:

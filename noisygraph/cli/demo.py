@@ -1,14 +1,22 @@
 """Both methods on a generated graph whose truth is known, each beside a baseline."""
 
 from argparse import Namespace
+from typing import Any
 
 import numpy as np
 
 import noisygraph as ng
+from noisygraph.cli.options import add_backend, add_command, add_random_state
 
 _N_NODES, _N_CLASSES, _N_LABELS = 3000, 10, 400
 _LABEL_NOISE, _EDGE_NOISE, _FLAG_ACCURACY = 0.3, 0.1, 0.8
 _N_SEEDS = 5
+
+
+def register(commands: Any) -> None:
+    parser = add_command(commands, demo, "--random-state 1")
+    add_backend(parser)
+    add_random_state(parser)
 
 
 def demo(options: Namespace) -> None:

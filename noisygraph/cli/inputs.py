@@ -6,8 +6,12 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from noisygraph.backends import get_backend
 from noisygraph.files import Data, read_data, read_features, read_graph, read_labels
 from noisygraph.files.columns import examples, plain
+from noisygraph.files.verdicts import Verdicts, read_verdicts
 
 SHEETS = ("labels.csv", "edges.csv")
 
@@ -79,3 +83,11 @@ def _text_options(options: Namespace, kind: str) -> dict[str, Any]:
     if len(said) > 1:
         raise ValueError(f"--header {kind} contradicts --no-header {kind}")
     return {"header": said.pop() if said else None, "encoding": options.encoding}
+
+
+def read_reviewed(options: Namespace) -> tuple[Data, np.ndarray, Verdicts]:
+    get_backend(options.backend)  # A missing card should show before the files are read.
+    data = read_inputs(options)
+    assert data.labels is not None
+    verdicts = read_verdicts(verified_paths(options), data.graph, data.labels, options.encoding)
+    return data, data.labels, verdicts

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from noisygraph.archive import replacing
 from noisygraph.files.verdicts import has_verdicts
 from noisygraph.files.writing import write_csv
 from noisygraph.report.page import GENERATOR
+from noisygraph.storage.archive import replacing
 
 Writer = Callable[[Path], object]
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.archive import PathLike
+from noisygraph.data.graph import Graph
 from noisygraph.datasets.catalogue import CATALOGUE
 from noisygraph.datasets.download import fetch
-from noisygraph.graph import Graph
+from noisygraph.storage.archive import PathLike
 
 __all__ = ["NAMES", "Dataset", "load"]
 

@@ -9,14 +9,15 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from noisygraph.archive import Archive, PathLike, write_archive
-from noisygraph.arrays import Features, check_features
 from noisygraph.backends import Backend, get_backend
-from noisygraph.estimators.roster import Roster
-from noisygraph.graph import Graph, as_graph
-from noisygraph.ids import make_ids, restore_ids
-from noisygraph.problem import Problem, check_problem, check_validation
-from noisygraph.records import flatten, unflatten
+from noisygraph.data.features import Features, check_features
+from noisygraph.data.fitted_nodes import FittedNodes
+from noisygraph.data.graph import Graph, as_graph
+from noisygraph.data.ids import make_ids, restore_ids
+from noisygraph.data.problem import Problem, check_problem, check_validation
+from noisygraph.storage import migrate_data, migrate_network, migrate_stack
+from noisygraph.storage.archive import Archive, PathLike, write_archive
+from noisygraph.storage.schema import attach_arrays, detach_arrays, from_tree, to_tree
 
 
 class Estimator(ABC):
@@ -76,8 +77,8 @@ class Estimator(ABC):
         codes, rng = check_validation(validation, problem), np.random.default_rng(self.random_state)
         # Nothing is assigned until the fit has ended, so an interrupted one changes nothing.
         self._state, self._probabilities = self._fit(problem, codes, backend, rng)
-        self._roster, self.classes_, self.ids_ = (
-            Roster.of(problem),
+        self._fitted_nodes, self.classes_, self.ids_ = (
+            FittedNodes.of(problem),
             problem.classes,
             problem.graph.ids,
         )
@@ -106,7 +107,7 @@ class Estimator(ABC):
                 f"features has {given} columns, but the model was fitted on {self.n_features_in_}; "
                 "give the same features as in fit"
             )
-        seen = self._roster.recognise(self.ids_, graph, matrix)
+        seen = self._fitted_nodes.recognise(self.ids_, graph, matrix)
         return self._predict(graph, matrix, seen, get_backend(self.backend))
 
     def predict(self, graph: Any = None, features: Any = None) -> np.ndarray:
@@ -126,16 +127,22 @@ class Estimator(ABC):
             "n_features": self.n_features_in_,
             "feature_names": self.feature_names_,
         }
-        arrays = flatten(self._state, "state") | flatten(self._roster, "roster")
-        arrays |= make_ids(self.ids_, "ids").arrays() | {"probabilities": self._probabilities}
+        arrays = make_ids(self.ids_, "ids").arrays() | {"probabilities": self._probabilities}
+        for name, part in ("state", self._state), ("nodes", self._fitted_nodes):
+            settings[name] = detach_arrays(to_tree(part), arrays, name)
         write_archive(path, Archive(type(self).__name__, settings, arrays))
 
     @classmethod
     def _restore(cls, archive: Archive) -> Self:
         settings, arrays = archive.settings, archive.arrays
         model, classes = cls(**settings["params"]), settings["classes"]
-        model._state = unflatten(cls._State, arrays, "state")
-        model._roster = unflatten(Roster, arrays, "roster")
+        if archive.version > 1:
+            state, nodes = (attach_arrays(settings[name], arrays) for name in ("state", "nodes"))
+        elif archive.kind == "RNCGLN":
+            state, nodes = migrate_network.network(arrays), migrate_data.fitted_nodes(arrays)
+        else:
+            state, nodes = migrate_stack.stack(arrays, "state"), migrate_data.fitted_nodes(arrays)
+        model._state, model._fitted_nodes = from_tree(state), from_tree(nodes)
         model._probabilities, n = arrays["probabilities"].copy(), len(arrays["probabilities"])
         model.classes_ = np.array(classes, object if isinstance(classes[0], str) else None)
         model.ids_ = restore_ids(arrays, n).take(np.arange(n))

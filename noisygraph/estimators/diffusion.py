@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from noisygraph.arrays import Features
 from noisygraph.backends import Backend
+from noisygraph.data.features import Features
+from noisygraph.data.graph import Graph
+from noisygraph.data.problem import Problem
 from noisygraph.estimators.base import Estimator
-from noisygraph.graph import Graph
-from noisygraph.linear.beliefs import final_beliefs
-from noisygraph.linear.model import LinearModel, fit_linear, memory_needed
-from noisygraph.problem import Problem
+from noisygraph.stacking.beliefs import final_beliefs
+from noisygraph.stacking.model import LinearModel, fit_linear, memory_needed
 
 
 @dataclass(eq=False, repr=False)
@@ -59,6 +59,6 @@ class DiffusionClassifier(Estimator):
     def _predict(
         self, graph: Graph, features: Features | None, seen: np.ndarray, backend: Backend
     ) -> np.ndarray:
-        model, labels = self._state, self._roster.labels_of(seen)
+        model, labels = self._state, self._fitted_nodes.labels_of(seen)
         logits = model.logits(model.evidence(graph, features, seen, labels.codes, backend))
         return final_beliefs(logits, graph, features, labels, model.noise)

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.arrays import Features
 from noisygraph.backends import Array, Backend
-from noisygraph.linear.features import Scaling
-from noisygraph.linear.structure import Structure
+from noisygraph.data.features import Features, Scaling
+from noisygraph.stacking.embedding import Structure
+from noisygraph.storage.schema import record
 
 
+@record("plain inputs")
 @dataclass(frozen=True)
 class PlainInputs:
     """Has a `scaling`, or else a `structure`."""

@@ -8,20 +8,21 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from noisygraph.arrays import Features
 from noisygraph.backends import Backend
+from noisygraph.data.features import Features
+from noisygraph.data.graph import Graph
+from noisygraph.data.problem import Problem
 from noisygraph.estimators.base import Estimator
 from noisygraph.estimators.inputs import PlainInputs
 from noisygraph.estimators.teachers import LinearTeacher, PaperTeacher
-from noisygraph.graph import Graph
-from noisygraph.linear.beliefs import LabelNoise, final_beliefs
-from noisygraph.linear.model import LinearModel, fit_linear, memory_needed
-from noisygraph.linear.smoothing import relative_weights
 from noisygraph.network.inference import infer
 from noisygraph.network.model import Network, Sizes
 from noisygraph.network.settings import Settings
 from noisygraph.network.training import Trainer, training_memory
-from noisygraph.problem import Problem
+from noisygraph.stacking.beliefs import LabelNoise, final_beliefs
+from noisygraph.stacking.model import LinearModel, fit_linear, memory_needed
+from noisygraph.stacking.propagation import relative_weights
+from noisygraph.storage.schema import record
 
 _FINAL_EPOCHS = 20  # with the held-out labels added
 _PAPER: dict[str, Any] = {
@@ -43,6 +44,7 @@ _PAPER: dict[str, Any] = {
 }
 
 
+@record("start")
 @dataclass(frozen=True)
 class _Start:
     """The closed-form model, the weights of its logits and the network's, and the label noise."""
@@ -57,6 +59,7 @@ class _Start:
         return np.where(isolated[:, None], own, first * own + second * network)
 
 
+@record("network")
 @dataclass(frozen=True)
 class _Trained:
     """A trained network on the host, which reads either the start's views or plain inputs."""
@@ -212,7 +215,7 @@ class RNCGLN(Estimator):
     def _predict(
         self, graph: Graph, features: Features | None, seen: np.ndarray, backend: Backend
     ) -> np.ndarray:
-        trained, labels = self._state, self._roster.labels_of(seen)
+        trained, labels = self._state, self._fitted_nodes.labels_of(seen)
         network = Network(Sizes(*trained.sizes.tolist()), trained.values, backend)
         summaries = [backend.to_device(summary) for summary in trained.summaries]
         if (start := trained.start) is None:

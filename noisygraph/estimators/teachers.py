@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from noisygraph.backends import HOST
-from noisygraph.labels import Labelled, indicators
-from noisygraph.linear.model import UNREACHED, LinearFit
-from noisygraph.linear.noise_model import combine, fit_noise_model, log_likelihood
-from noisygraph.linear.sharpness import spread
-from noisygraph.problem import Problem
+from noisygraph.data.labels import Labelled, indicators
+from noisygraph.data.problem import Problem
+from noisygraph.stacking.model import UNREACHED, LinearFit
+from noisygraph.stacking.noise_model import combine, fit_noise_model, log_likelihood
+from noisygraph.stacking.sharpness import spread
 
 _SOFT_FROM, _HARD_FROM = 0.9, 0.95  # Eq. 11
 _BLEND = np.array([0.7, 0.3])  # prior coefficients of the start's logits and the network's

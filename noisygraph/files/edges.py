@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from noisygraph.archive import PathLike
+from noisygraph.data.graph import Graph
 from noisygraph.files.columns import Column, examples
 from noisygraph.files.matrices import is_matrix, is_matrix_market, read_matrix, row_numbers
 from noisygraph.files.table import Table, log, open_table
-from noisygraph.graph import Graph
+from noisygraph.storage.archive import PathLike
 
 
 def read_graph(

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.archive import PathLike
-from noisygraph.arrays import Features, check_features
+from noisygraph.data.features import Features, check_features
 from noisygraph.files.columns import Column, examples, named
 from noisygraph.files.labels import NodeLabels
 from noisygraph.files.matrices import is_matrix, read_matrix
 from noisygraph.files.table import Table, clean_id, log, open_table
+from noisygraph.storage.archive import PathLike
 
 _SPARSE_SHARE = 0.1
 

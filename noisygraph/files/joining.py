@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.archive import PathLike
-from noisygraph.arrays import Features
+from noisygraph.data.features import Features
+from noisygraph.data.graph import Graph
 from noisygraph.files.columns import examples
 from noisygraph.files.edges import read_graph, with_edges
 from noisygraph.files.features import NodeFeatures, read_features
 from noisygraph.files.labels import NodeLabels, read_labels
 from noisygraph.files.matrices import row_numbers
 from noisygraph.files.table import log
-from noisygraph.graph import Graph
+from noisygraph.storage.archive import PathLike
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from noisygraph.archive import PathLike
 from noisygraph.files.columns import Column, examples
 from noisygraph.files.table import log, open_table
 from noisygraph.files.writing import unescape, written_here
+from noisygraph.storage.archive import PathLike
 
 _UNLABELLED = ("n/a", "#n/a", "nan", "null", "<na>", "\\n", "?", "-")
 _FLAGS = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from noisygraph.backends.memory import require_memory
 from noisygraph.files.table import clean_id
-from noisygraph.memory import require_memory
 
 _BYTES_PER_ROW = 250  # Mostly the row's id.
 _BYTES_PER_ENTRY = 100

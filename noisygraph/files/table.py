@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from noisygraph.archive import PathLike
+from noisygraph.backends.memory import require_memory
 from noisygraph.files import columns
 from noisygraph.files.columns import Column, examples
 from noisygraph.files.layout import split_rows
 from noisygraph.files.lookup import Lookup
 from noisygraph.files.text import MAX_COLUMNS, MAX_LINE_LENGTH, copy_table
-from noisygraph.memory import require_memory
+from noisygraph.storage.archive import PathLike
 
 log = logging.getLogger("noisygraph.files")
 

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
+from noisygraph.backends.memory import require_memory
 from noisygraph.files.columns import Column
 from noisygraph.files.layout import Layout, find_layout
-from noisygraph.memory import require_memory
 
 MAX_LINE_LENGTH = 2_000_000
 MAX_COLUMNS = 10_000

@@ -9,13 +9,13 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from noisygraph.archive import PathLike
+from noisygraph.data.graph import Graph
 from noisygraph.files.columns import examples, named
 from noisygraph.files.edges import with_edges
 from noisygraph.files.labels import class_key, classes_by_key, find_class, read_labels
 from noisygraph.files.table import Table, log, open_table
 from noisygraph.files.writing import unescape
-from noisygraph.graph import Graph
+from noisygraph.storage.archive import PathLike
 
 KEY_PREFIX = "id:"
 _RIGHT = ("ok", "keep", "right", "correct")

@@ -6,10 +6,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from noisygraph.backends import Array
+from noisygraph.backends.memory import blocks
 from noisygraph.network.batches import gather
 from noisygraph.network.dropout import NoDropout
 from noisygraph.network.model import Network
-from noisygraph.sampling import blocks
 
 
 def summarise(

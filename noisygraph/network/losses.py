@@ -1,7 +1,7 @@
 """The two losses. Each gives its value, as a scalar on the device, and its gradient."""
 
 from noisygraph.backends import Array, Backend
-from noisygraph.sampling import blocks
+from noisygraph.backends.memory import blocks
 
 _TINY = 1e-30
 

@@ -7,10 +7,10 @@ import scipy.sparse as sp
 from numpy import ndarray
 
 from noisygraph.backends import HOST
-from noisygraph.jit import kernel
-from noisygraph.linear.smoothing import smoother
-from noisygraph.nearest import nearest_rows
-from noisygraph.sampling import blocks
+from noisygraph.backends.jit import kernel
+from noisygraph.backends.memory import blocks
+from noisygraph.stacking.nearest import nearest_rows
+from noisygraph.stacking.propagation import smoother
 
 _N_NEAREST = 4
 

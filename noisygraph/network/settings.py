@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields
 
-from noisygraph.checks import check_count, check_number
+from noisygraph.data.checks import check_count, check_number
 
 
 @dataclass(frozen=True)

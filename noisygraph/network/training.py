@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from noisygraph.backends import Array, Backend
+from noisygraph.backends.memory import sample_rows
 from noisygraph.network.batches import FullBatch, Lesson, MiniBatches
 from noisygraph.network.dropout import Dropout
 from noisygraph.network.inference import infer, summarise
@@ -15,7 +16,6 @@ from noisygraph.network.neighbourhoods import multi_hop, pseudo_graph
 from noisygraph.network.parameters import Adam, initial_values
 from noisygraph.network.settings import Settings
 from noisygraph.network.step import backpropagate
-from noisygraph.sampling import sample_rows
 
 FULL_BATCH_LIMIT = 32_768
 _BATCH_SIZE = 2048

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from noisygraph.graph import Graph
+from noisygraph.data.graph import Graph
 from noisygraph.report.markup import Markup, tag
 
 _WIDTH, _HEIGHT, _RADIUS = 320, 210, 78

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from sklearn.base import clone
 
 import noisygraph as ng
-from noisygraph import memory
+from noisygraph.backends import memory
 from tests.classify.problems import accuracy, problem
 
 DATA, LABELS = problem(share=0.5)

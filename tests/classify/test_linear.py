@@ -6,13 +6,13 @@ import scipy.sparse as sp
 from scipy.special import softmax
 
 from noisygraph.backends import HOST
-from noisygraph.labels import Labelled
-from noisygraph.linear import noise_model
-from noisygraph.linear.features import WIDTH, FeatureMap
-from noisygraph.linear.model import deal_folds
-from noisygraph.linear.ridge import Ridge, learn_penalties
-from noisygraph.linear.smoothing import relative_weights
-from noisygraph.linear.votes import fit_compatibility, spread_labels
+from noisygraph.data.labels import Labelled
+from noisygraph.stacking import noise_model
+from noisygraph.stacking.embedding import WIDTH, FeatureMap
+from noisygraph.stacking.model import deal_folds
+from noisygraph.stacking.propagation import relative_weights
+from noisygraph.stacking.ridge import Ridge, learn_penalties
+from noisygraph.stacking.votes import fit_compatibility, spread_labels
 from tests.classify.problems import problem
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import noisygraph as ng
-from noisygraph.cli.parser import build_parser
+from noisygraph.cli import build_parser
 from noisygraph.files.writing import unescape
 from tests.cli.conftest import read_rows, write_rows
 

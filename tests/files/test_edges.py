@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse as sp
 
 import noisygraph as ng
-from noisygraph import memory
+from noisygraph.backends import memory
 from noisygraph.files import table
 
 EDGES = {("ann", "bob"): 1.5, ("bob", "cy"): 2.0, ("ann", "cy"): 30.0}

@@ -6,8 +6,8 @@ import scipy.sparse as sp
 from scipy.special import softmax
 
 from noisygraph.backends import HOST
+from noisygraph.backends.memory import blocks
 from noisygraph.estimators.teachers import pseudo_labels
-from noisygraph.nearest import nearest_rows
 from noisygraph.network import losses
 from noisygraph.network.batches import Lesson, MiniBatches
 from noisygraph.network.dropout import Dropout, NoDropout
@@ -15,7 +15,7 @@ from noisygraph.network.inference import infer, summarise
 from noisygraph.network.model import Network, Sizes
 from noisygraph.network.neighbourhoods import Neighbourhoods, multi_hop, pseudo_graph
 from noisygraph.network.parameters import Adam, Parameters, initial_values
-from noisygraph.sampling import blocks
+from noisygraph.stacking.nearest import nearest_rows
 
 RNG = np.random.default_rng(0)
 UPPER = np.triu(RNG.random((12, 12)) * (RNG.random((12, 12)) < 0.25), 1).astype(np.float32)

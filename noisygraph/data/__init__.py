@@ -1,0 +1,1 @@
+"""What users hand over, checked once: graphs, ids, labels and features."""

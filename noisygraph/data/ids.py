@@ -1,0 +1,202 @@
+"""Users' node ids, and the way between them and row numbers."""
+
+import json
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from noisygraph.storage.archive import json_value
+
+
+class Ids(ABC):
+    """Distinct ids in row order. Looking up a few costs little, however many there are."""
+
+    @abstractmethod
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """Return the ids of `rows`."""
+
+    @abstractmethod
+    def find(self, node: Any) -> int | None:
+        """Return the row of the id `node`, or None."""
+
+    @abstractmethod
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Return the saved form, which `restore_ids` reads."""
+
+
+class RowIds(Ids):
+    """The ids 0, ..., n - 1."""
+
+    def __init__(self, n: int) -> None:
+        self.n = n
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return rows.astype(np.int64)
+
+    def find(self, node: Any) -> int | None:
+        return int(node) if _is_integer(node) and 0 <= node < self.n else None
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {}
+
+
+class IntegerIds(Ids):
+    """Ids that fit int64, found by bisection."""
+
+    def __init__(self, values: np.ndarray, order: np.ndarray) -> None:
+        self.values, self.order = values, order
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return self.values[rows]
+
+    def find(self, node: Any) -> int | None:
+        if not _is_integer(node):
+            return None
+        place = bisect_left(self.order, int(node), key=self.values.item)
+        found = place < len(self.order) and self.values.item(self.order[place]) == int(node)
+        return int(self.order[place]) if found else None
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"id_values": self.values, "id_order": self.order}
+
+
+class ObjectIds(Ids):
+    """Any hashable ids, found in a dictionary."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values = values
+
+    @cached_property
+    def rows(self) -> dict[Hashable, int]:
+        return {node: row for row, node in enumerate(self.values)}
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return self.values[rows]
+
+    def find(self, node: Any) -> int | None:
+        return self.rows.get(node) if isinstance(node, Hashable) else None
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        texts = [_encode(node) for node in self.values]
+        return {
+            "id_text": np.frombuffer(b"".join(texts), np.uint8),
+            "id_offsets": np.cumsum([0, *map(len, texts)], dtype=np.int64),
+            "id_order": np.array(sorted(range(len(texts)), key=texts.__getitem__), np.int64),
+        }
+
+
+class SavedIds(Ids):
+    """`ObjectIds` as they lie in a file: JSON texts end to end, decoded only when asked for."""
+
+    def __init__(self, text: np.ndarray, offsets: np.ndarray, order: np.ndarray) -> None:
+        self.text, self.offsets, self.order = text, offsets, order
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        decoded = json.loads(b"[%b]" % b",".join(map(self._text_of, rows)))
+        return np.fromiter(map(_as_tuples, decoded), object, len(rows))
+
+    def find(self, node: Any) -> int | None:
+        text = _encode(node)
+        place = bisect_left(self.order, text, key=self._text_of)
+        found = place < len(self.order) and self._text_of(self.order[place]) == text
+        return int(self.order[place]) if found else None
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"id_text": self.text, "id_offsets": self.offsets, "id_order": self.order}
+
+    def _text_of(self, row: int) -> bytes:
+        return self.text[self.offsets[row] : self.offsets[row + 1]].tobytes()
+
+
+def make_ids(nodes: Iterable[Hashable], name: str) -> Ids:
+    """Check that the ids in the argument `name` are distinct, and index them."""
+    values = id_array(nodes, name)
+    if values.dtype == object:
+        ids = ObjectIds(values.copy())
+        if len(ids.rows) == len(values):  # Built here, so that no query pays for it.
+            return ids
+        repeated = [node for node, count in Counter(values).items() if count > 1]
+    else:
+        order = np.argsort(values)
+        repeated = values[order[1:]][np.diff(values[order]) == 0].tolist()
+        if not repeated:
+            return IntegerIds(values.copy(), order)
+    raise ValueError(f"{name} lists {repeated[0]!r} more than once; give each node one id")
+
+
+def restore_ids(arrays: Mapping[str, np.ndarray], n: int) -> Ids:
+    """Undo `Ids.arrays` for a graph of `n` nodes."""
+    if "id_text" in arrays:
+        return SavedIds(arrays["id_text"], arrays["id_offsets"], arrays["id_order"])
+    if "id_values" in arrays:
+        return IntegerIds(arrays["id_values"], arrays["id_order"])
+    return RowIds(n)
+
+
+def id_array(nodes: Iterable[Hashable], name: str) -> np.ndarray:
+    """Return the ids as int64 if all of them fit, and as Python objects if not."""
+    if isinstance(nodes, str | bytes) or not isinstance(nodes, Iterable):
+        raise TypeError(f"{name} must be a sequence of node ids, not {nodes!r}")
+    if hasattr(nodes, "__array__"):
+        array = np.asarray(nodes)
+        if array.ndim != 1:
+            raise ValueError(f"{name} must be one-dimensional, but has shape {array.shape}")
+        if array.dtype.kind in "iu" and np.can_cast(array.dtype, np.int64):
+            return array.astype(np.int64, copy=False)
+        nodes = array.tolist()
+        if set(map(type, nodes)) == {str}:
+            return array.astype(object)
+    items: list[Any] = [node.item() if isinstance(node, np.generic) else node for node in nodes]
+    for row, node in enumerate(items):
+        if type(node) is not str and (is_missing(node) or not isinstance(node, Hashable)):
+            raise ValueError(f"{name}[{row}] is {node!r}, which is not an id; fill in that row")
+    if all(_is_integer(node) and -(2**63) <= int(node) < 2**63 for node in items):
+        return np.array([int(node) for node in items], np.int64)
+    return np.fromiter(items, object, len(items))
+
+
+def number_ids(columns: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Return the distinct ids of the columns, and each column as positions among them.
+
+    The ids are sorted if they can be compared, and otherwise in order of first appearance.
+    """
+    joined = np.concatenate(columns)
+    if joined.dtype == object:
+        seen = dict.fromkeys(joined)
+        try:
+            distinct = sorted(seen)
+        except TypeError:
+            distinct = list(seen)
+        position = {node: row for row, node in enumerate(distinct)}
+        codes = np.fromiter(map(position.__getitem__, joined), np.int64, len(joined))
+        values = np.fromiter(distinct, object, len(distinct))
+    else:
+        values, codes = np.unique(joined, return_inverse=True)
+    bounds = np.cumsum([0, *map(len, columns)])
+    return values, [codes[start:stop] for start, stop in pairwise(bounds)]
+
+
+def is_missing(value: object) -> bool:
+    """Tell whether `value` is None, NaN, or a data frame's NA."""
+    same = value == value
+    return value is None or not (isinstance(same, bool | np.bool_) and same)
+
+
+def _is_integer(node: object) -> bool:
+    if isinstance(node, float | np.floating):
+        return abs(float(node)) <= 2**53 and float(node).is_integer()
+    return isinstance(node, int | np.integer) and not isinstance(node, bool)
+
+
+def _encode(node: object) -> bytes:
+    return json.dumps(node, default=json_value).encode()
+
+
+def _as_tuples(value: Any) -> Hashable:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value

@@ -1,0 +1,113 @@
+"""The file that holds a saved graph or model: a JSON header, then arrays that can be mapped.
+
+    magic (10 bytes) | header length (uint32) | header CRC-32 (uint32) | header | arrays
+
+Integers are little-endian. The header has the format version, the kind of object, its settings,
+and each array's dtype, shape, offset and CRC-32. Arrays start on multiples of 64 bytes.
+"""
+
+import json
+import math
+import mmap
+import os
+import secrets
+import struct
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+PathLike = str | os.PathLike[str]
+
+FORMAT_VERSION = 2
+_MAGIC = b"NOISYGRAPH"
+_PREFIX = struct.Struct(f"<{len(_MAGIC)}sII")
+_ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class Archive:
+    """What a file holds: the name of a class, JSON values, and numeric arrays."""
+
+    kind: str
+    settings: Mapping[str, Any]
+    arrays: Mapping[str, np.ndarray]
+    version: int = FORMAT_VERSION
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` if the block succeeds, and vanishes if not."""
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: the folder {target.parent} does not exist")
+    scratch = target.with_name(f".{secrets.token_hex(4)}.{target.name}")
+    try:
+        yield scratch
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_archive(path: PathLike, archive: Archive) -> None:
+    """Write `archive` to `path`, atomically."""
+    arrays = {name: np.asarray(array, order="C") for name, array in archive.arrays.items()}
+    entries, offset = {}, 0
+    for name, array in arrays.items():
+        entries[name] = [array.dtype.str, array.shape, offset, zlib.crc32(array.data)]
+        offset = _aligned(offset + array.nbytes)
+    fields = {"version": FORMAT_VERSION, "kind": archive.kind, "settings": archive.settings}
+    header = json.dumps({**fields, "arrays": entries}, default=json_value).encode()
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        file.write(_PREFIX.pack(_MAGIC, len(header), zlib.crc32(header)) + header)
+        for array in arrays.values():
+            file.write(bytes(_aligned(file.tell()) - file.tell()))
+            file.write(array.data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def read_archive(path: PathLike, verify: bool = True) -> Archive:
+    """Map the file at `path`. The arrays are read-only; `verify` checks their checksums."""
+    damaged = f"{path} is damaged or cut short; restore it from a copy or save it again"
+    with open(path, "rb") as file:
+        prefix = file.read(_PREFIX.size)
+        if len(prefix) < _PREFIX.size or not prefix.startswith(_MAGIC):
+            raise ValueError(f"{path} is not a graph or model saved by noisygraph")
+        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    _, length, checksum = _PREFIX.unpack(prefix)
+    text = content[_PREFIX.size : _PREFIX.size + length]
+    if not text or zlib.crc32(text) != checksum:
+        raise ValueError(damaged)
+    header = json.loads(text)
+    if header["version"] > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {header['version']}, and this noisygraph reads up to "
+            f"{FORMAT_VERSION}; upgrade noisygraph"
+        )
+    arrays = {}
+    for name, (dtype, shape, offset, checksum) in header["arrays"].items():
+        start = _aligned(_PREFIX.size + length) + offset
+        try:
+            array = np.frombuffer(content, dtype, math.prod(shape), start)
+        except ValueError:
+            raise ValueError(damaged) from None
+        if verify and zlib.crc32(array.data) != checksum:
+            raise ValueError(damaged)
+        arrays[name] = array.reshape(shape)
+    return Archive(header["kind"], header["settings"], arrays, header["version"])
+
+
+def _aligned(offset: int) -> int:
+    return -(-offset // _ALIGNMENT) * _ALIGNMENT
+
+
+def json_value(value: object) -> object:
+    """Turn a NumPy scalar into its Python value, for the `default` of `json.dumps`."""
+    if isinstance(value, np.generic):
+        return value.item()
+    raise TypeError(f"cannot save {value!r}: only numbers, text and tuples of them can be saved")

@@ -1,0 +1,30 @@
+"""Format 1's embeddings and projections, as records."""
+
+from typing import Any
+
+from noisygraph.storage.migrate_data import Arrays, scaling
+
+
+def feature_map(arrays: Arrays, path: str) -> dict[str, Any] | None:
+    if f"{path}.mean" not in arrays:
+        return None
+    return {
+        "record": "feature map",
+        "scaling": scaling(arrays, f"{path}.scaling"),
+        "mean": arrays[f"{path}.mean"],
+        "axes": arrays.get(f"{path}.axes"),
+    }
+
+
+def structure(arrays: Arrays, path: str) -> dict[str, Any] | None:
+    if f"{path}.embedding" not in arrays:
+        return None
+    return {"record": "structure", "embedding": arrays[f"{path}.embedding"]}
+
+
+def projections(arrays: Arrays, path: str) -> list[dict[str, Any]]:
+    names = "centre", "axes", "offset"
+    return [
+        {"record": "projection", **{name: arrays[f"{path}.{k}.{name}"] for name in names}}
+        for k in range(4)
+    ]

@@ -1,0 +1,182 @@
+"""Clusters that choose their own size."""
+
+import networkx as nx
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+
+import noisygraph as ng
+from noisygraph.generators import local_random_graph
+from tests.cluster.toys import cliques, conductance, planted
+
+
+def test_a_block_whose_edges_mostly_leave_beats_the_mass_that_knows_its_volume():
+    data = planted(homophily=0.3, degree=40)
+    mass = 2 * data.graph.degree[data.members].sum()
+    told = ng.local_cluster(data.graph, [data.seed], data.flags, mass)
+    assert data.f1(ng.local_cluster(data.graph, [data.seed], data.flags).nodes) > 0.95
+    assert data.f1(told.nodes) < 0.8
+
+
+@pytest.mark.parametrize("kind", ["none", "useless", "constant", "timid", "rare", "sparse"])
+def test_any_quality_of_labels_finds_a_clear_block(kind):
+    data, rng = planted(), np.random.default_rng(1)
+    labels = {
+        "none": None,
+        "useless": rng.random(3000) < 0.3,
+        "constant": np.ones(3000, bool),
+        "timid": 0.1 + 0.02 * data.members + 0.01 * rng.standard_normal(3000),
+        "rare": rng.random(3000) < np.where(data.members, 0.3, 0.01),
+        "sparse": np.where(rng.random(3000) < 0.7, np.nan, data.flags),
+    }[kind]
+    cluster = ng.local_cluster(data.graph, [data.seed], labels)
+    assert data.f1(cluster.nodes) > 0.95
+    assert ("labels" in cluster.evidence) == (kind in ("timid", "rare", "sparse"))
+
+
+@pytest.mark.parametrize("size", [100, 1500])
+def test_useless_labels_do_no_harm(size):
+    data = planted(size=size, homophily=0.75)
+    labels = np.random.default_rng(1).random(3000) < 0.3
+    misled, plain = (ng.local_cluster(data.graph, data.seed, given) for given in (labels, None))
+    assert misled.nodes.tolist() == plain.nodes.tolist()
+    assert data.f1(plain.nodes) > 0.95
+    assert plain.n_read <= misled.n_read <= 3000
+
+
+def test_labels_choose_the_scale_that_edges_alone_cannot():
+    adjacency = cliques(40, 8, closed=True)
+    assert sorted(ng.local_cluster(adjacency, [3]).nodes) == list(range(8))
+    chain = adjacency + np.kron(np.eye(10), np.kron(1 - np.eye(4), np.eye(8)))
+    assert sorted(ng.local_cluster(chain, [3], np.arange(320) < 32).nodes) == list(range(32))
+
+
+def test_other_flagged_clusters_are_left_out():
+    data = planted(30_000)
+    flags = ng.generators.noisy_flags(data.classes % 10 == 0, 0.9, 0.9, random_state=0)
+    assert data.f1(ng.local_cluster(data.graph, [data.seed], flags).nodes) > 0.97
+
+
+def test_a_cluster_found_in_part_is_completed():
+    data = planted(10_000, 500, 100, 0.25)
+    for seed in np.flatnonzero(data.members)[:12]:
+        assert data.f1(ng.local_cluster(data.graph, seed, data.flags).nodes) > 0.98
+
+
+def test_a_hub_beside_the_cluster_is_not_opened():
+    data = planted(100_000)
+    nodes, (i, j, _) = np.arange(100_000), data.graph.edges()
+    graph = ng.Graph.from_edges(np.append(i, nodes), np.append(j, 0 * nodes + 100_000))
+    cluster = ng.local_cluster(graph, data.seed, np.append(data.flags, True))
+    assert data.f1(cluster.nodes) > 0.97
+    assert cluster.n_read < 20_000
+
+
+def test_cost_follows_the_cluster():
+    small, large = planted(10_000), planted(100_000)
+    first, second = (ng.local_cluster(d.graph, [d.seed], d.flags) for d in (small, large))
+    assert large.f1(second.nodes) > 0.97
+    assert second.n_read < 2 * first.n_read
+
+
+@pytest.mark.parametrize(("n", "degree"), [(50, 5), (2000, 3), (2000, 12), (50_000, 6)])
+@pytest.mark.parametrize("rate", [None, 0.1, 0.5])
+def test_a_random_graph_with_random_flags_has_no_cluster(n, degree, rate):
+    graph, _ = local_random_graph(n, 1, 0, degree / n, random_state=0)
+    rng, found = np.random.default_rng(0), 0
+    for seed in range(10):
+        cluster = ng.local_cluster(graph, [seed], None if rate is None else rng.random(n) < rate)
+        found += cluster.found
+        assert cluster.found or cluster.nodes.tolist() == [seed]
+        assert cluster.found or str(cluster).startswith("No evidence of a cluster")
+    assert found <= 1
+
+
+def test_the_result_is_consistent():
+    data = planted()
+    cluster = ng.local_cluster(data.graph, [data.seed], data.flags)
+    size, ranked = len(cluster.nodes), np.append(cluster.nodes, cluster.near_misses)
+    assert cluster.nodes[0] == data.seed
+    assert len(set(ranked)) == size + 20
+    assert (np.diff(cluster.scores) <= 0).all()
+    assert 0.5 < cluster.scores.min() < cluster.scores.max() == 1
+    assert cluster.conductance == cluster.profile.conductances[size - 1]
+    for k in (1, size, size + 20):
+        counted = conductance(data.graph.adjacency, ranked[:k])
+        assert cluster.profile.conductances[k - 1] == pytest.approx(counted)
+    assert data.graph.adjacency[cluster.near_misses][:, cluster.nodes].sum(axis=1).min() > 0
+    assert f"A cluster of {size} nodes" in str(cluster)
+    assert repr(cluster).startswith(f"Cluster({size} nodes")
+
+
+@pytest.mark.parametrize("mass", [None, 4000])
+@pytest.mark.parametrize("labelled", [True, False])
+def test_max_size_and_outside_are_obeyed(mass, labelled):
+    data = planted()
+    arguments = data.graph, [data.seed], data.flags if labelled else None, mass
+    outside = ng.local_cluster(*arguments).nodes[1:6]
+    cluster = ng.local_cluster(*arguments, outside=outside)
+    assert not np.isin(outside, np.append(cluster.nodes, cluster.near_misses)).any()
+    assert len(cluster.nodes) > 40
+    capped = ng.local_cluster(*arguments, max_size=40)
+    assert 10 < len(capped.nodes) <= 40
+    assert data.members[capped.nodes].mean() > 0.6
+
+
+def test_the_scale_of_the_weights_does_not_matter():
+    data = planted()
+    clusters = [
+        ng.local_cluster(data.graph.adjacency * scale, [data.seed], data.flags)
+        for scale in (2.0**-40, 1, 2.0**40)
+    ]
+    for cluster in clusters[1:]:
+        assert set(cluster.nodes) == set(clusters[0].nodes)
+        assert_allclose(cluster.scores, clusters[0].scores)
+
+
+def test_weights_alone_can_mark_the_cluster():
+    block = np.arange(90) // 30
+    cluster = ng.local_cluster(np.where(block[:, None] == block, 1.0, 0.05), [0])
+    assert sorted(cluster.nodes) == list(range(30))
+
+
+def test_seeds_in_small_components():
+    graph = sp.block_diag([[[0]], cliques(1, 4), cliques(6)])
+    lone = ng.local_cluster(graph, [0])
+    assert (lone.nodes.tolist(), lone.found, lone.evidence) == (
+        [0],
+        False,
+        "the seeds have no edges",
+    )
+    whole = ng.local_cluster(graph, [2])
+    assert (sorted(whole.nodes), whole.conductance) == ([1, 2, 3, 4], 0)
+    assert set(ng.local_cluster(graph, [0, 2, 5]).nodes) >= {0, 2, *range(5, 10)}
+
+
+@pytest.mark.parametrize("adjacency", [[[0]], [[0, 1], [1, 0]], cliques(1, 12)])
+@pytest.mark.parametrize("flagged", [False, True])
+def test_the_whole_graph_is_not_a_cluster(adjacency, flagged):
+    cluster = ng.local_cluster(adjacency, [0], np.ones(len(adjacency)) if flagged else None)
+    assert (cluster.nodes.tolist(), cluster.found) == ([0], False)
+
+
+def test_a_graph_with_no_edges():
+    assert not ng.local_cluster(np.zeros((3, 3)), [0, 1]).found
+
+
+def test_the_karate_club_splits_as_it_did():
+    club = nx.karate_club_graph()
+    faction = {node for node, side in club.nodes(data="club") if side == "Mr. Hi"}
+    assert len(faction ^ set(ng.local_cluster(club, [0]).nodes.tolist())) <= 2
+
+
+def test_a_cluster_that_no_seed_touches_says_so():
+    data = planted()
+    matrix = data.graph.adjacency.copy()
+    matrix.resize(3002, 3002)
+    matrix = sp.lil_array(matrix)
+    matrix[3001, 3000] = matrix[3000, data.seed] = 1
+    cluster = ng.local_cluster(matrix, [3001], np.append(data.flags, [0, 1]) > 0, outside=[3000])
+    assert data.members[cluster.nodes[1:]].mean() > 0.95
+    assert cluster.evidence.endswith("no edge joins it to a seed")
