@@ -1,14 +1,30 @@
 import networkx as nx
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 
 import noisygraph as ng
+from noisygraph.storage import archive
 
 DENSE = np.array([[0, 2, 0, 0], [2, 0, 1, 0], [0, 1, 0, 0], [0, 0, 0, 0]])
 AWKWARD_IDS = ["sku#1", "red shoe", "007", "7", "NA", "Zoë", ("a", 1), 7]
+TABLE = {
+    "source": ["a", "a", "b", "c"],
+    "target": ["b", "b", "a", "b"],
+    "weight": [1.0, 2.0, 4.0, 8.0],
+    "type": ["pays", "pays", "pays", "knows"],
+}
+PAYMENTS = ng.Graph(pd.DataFrame(TABLE), directed=True, repeats="sum")
+LISTED = [("a", "b", 3, "pays"), ("b", "a", 4, "pays"), ("c", "b", 8, "knows")]
+
+
+def listed(graph):
+    return list(zip(*graph.edge_table().values(), strict=True))
 
 
 @pytest.mark.parametrize("family", ["array", "matrix"])
@@ -45,14 +61,13 @@ def test_large_ids_beside_float_weights_stay_exact(ids):
 
 
 @pytest.mark.parametrize("ids", [AWKWARD_IDS, [5, 10**12, -3, 0, 1, 2, 3, 4], None])
-def test_a_saved_graph_reopens_mapped_with_its_ids(ids, tmp_path):
+def test_a_saved_graph_reopens_with_its_ids(ids, tmp_path):
     graph = ng.Graph(np.eye(8, k=1) * 0.5, ids=ids)
     graph.save(tmp_path / "g")
     again = ng.load(tmp_path / "g")
     assert again.ids.tolist() == graph.ids.tolist()
     assert again.rows_of(graph.ids[::-1]).tolist() == list(range(7, -1, -1))
     assert (again.adjacency != graph.adjacency).nnz == 0
-    assert not again.adjacency.data.flags.owndata
 
 
 def test_a_networkx_graph_brings_its_ids_weights_and_isolated_nodes():
@@ -79,8 +94,88 @@ def test_a_bad_weight_is_named_by_its_row(weight):
         (lambda: ng.Graph.from_edges([1], [9], nodes=[1, 2]), r"targets\[0\] is 9"),
         (lambda: ng.Graph(DENSE, ids=["a", "b", "c", "a"]), "'a' more than once"),
         (lambda: ng.Graph.from_edges([], []), "no nodes"),
+        (lambda: ng.Graph.from_edges([1], [2], types=["a", "b"]), "one for each of 1 edges"),
+        (lambda: ng.Graph.from_edges([1], [2], repeats="mean"), '"max" or "sum"'),
+        (lambda: ng.Graph(pd.DataFrame({"a": [1], "b": [2]})), "Graph.from_edges"),
+        (lambda: ng.Graph(nx.path_graph(3), directed=True), "directed networkx graph"),
+        (lambda: ng.Graph({"a": DENSE, "b": np.eye(2)}), "same shape"),
+        (lambda: ng.Graph(DENSE).of_types("a"), "no types"),
+        (lambda: PAYMENTS.of_types(["pays", "owes"]), "no edge has the type 'owes'"),
+        (lambda: PAYMENTS.with_nodes(["a", "b"]), "is 'c'; add that id"),
     ],
 )
 def test_mistakes_are_named(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+@given(
+    st.lists(st.tuples(*[st.integers(0, 3)] * 3, st.sampled_from("xy")), min_size=1),
+    st.booleans(),
+    st.sampled_from(["max", "sum"]),
+)
+def test_repeats_merge_within_a_type_and_direction_and_then_over_the_pair(edges, directed, repeats):
+    merge, expected, union = {"max": max, "sum": sum}[repeats], {}, np.zeros((4, 4))
+    for i, j, weight, kind in edges:
+        if i != j and weight:
+            key = (i, j, kind) if directed else (min(i, j), max(i, j), kind)
+            expected[key] = merge([expected.get(key, 0), weight])
+            union[i, j] = union[j, i] = merge([union[i, j], weight])
+    i, j, weights, types = zip(*edges, strict=True)
+    graph = ng.Graph.from_edges(i, j, weights, range(4), types, directed, repeats)
+    assert {(i, j, kind): weight for i, j, weight, kind in listed(graph)} == expected
+    assert len(expected) + graph.n_merged + graph.n_loops == np.count_nonzero(weights)
+    assert (graph.adjacency.toarray() == union).all()
+    untyped = ng.Graph.from_edges(i, j, weights, range(4), repeats=repeats)
+    assert (untyped.adjacency.toarray() == union).all()
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        pd.DataFrame(TABLE).astype({"type": "category"}),
+        pl.DataFrame(TABLE),
+        pa.table(TABLE),
+        nx.from_pandas_edgelist(pd.DataFrame(TABLE), edge_attr=True, create_using=nx.MultiDiGraph),
+        {"pays": [[0, 3, 0], [4, 0, 0], [0, 0, 0]], "knows": np.diag([0, 8], k=-1)},
+    ],
+)
+def test_each_form_brings_types_direction_and_summed_repeats(given):
+    assert listed(ng.Graph(given, list("abc"), directed=True, repeats="sum")) == LISTED
+
+
+def test_a_symmetric_matrix_is_not_summed_with_itself():
+    assert (ng.Graph(DENSE, repeats="sum").adjacency.toarray() == DENSE).all()
+    assert ng.Graph([[0, 1], [2, 0]], repeats="sum").degree.tolist() == [3, 3]
+
+
+def test_a_pandas_matrix_is_matched_by_its_labels():
+    frame = pd.DataFrame(DENSE, list("abcd"), list("abcd"))[list("dcab")]
+    assert listed(ng.Graph(frame)) == [("a", "b", 2), ("b", "c", 1)]
+
+
+def test_a_gap_is_a_type_of_its_own():
+    graph = ng.Graph.from_edges([0, 1, 2], [1, 2, 3], types=["a", None, float("nan")])
+    assert graph.edge_table()["type"].tolist() == ["a", "", ""]
+
+
+def test_derived_and_saved_graphs_keep_types_and_direction(tmp_path):
+    PAYMENTS.save(tmp_path / "g")
+    graph = ng.load(tmp_path / "g")
+    assert (listed(graph), repr(graph)) == (LISTED, repr(PAYMENTS))
+    assert graph.of_types("pays").degree.tolist() == [7, 7, 0]
+    assert listed(graph.without_edges([1], [0])) == LISTED[2:]
+    assert listed(graph.without_edges([], [])) == LISTED
+    wider = graph.with_nodes(["z", "c", "b", "a"])
+    assert (sorted(listed(wider)), wider.degree.tolist()) == (LISTED, [0, 8, 15, 7])
+
+
+def test_a_small_saved_graph_outlives_its_file_and_a_large_one_is_mapped(tmp_path, monkeypatch):
+    path = tmp_path / "g"
+    ng.Graph(DENSE).save(path)
+    read = ng.load(path)
+    monkeypatch.setattr(archive, "LARGEST_READ", 0)
+    mapped = ng.load(path)
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    assert (read.degree.tolist(), mapped.degree.tolist()) == ([2, 3, 1, 0], [0, 0, 0, 0])

@@ -24,6 +24,7 @@ class Backend:
 
     name = "numpy"
     xp: Any = np
+    client: Any = None  # a Dask client, if the work is spread over its workers
 
     def to_device(self, array: np.ndarray) -> Array:
         """Return a host array on the device. The two may share memory."""

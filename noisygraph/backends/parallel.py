@@ -43,11 +43,17 @@ def map_jobs(
     if client is None:
         count = _usable_cores() if n_threads is None else n_threads
         return _on_threads(partial(function, shared), list(jobs), count)
-    if not hasattr(client, "submit") or not hasattr(client, "nthreads"):
-        raise TypeError(f"client must be a dask.distributed.Client, not {client!r}")
+    check_client(client)
     if n_threads is not None:
         raise ValueError("give n_threads or client, not both; a cluster has its own threads")
     return _on_cluster(function, shared, list(jobs), client)
+
+
+def check_client(client: Any) -> Any:
+    """Return `client`, which must be a Dask client."""
+    if not hasattr(client, "submit") or not hasattr(client, "nthreads"):
+        raise TypeError(f"client must be a dask.distributed.Client, not {client!r}")
+    return client
 
 
 def _usable_cores() -> int:

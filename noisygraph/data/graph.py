@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,37 +11,60 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from noisygraph.data.checks import on_host
+from noisygraph.data.edge_list import (
+    MERGE_RULES,
+    EdgeList,
+    merge_repeats,
+    number_types,
+    pair_numbers,
+    symmetric_matrix,
+)
+from noisygraph.data.graph_inputs import (
+    check_matrix,
+    check_weights,
+    edge_arguments,
+    labelled_matrix,
+    matrix_arguments,
+)
 from noisygraph.data.ids import Ids, RowIds, id_array, make_ids, number_ids, restore_ids
 from noisygraph.storage.archive import Archive, PathLike, write_archive
 
 
 class Graph:
-    """An undirected graph with positive edge weights and the user's node ids.
+    """A graph with positive edge weights and the user's node ids.
 
-    Three rules turn any input into such a graph. Direction is ignored. A pair that is given
-    more than once, in either direction, becomes one edge with the largest of its weights.
-    Self-loops are dropped. A weight of zero is no edge.
+    Direction is ignored unless `directed` is true. An edge that is given more than once becomes
+    one, by the rule `repeats`. Self-loops are dropped. A weight of zero is no edge.
 
     Parameters
     ----------
-    adjacency : sparse matrix, array, CuPy matrix or networkx graph
-        A square matrix of weights. A networkx graph brings its own ids, and its weights in the
-        edge attribute "weight".
+    adjacency : matrix, mapping of matrices, networkx graph or table
+        A square matrix of weights, dense or sparse, or a mapping from each edge type to one.
+        A networkx graph brings its own ids, and the edge attributes "weight" and "type". A pandas,
+        polars or Arrow table has a row for each edge, with the columns "source" and "target", and
+        perhaps "weight" and "type".
     ids : sequence, optional
         The id of each row. The default is 0, ..., n - 1.
+    types : str, optional
+        The column or attribute that holds the types, if it is not called "type".
+    directed, repeats
+        As in `from_edges`. Entry (i, j) of a matrix is an edge from i to j.
 
     Attributes
     ----------
     adjacency : csr_array of shape (n_nodes, n_nodes)
-        Symmetric, sorted, float64 and read-only.
+        Every pair that is joined, in any direction and by any type, with its edges' weights merged
+        by `repeats`. Symmetric, sorted, float64 and read-only. `n_edges` counts these pairs.
     degree : ndarray of shape (n_nodes,)
-        The sum of each node's edge weights. `volume` is the sum of these.
+        The sum of each row of `adjacency`. `volume` is the sum of these.
+    types : ndarray or None
+        The distinct types, if the edges have any.
+    directed : bool
     n_merged, n_loops : int
         How many entries were merged into another, and how many self-loops were dropped. The two
         halves of a symmetric matrix count as one entry.
     path : Path or None
-        The file that the graph is mapped from, if it came from `load`.
+        The file that the graph came from, if it came from `load`.
 
     Examples
     --------
@@ -57,18 +80,41 @@ class Graph:
     volume: float
     n_merged: int
     n_loops: int
+    types: np.ndarray | None = None
+    directed: bool = False
+    repeats: str = "max"
     path: Path | None = None
     _ids: Ids
+    _edges: EdgeList | None = None  # kept only if `adjacency` does not say it all
 
-    def __init__(self, adjacency: Any, ids: Iterable[Hashable] | None = None) -> None:
-        if hasattr(adjacency, "is_multigraph"):
-            edges = list(adjacency.edges(data="weight", default=1.0))
-            sources, targets, weights = ([edge[k] for edge in edges] for k in range(3))
-            adjacency = Graph.from_edges(sources, targets, weights, nodes=list(adjacency))
+    def __init__(
+        self,
+        adjacency: Any,
+        ids: Iterable[Hashable] | None = None,
+        *,
+        types: str | None = None,
+        directed: bool = False,
+        repeats: str = "max",
+    ) -> None:
+        plain = not directed and repeats == "max"
         if isinstance(adjacency, Graph):
+            if not plain or types is not None:
+                raise ValueError("a Graph keeps the types, direction and repeats it was built with")
             vars(self).update(vars(adjacency))
         else:
-            self._read_matrix(adjacency)
+            arguments = edge_arguments(adjacency, directed, types)
+            if arguments is None:
+                adjacency, index = labelled_matrix(adjacency)
+                ids = index if ids is None else ids
+                if plain and (sp.issparse(adjacency) or not isinstance(adjacency, Mapping)):
+                    self._read_matrix(check_matrix(adjacency))
+                else:
+                    arguments = matrix_arguments(adjacency, directed)
+            if arguments is not None:
+                built = Graph.from_edges(**arguments, directed=directed, repeats=repeats)
+                vars(self).update(vars(built))
+                if "nodes" in arguments and isinstance(arguments["nodes"], np.ndarray):
+                    self._ids = RowIds(self.n_nodes)  # Matrices bring no ids.
         if ids is not None:
             values = id_array(ids, "ids")
             if len(values) != self.n_nodes:
@@ -83,6 +129,9 @@ class Graph:
         targets: Iterable[Hashable],
         weights: ArrayLike | None = None,
         nodes: Iterable[Hashable] | None = None,
+        types: Iterable[Hashable] | None = None,
+        directed: bool = False,
+        repeats: str = "max",
     ) -> Graph:
         """Build a graph from an edge list with ids of any hashable kind.
 
@@ -95,27 +144,38 @@ class Graph:
         nodes : sequence, optional
             Every node, isolated ones too, in the order that `ids` should have. The default is
             the ids in the edges, sorted.
+        types : sequence of length m, optional
+            A type for each edge, such as "pays" or "shares a device". A gap is the type "".
+        directed : bool
+            Whether an edge from a to b differs from an edge from b to a.
+        repeats : {"max", "sum"}
+            The weight of an edge that is given more than once: the largest, or the total.
+
+        Examples
+        --------
+        >>> Graph.from_edges("a b b".split(), "b a c".split(), types=[1, 1, 2], directed=True)
+        Graph(3 nodes, 2 edges, directed, 2 types)
         """
+        if repeats not in MERGE_RULES:
+            raise ValueError(f'repeats must be "max" or "sum", not {repeats!r}')
+        if not isinstance(directed, bool | np.bool_):
+            raise TypeError(f"directed must be True or False, not {directed!r}")
         ends = [id_array(sources, "sources"), id_array(targets, "targets")]
         m = len(ends[0])
         if len(ends[1]) != m:
             raise ValueError(f"sources has {m} entries but targets has {len(ends[1])}")
-        weight = np.broadcast_to(1.0, m) if weights is None else _numbers(weights, "weights")
-        if weight.shape != (m,):
-            raise ValueError(f"weights has shape {weight.shape}; give one for each of {m} edges")
-        if (row := _first_bad_weight(weight)) is not None:
-            pair = f"{ends[0].item(row)!r} to {ends[1].item(row)!r}"
-            raise ValueError(f"weights[{row}], from {pair}, is {weight[row]}; {_WEIGHT_RULE}")
-
+        checked = check_weights(weights, *ends)
+        names, codes = (None, np.broadcast_to(0, m)) if types is None else number_types(types, m)
         if nodes is None:
             values, (i, j) = number_ids(ends)
             ids = make_ids(values, "nodes")
         else:
             values = id_array(nodes, "nodes")
             ids = make_ids(values, "nodes")
-            i, j = _positions_in(values, ends)
+            i, j = _positions_in(values, {"sources": ends[0], "targets": ends[1]})
         graph = cls.__new__(cls)
-        graph._read_edges(i, j, weight, len(values), ids)
+        graph.types, graph.directed, graph.repeats = names, bool(directed), repeats
+        graph._read_edges(EdgeList(i, j, checked, codes), len(values), ids)
         return graph
 
     @property
@@ -151,17 +211,67 @@ class Graph:
         return np.array(rows, np.int64)
 
     def edges(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the rows i < j and the weight of each edge, ordered by i and then j."""
+        """Return the rows i < j and the weight of each joined pair, ordered by i and then j."""
         entries = self.adjacency.tocoo(copy=False)
         upper = entries.row < entries.col
         return entries.row[upper], entries.col[upper], entries.data[upper]
 
+    def typed_edges(self) -> EdgeList:
+        """Return the source row, target row, weight and position in `types` of each edge.
+
+        A pair comes once for each of its types and directions. Without types, each position is 0.
+        """
+        if self._edges is not None:
+            return self._edges
+        return EdgeList(*self.edges(), np.zeros(self.n_edges, np.int32))
+
+    def edge_table(self) -> dict[str, np.ndarray]:
+        """Return the columns "source", "target", "weight" and, if there are types, "type"."""
+        i, j, weights, codes = self.typed_edges()
+        table = {"source": self.ids[i], "target": self.ids[j], "weight": weights}
+        return table if self.types is None else table | {"type": self.types[codes]}
+
+    def of_types(self, types: Hashable | Iterable[Hashable]) -> Graph:
+        """Return the graph of the same nodes, with the edges of one type or a list of types."""
+        if self.types is None:
+            raise ValueError("the graph's edges have no types; give types when you build it")
+        known = {name: code for code, name in enumerate(self.types.tolist())}
+        single = isinstance(types, str | tuple) and types in known
+        listed = isinstance(types, Iterable) and not isinstance(types, str) and not single
+        wanted: list[Any] = list(types) if listed else [types]  # type: ignore[arg-type]
+        if unknown := [name for name in wanted if name not in known]:
+            raise ValueError(f"no edge has the type {unknown[0]!r}; types are {list(known)[:20]}")
+        edges = self.typed_edges()
+        return self._with(edges.select(np.isin(edges.types, [known[name] for name in wanted])))
+
+    def without_edges(self, i: ArrayLike, j: ArrayLike) -> Graph:
+        """Return the graph with no edge, of any type or direction, between rows i[k] and j[k]."""
+        ends, edges = np.array([i, j], np.int64), self.typed_edges()
+        if ((ends < 0) | (ends >= self.n_nodes)).any():
+            raise ValueError(f"i and j must be rows from 0 to {self.n_nodes - 1}; see rows_of")
+        gone = pair_numbers(ends[0], ends[1], self.n_nodes)
+        return self._with(edges.select(~np.isin(edges.pairs(self.n_nodes), gone)))
+
+    def with_nodes(self, nodes: Iterable[Hashable]) -> Graph:
+        """Return the graph whose `ids` are `nodes`: its own in any order, and isolated ones."""
+        values, edges = id_array(nodes, "nodes"), self.typed_edges()
+        ids = make_ids(values, "nodes")
+        (rows,) = _positions_in(values, {"graph.ids": self.ids})
+        moved = edges._replace(sources=rows[edges.sources], targets=rows[edges.targets])
+        graph = self._with(moved, len(values), ids)
+        graph.n_merged, graph.n_loops = self.n_merged, self.n_loops
+        return graph
+
     def save(self, path: PathLike) -> None:
-        """Write the graph to one file, which `noisygraph.load` maps into memory."""
+        """Write the graph to one file, which `noisygraph.load` opens."""
         matrix = self.adjacency
         arrays = {"indptr": matrix.indptr, "indices": matrix.indices, "weights": matrix.data}
         arrays |= {"degree": self.degree, **self._ids.arrays()}
-        settings = {"volume": self.volume, "n_merged": self.n_merged, "n_loops": self.n_loops}
+        if self._edges is not None:
+            arrays |= {f"edge_{name}": part for name, part in self._edges._asdict().items()}
+        names = "volume", "n_merged", "n_loops", "directed", "repeats"
+        settings = {name: getattr(self, name) for name in names}
+        settings["types"] = None if self.types is None else self.types.tolist()
         write_archive(path, Archive("Graph", settings, arrays))
 
     @classmethod
@@ -174,31 +284,28 @@ class Graph:
         matrix.indptr, matrix.indices = arrays["indptr"], arrays["indices"]
         matrix.data, matrix.has_canonical_format = arrays["weights"], True
         graph._ids = restore_ids(arrays, n)
+        if "edge_sources" in arrays:
+            graph._edges = EdgeList(*(arrays[f"edge_{name}"] for name in EdgeList._fields))
+        if graph.types is not None:  # JSON holds a tuple as a list.
+            names = (tuple(name) if isinstance(name, list) else name for name in graph.types)
+            graph.types = np.fromiter(names, object)
         return graph
 
     def __repr__(self) -> str:
-        size = f"{self.n_nodes:,} nodes, {self.n_edges:,} edges"
+        text = f"{self.n_nodes:,} nodes, {self.n_edges:,} edges" + ", directed" * self.directed
+        if self.types is not None:
+            text += f", {len(self.types):,} type" + "s" * (len(self.types) != 1)
         if self.n_merged or self.n_loops:
-            size += f"; {self.n_merged:,} merged, {self.n_loops:,} self-loops dropped"
-        return f"Graph({size})"
+            text += f"; {self.n_merged:,} merged, {self.n_loops:,} self-loops dropped"
+        return f"Graph({text})"
 
-    def _read_matrix(self, adjacency: Any) -> None:
-        source = on_host(adjacency)
-        if not sp.issparse(source):
-            source = _numbers(source, "adjacency")
-        elif source.dtype.kind == "c":
-            raise TypeError("adjacency must hold real numbers, not complex ones")
-        if source.ndim != 2 or source.shape[0] != source.shape[1]:
-            raise ValueError(
-                f"adjacency must be a square matrix, but has shape {source.shape}; "
-                "for an edge list use Graph.from_edges"
-            )
-        matrix = sp.csr_array(source).astype(np.float64)
-        matrix.sum_duplicates()
-        if (entry := _first_bad_weight(matrix.data)) is not None:
-            row = np.searchsorted(matrix.indptr, entry, side="right") - 1
-            place = f"adjacency[{row}, {matrix.indices[entry]}]"
-            raise ValueError(f"{place} is {matrix.data[entry]}; {_WEIGHT_RULE}")
+    def _with(self, edges: EdgeList, n: int | None = None, ids: Ids | None = None) -> Graph:
+        graph = Graph.__new__(Graph)
+        graph.types, graph.directed, graph.repeats = self.types, self.directed, self.repeats
+        graph._read_edges(edges, n or self.n_nodes, ids or self._ids)
+        return graph
+
+    def _read_matrix(self, matrix: sp.csr_array) -> None:
         loops = matrix.diagonal()
         if loops.any():
             matrix = matrix - sp.diags_array(loops)
@@ -210,38 +317,16 @@ class Graph:
         self._keep(matrix.maximum(mirrored), RowIds(matrix.shape[0]))
         self.n_merged, self.n_loops = n_merged // 2, int(np.count_nonzero(loops))
 
-    def _read_edges(
-        self, i: np.ndarray, j: np.ndarray, weight: np.ndarray, n: int, ids: Ids
-    ) -> None:
-        """Work in place where possible, since fresh memory costs more here than the sort."""
-        loop, positive = i == j, weight > 0
-        self.n_loops = int(np.count_nonzero(loop & positive))
-        pair = np.minimum(i, j)
-        pair *= n - 1
-        pair += i
-        pair += j  # Now it is n min(i, j) + max(i, j).
-        pair[loop | ~positive] = -1
-        if unweighted := (weight == 1).all():
-            pair.sort()
-        else:
-            order = np.argsort(pair)
-            pair, weight = pair[order], weight[order]
-        first = pair >= 0
-        n_entries = int(np.count_nonzero(first))
-        first[1:] &= pair[1:] != pair[:-1]
-        pair = pair[first]
-        self.n_merged = n_entries - len(pair)
-        if unweighted:
-            weight = np.ones(len(pair), bool)  # One byte an edge through the transpose.
-        else:
-            weight = np.maximum.reduceat(weight, np.flatnonzero(first))
-        index = sp.get_index_dtype(maxval=max(n, 2 * len(pair)))
-        indptr = np.searchsorted(pair, np.arange(n + 1) * n).astype(index)
-        pair %= max(n, 1)
-        upper = sp.csr_array((weight, pair.astype(index), indptr), shape=(n, n))
-        matrix = upper + upper.T
-        matrix.data = matrix.data.astype(np.float64, copy=False)
-        self._keep(matrix, ids)
+    def _read_edges(self, edges: EdgeList, n: int, ids: Ids) -> None:
+        positive = edges.weights > 0
+        self.n_loops = int(np.count_nonzero((edges.sources == edges.targets) & positive))
+        n_entries = int(np.count_nonzero(positive)) - self.n_loops
+        if self.directed or self.types is not None:
+            self._edges = edges = merge_repeats(edges, n, self.directed, self.repeats)
+            for column in edges:
+                _frozen(column)
+        self._keep(symmetric_matrix(*edges[:3], n, self.repeats), ids)
+        self.n_merged = n_entries - (self.n_edges if self._edges is None else len(edges.weights))
 
     def _keep(self, matrix: sp.csr_array, ids: Ids) -> None:
         if matrix.shape[0] == 0:
@@ -264,26 +349,9 @@ def as_graph(graph: Any) -> Graph:
     return graph if isinstance(graph, Graph) else Graph(graph)
 
 
-_WEIGHT_RULE = "edge weights must be finite and not negative, so correct or remove that edge"
-
-
-def _first_bad_weight(weights: np.ndarray) -> int | None:
-    good = np.isfinite(weights) & (weights >= 0)
-    return None if good.all() else int(good.argmin())
-
-
-def _numbers(values: Any, name: str) -> np.ndarray:
-    try:
-        if np.iscomplexobj(values):
-            raise TypeError("they are complex")
-        return np.asarray(values, np.float64)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{name} must hold real numbers: {error}") from None
-
-
-def _positions_in(nodes: np.ndarray, ends: list[np.ndarray]) -> list[np.ndarray]:
-    """Return each column of `ends` as positions in `nodes`, which are distinct."""
-    n = len(nodes)
+def _positions_in(nodes: np.ndarray, named: dict[str, np.ndarray]) -> list[np.ndarray]:
+    """Return each of the named columns of ids as positions in `nodes`, which are distinct."""
+    n, ends = len(nodes), list(named.values())
     if all(column.dtype != object for column in [nodes, *ends]) and (nodes == np.arange(n)).all():
         rows = [end if (end < n).all() else np.where(end < n, end, -1) for end in ends]
     else:
@@ -291,7 +359,7 @@ def _positions_in(nodes: np.ndarray, ends: list[np.ndarray]) -> list[np.ndarray]
         position = np.full(len(values), -1)
         position[known] = np.arange(n)
         rows = [position[column] for column in codes]
-    for name, column, found in zip(("sources", "targets"), ends, rows, strict=True):
+    for name, column, found in zip(named, ends, rows, strict=True):
         if (found < 0).any():
             row = int((found < 0).argmax())
             raise ValueError(f"{name}[{row}] is {column.item(row)!r}; add that id to nodes")

@@ -24,6 +24,9 @@ import numpy as np
 PathLike = str | os.PathLike[str]
 
 FORMAT_VERSION = 2
+# A mapped file cannot be replaced on Windows, and elsewhere cutting it short kills the process.
+# Up to this many bytes, reading it takes only a moment.
+LARGEST_READ = 2**28
 _MAGIC = b"NOISYGRAPH"
 _PREFIX = struct.Struct(f"<{len(_MAGIC)}sII")
 _ALIGNMENT = 64
@@ -71,14 +74,19 @@ def write_archive(path: PathLike, archive: Archive) -> None:
         os.fsync(file.fileno())
 
 
-def read_archive(path: PathLike, verify: bool = True) -> Archive:
-    """Map the file at `path`. The arrays are read-only; `verify` checks their checksums."""
+def read_archive(path: PathLike, verify: bool | None = None) -> Archive:
+    """Read the file at `path`, or map it if it is large. The arrays are read-only.
+
+    `verify` checks their checksums. The default does so unless the file is a mapped graph.
+    """
     damaged = f"{path} is damaged or cut short; restore it from a copy or save it again"
     with open(path, "rb") as file:
         prefix = file.read(_PREFIX.size)
         if len(prefix) < _PREFIX.size or not prefix.startswith(_MAGIC):
             raise ValueError(f"{path} is not a graph or model saved by noisygraph")
-        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        small = os.fstat(file.fileno()).st_size <= LARGEST_READ
+        file.seek(0)
+        content = file.read() if small else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     _, length, checksum = _PREFIX.unpack(prefix)
     text = content[_PREFIX.size : _PREFIX.size + length]
     if not text or zlib.crc32(text) != checksum:
@@ -89,6 +97,8 @@ def read_archive(path: PathLike, verify: bool = True) -> Archive:
             f"{path} has format version {header['version']}, and this noisygraph reads up to "
             f"{FORMAT_VERSION}; upgrade noisygraph"
         )
+    if verify is None:
+        verify = small or header["kind"] != "Graph"
     arrays = {}
     for name, (dtype, shape, offset, checksum) in header["arrays"].items():
         start = _aligned(_PREFIX.size + length) + offset
