@@ -1,10 +1,15 @@
 """Building HTML in which all text is escaped unless it is known to be markup."""
 
+from collections.abc import Iterable
 from html import escape
 
 
 class Markup(str):
     """HTML that is safe to put in a page as it is."""
+
+
+# Marks a page as one that noisygraph wrote, and so may write again.
+GENERATOR = Markup('<meta name="generator" content="noisygraph">')
 
 
 def tag(name: str, *children: object, **attributes: object) -> Markup:
@@ -22,6 +27,30 @@ def tag(name: str, *children: object, **attributes: object) -> Markup:
 
 def join(*parts: object) -> Markup:
     return Markup("".join(p if isinstance(p, Markup) else escape(_text(p)) for p in parts))
+
+
+def table(header: Iterable[object], rows: Iterable[Iterable[object]]) -> Markup:
+    head = tag("tr", *(tag("th", name, scope="col") for name in header))
+    body = (tag("tr", *(tag("td", cell) for cell in row)) for row in rows)
+    return tag("table", tag("thead", head), tag("tbody", *body))
+
+
+def in_notebook(*parts: object) -> Markup:
+    """Wrap a notebook's output. It has no style of its own, so it takes the notebook's theme.
+
+    The two classes stop MathJax 2 and 3 from reading "$5 to $9" in users' text as a formula.
+    """
+    return tag("div", *parts, class_="tex2jax_ignore mathjax_ignore")
+
+
+def clip(value: object, most: int) -> str:
+    """Return `value` as one line of at most `most` characters.
+
+    >>> clip("red\\n  shoe", 8), clip("red shoes", 8)
+    ('red shoe', 'red sho…')
+    """
+    text = " ".join(str(value).split())
+    return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
 def _text(value: object) -> str:
