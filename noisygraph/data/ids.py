@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -180,6 +180,35 @@ def number_ids(columns: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]
         values, codes = np.unique(joined, return_inverse=True)
     bounds = np.cumsum([0, *map(len, columns)])
     return values, [codes[start:stop] for start, stop in pairwise(bounds)]
+
+
+def positions_in(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Return the position in `ids`, which are distinct, of each of `wanted`, or -1."""
+    if ids.dtype == object or wanted.dtype == object:
+        position = {node: row for row, node in enumerate(ids.tolist())}
+        return np.fromiter(map(position.get, wanted.tolist(), repeat(-1)), np.int64, len(wanted))
+    if are_row_numbers(ids):
+        return np.where((wanted >= 0) & (wanted < len(ids)), wanted, -1)
+    order = np.argsort(ids)
+    rows = order[np.searchsorted(ids[order], wanted).clip(max=len(ids) - 1)]
+    return np.where(ids[rows] == wanted, rows, -1)
+
+
+def are_row_numbers(ids: np.ndarray) -> bool:
+    """Tell whether `ids` are 0, ..., n - 1, which is what rows have when nobody named them."""
+    return ids.dtype.kind in "iu" and np.array_equal(ids, np.arange(len(ids)))
+
+
+def factorise(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct values in order of first appearance, and each one's place among them."""
+    if values.dtype.kind in "biuf":
+        distinct, first, codes = np.unique(values, return_index=True, return_inverse=True)
+        order = np.argsort(first)
+        return distinct[order], np.argsort(order)[codes]
+    items = values.tolist()
+    position = {item: code for code, item in enumerate(dict.fromkeys(items))}
+    codes = np.fromiter(map(position.__getitem__, items), np.int64, len(items))
+    return np.fromiter(position, object, len(position)), codes
 
 
 def is_missing(value: object) -> bool:

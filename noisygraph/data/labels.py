@@ -1,4 +1,8 @@
-"""Class labels as users give them, and as codes 0, ..., C - 1 with -1 for no label."""
+"""Class labels: how a value is read as a class or as none, and all that was said of the nodes.
+
+Inside the library a class is a code 0, ..., C - 1, and -1 is no label. `data.annotations` takes
+the user's arguments apart into columns, and every column is read here.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,10 +12,44 @@ from typing import Any
 import numpy as np
 
 from noisygraph.data.checks import on_host
-from noisygraph.data.ids import is_missing
+from noisygraph.data.ids import factorise, is_missing, positions_in
 from noisygraph.storage.schema import record
 
 UNLABELLED = -1
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """All that was said about n nodes of C classes.
+
+    Attributes
+    ----------
+    nodes, sources, codes : int arrays of one length
+        An entry for each label as first given, sorted by node. Verdicts do not replace them.
+    source_names : object array
+        In the order given. A single column of labels is one source.
+    probabilities : float32 array of shape (n, C), or None
+        The user's model's. A row sums to 1, or is zero where the model said nothing.
+    verified : int array of shape (n,)
+        The true class, or -1.
+    rejected : bool array of shape (n,)
+        Where a reviewer found the label wrong, and named no class.
+    groups, group_names : int array of shape (n,) and object array, or None
+        Each node's batch as a position in `group_names`, or -1.
+    positives_only : bool
+        The labels name known members of class 1, and nothing else.
+    """
+
+    nodes: np.ndarray
+    sources: np.ndarray
+    codes: np.ndarray
+    source_names: np.ndarray
+    probabilities: np.ndarray | None
+    verified: np.ndarray
+    rejected: np.ndarray
+    groups: np.ndarray | None
+    group_names: np.ndarray | None
+    positives_only: bool
 
 
 @record("labelled")
@@ -41,24 +79,81 @@ def indicators(codes: np.ndarray, n_classes: int) -> np.ndarray:
     return rows
 
 
-def encode_labels(n_nodes: int, **columns: Any) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Return the sorted classes of all the named per-node columns, and each column's codes.
+def is_unlabelled(value: Any) -> bool:
+    """Tell whether `value` stands for no label: -1, None, NaN, a frame's NA, or blank text."""
+    if isinstance(value, str):
+        return not value.strip()
+    return is_missing(value) or (isinstance(value, Real) and value == UNLABELLED)
 
-    A column that is None has no labels. Classes are all integers, all booleans or all text.
+
+def as_array(values: Any) -> np.ndarray:
+    """Return `values` as an array, with each value as it was written."""
+    if hasattr(getattr(values, "type", None), "index_type"):
+        # Arrow's own conversion turns a gap in a dictionary column into one of its values.
+        values = values.cast(values.type.value_type)
+    # A list becomes objects, so that NumPy does not turn the -1 of ["a", -1] into "-1".
+    return np.asarray(on_host(values), None if hasattr(values, "__array__") else object)
+
+
+def read_column(column: Any, name: str = "labels") -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted classes in a sequence of labels, and each label's code or -1.
+
+    Classes are all integers, all booleans or all text. An error calls the sequence `name`.
+
+    Examples
+    --------
+    >>> classes, codes = read_column(["b", None, "a", -1, "b"])
+    >>> classes.tolist(), codes.tolist()
+    (['a', 'b'], [1, -1, 0, -1, 1])
     """
-    read = {name: _read(column, name, n_nodes) for name, column in columns.items()}
-    named = {name: values for name, (_, values) in read.items() if len(values)}
-    if len({values.dtype == object for values in named.values()}) > 1:
-        raise TypeError(f"{' and '.join(named)} mix text and numbers; name the classes one way")
-    distinct = [_distinct(values) for values in named.values()]
-    classes = _distinct(np.concatenate(distinct)) if distinct else np.empty(0, np.int64)
-    position = {label: code for code, label in enumerate(classes.tolist())}
-    encoded = []
-    for known, values in read.values():
-        codes = np.full(n_nodes, UNLABELLED)
-        codes[known] = [position[label] for label in values.tolist()]
-        encoded.append(codes)
-    return classes, encoded
+    values = as_array(column)
+    if values.ndim != 1:
+        raise ValueError(f"{name} has shape {values.shape}; give one class for each node")
+    if values.dtype.kind in "biuf":
+        distinct = np.unique(values)
+        places = np.searchsorted(distinct, values)
+    else:
+        try:
+            distinct, places = factorise(values)
+        except TypeError as error:
+            raise TypeError(f"{name} must hold one integer or text an entry: {error}") from None
+    named = {k: item for k, item in enumerate(distinct.tolist()) if not is_unlabelled(item)}
+    as_text = any(isinstance(item, str) for item in named.values())
+    for place, item in named.items():
+        if fault := _fault_of(item, as_text):
+            kind, reason = fault
+            raise kind(f"{name}[{np.argmax(places == place)}] is {item!r}{reason}")
+    if as_text:
+        names = np.array([str(item) for item in named.values()], object)
+    else:
+        yes_or_no = named and all(isinstance(item, bool | np.bool_) for item in named.values())
+        names = np.array(list(named.values()), bool if yes_or_no else np.int64)
+    classes, codes = np.unique(names), np.full(len(distinct), UNLABELLED)
+    codes[list(named)] = np.searchsorted(classes, names)
+    return classes, codes[places]
+
+
+def merge_classes(found: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Return the sorted union of the classes that were found in each named argument."""
+    found = {name: classes for name, classes in found.items() if len(classes)}
+    kinds = {classes.dtype == object: name for name, classes in found.items()}
+    if len(kinds) > 1:
+        raise TypeError(
+            f"{kinds[True]} and {kinds[False]} mix text and numbers; name the classes one way"
+        )
+    return np.unique(np.concatenate(list(found.values()))) if found else np.empty(0, np.int64)
+
+
+def recode(codes: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """Turn codes of the classes `old` into codes of `new`, with -1 for a class that it lacks."""
+    return np.append(positions_in(new.astype(object), old), UNLABELLED)[codes]
+
+
+def encode_labels(n_nodes: int, **columns: Any) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Return the sorted classes of all the named per-node columns, and each column's codes."""
+    read = {name: read_column(column, name) for name, column in columns.items()}
+    classes = merge_classes({name: found for name, (found, _) in read.items()})
+    return classes, [recode(codes, found, classes) for found, codes in read.values()]
 
 
 def decode_labels(classes: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -68,59 +163,15 @@ def decode_labels(classes: np.ndarray, codes: np.ndarray) -> np.ndarray:
     return np.append(classes.astype(object), np.array([None]))[codes]
 
 
-def _distinct(values: np.ndarray) -> np.ndarray:
-    return np.array(sorted(set(values)), object) if values.dtype == object else np.unique(values)
-
-
-def _read(column: Any, name: str, n_nodes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows that have a label, and those labels."""
-    if column is None:
-        return np.empty(0, np.int64), np.empty(0, np.int64)
-    if isinstance(column, Mapping):
-        raise TypeError(f"{name} must be a sequence in the order of graph.ids, not a mapping")
-    # A list becomes objects, so that NumPy does not turn the -1 of ["a", -1] into "-1".
-    values = np.asarray(on_host(column), None if hasattr(column, "dtype") else object)
-    if values.shape != (n_nodes,):
-        raise ValueError(
-            f"{name} has shape {values.shape}; give one class for each of the graph's {n_nodes} "
-            "nodes, with -1 or None for unlabelled"
-        )
-    rows = np.arange(n_nodes)
-    if values.dtype.kind not in "biuf":
-        items = values.tolist()
-        rows = rows[[not _is_blank(item) for item in items]]
-        if any(isinstance(items[row], str) for row in rows):
-            return _read_text(items, rows, name)
-        for row in rows:
-            if not isinstance(items[row], Real | np.bool_):
-                raise TypeError(f"{name}[{row}] is {items[row]!r}; classes are integers or text")
-        values = np.array([items[row] for row in rows])
-    if values.dtype == bool:
-        return rows, values
-    known = values == values
-    rows, values = rows[known], values[known]
-    bad = (values < UNLABELLED) | (values >= 2**63) | (values != np.floor(values))
-    if bad.any():
-        raise ValueError(
-            f"{name}[{rows[bad][0]}] is {values[bad][0]}; classes are text or whole numbers "
-            "from 0, and -1 means unlabelled"
-        )
-    known = values != UNLABELLED
-    return rows[known], values[known].astype(np.int64)
-
-
-def _is_blank(item: Any) -> bool:
-    return not item.strip() if isinstance(item, str) else is_missing(item)
-
-
-def _read_text(items: list[Any], rows: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
-    for row in rows:
-        if items[row] == "-1":
-            raise ValueError(
-                f'{name}[{row}] is the text "-1". The number -1 means unlabelled, so write None '
-                "there, or rename the class"
-            )
-        if not isinstance(items[row], str) and items[row] != UNLABELLED:
-            raise TypeError(f"{name}[{row}] is {items[row]!r} among text; name the classes one way")
-    rows = rows[[isinstance(items[row], str) for row in rows]]
-    return rows, np.array([str(items[row]) for row in rows], object)
+def _fault_of(item: Any, among_text: bool) -> tuple[type[Exception], str] | None:
+    """Return the kind of error and the reason, if `item` cannot be a class."""
+    if isinstance(item, str):
+        reason = ", as text. The number -1 means unlabelled, so write None, or rename the class"
+        return (ValueError, reason) if item == "-1" else None
+    if among_text:
+        return TypeError, " among text; name the classes one way"
+    if not isinstance(item, Real | np.bool_):
+        return TypeError, "; classes are integers or text"
+    if not 0 <= float(item) < 2**63 or not float(item).is_integer():
+        return ValueError, "; classes are text or whole numbers from 0, and -1 means unlabelled"
+    return None

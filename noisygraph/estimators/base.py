@@ -47,6 +47,11 @@ class Estimator(ABC):
         validation: Any = None,
         verified: Any = None,
         feature_names: Sequence[str] | None = None,
+        *,
+        groups: Any = None,
+        probabilities: Any = None,
+        rejected: Any = None,
+        client: Any = None,
     ) -> Self:
         """Learn from labels and edges, any of which may be wrong.
 
@@ -66,10 +71,8 @@ class Estimator(ABC):
         feature_names : sequence of length n_features, optional
             Kept with the model, so that a later table's columns can be matched by name.
         """
-        problem, backend = (
-            check_problem(graph, features, labels, verified),
-            get_backend(self.backend),
-        )
+        problem = check_problem(graph, features, labels, verified, groups, probabilities, rejected)
+        backend = get_backend(self.backend, client)
         n_features = 0 if problem.features is None else problem.features.shape[1]
         names = None if feature_names is None else list(feature_names)
         if names is not None and len(names) != n_features:
@@ -85,7 +88,9 @@ class Estimator(ABC):
         self.n_features_in_, self.feature_names_ = n_features, names
         return self
 
-    def predict_proba(self, graph: Any = None, features: Any = None) -> np.ndarray:
+    def predict_proba(
+        self, graph: Any = None, features: Any = None, *, client: Any = None
+    ) -> np.ndarray:
         """Return the probability (n_nodes, n_classes) of each node's true class.
 
         With no argument the nodes are the fitted ones. Otherwise they are those of `graph`, or
@@ -108,11 +113,11 @@ class Estimator(ABC):
                 "give the same features as in fit"
             )
         seen = self._fitted_nodes.recognise(self.ids_, graph, matrix)
-        return self._predict(graph, matrix, seen, get_backend(self.backend))
+        return self._predict(graph, matrix, seen, get_backend(self.backend, client))
 
-    def predict(self, graph: Any = None, features: Any = None) -> np.ndarray:
+    def predict(self, graph: Any = None, features: Any = None, *, client: Any = None) -> np.ndarray:
         """Return each node's likeliest class. The arguments are those of `predict_proba`."""
-        codes = self.predict_proba(graph, features).argmax(axis=1)
+        codes = self.predict_proba(graph, features, client=client).argmax(axis=1)
         return self.classes_[codes]
 
     def save(self, path: PathLike) -> None:

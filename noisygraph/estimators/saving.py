@@ -19,10 +19,7 @@ def load(path: PathLike, *, backend: str | Backend = "numpy", verify: bool | Non
         Whether to check every array's checksum, which reads the whole file. The default does so
         for a model, and for a graph of up to 256 MB. A larger graph opens at once instead.
     """
-    archive = read_archive(path, verify=False)
-    small = sum(array.nbytes for array in archive.arrays.values()) <= 2**28
-    if verify or (verify is None and (small or archive.kind != "Graph")):
-        archive = read_archive(path, verify=True)
+    archive = read_archive(path, verify)
     if archive.kind == "Graph":
         return Graph._restore(archive, path)
     kind = RNCGLN if archive.kind == "RNCGLN" else DiffusionClassifier

@@ -127,7 +127,7 @@ def test_a_job_that_cannot_fit_is_refused_with_an_estimate(make, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"labels": np.where(LABELS == 0, 1, -1)}, "-1 means unlabelled"),
+        ({"labels": np.where(LABELS == 0, 2, -1)}, "-1 means unlabelled"),
         ({"labels": np.array(["a", -1, "b", "a"] * 100)}, "-1 means unlabelled"),
         ({"labels": LABELS[1:]}, "labels has shape"),
         ({"labels": LABELS / 2}, "whole numbers"),

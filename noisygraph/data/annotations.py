@@ -1,0 +1,271 @@
+"""Labels, verdicts, batches and probabilities, from every form in which users hold them."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from noisygraph.data.graph import Graph
+from noisygraph.data.ids import factorise, id_array, is_missing
+from noisygraph.data.labels import (
+    UNLABELLED,
+    Annotations,
+    as_array,
+    is_unlabelled,
+    merge_classes,
+    read_column,
+    recode,
+)
+from noisygraph.data.rows import ID, as_table, is_long, node_rows, own_ids
+
+MOST_CLASSES = 2000  # The noise model grows with its square.
+
+_log = logging.getLogger("noisygraph")
+
+
+def read_annotations(
+    graph: Graph, labels: Any, verified: Any, groups: Any, probabilities: Any, rejected: Any
+) -> tuple[np.ndarray, Annotations]:
+    """Return the sorted classes and all that was said. `Estimator.fit` describes the arguments."""
+    labelled, source_names, (nodes, sources, codes) = _read_sources(graph, labels)
+    checked, truth = read_per_node(graph, verified, "verified")
+    # True and False mark the labels that are right, unless they are classes and leave gaps.
+    if checked.dtype == bool and (labelled.dtype != bool or (truth != UNLABELLED).all()):
+        checked, truth = labelled, _marked_labels(graph, _marks(checked, truth), nodes, codes)
+    classes = merge_classes({"labels": labelled, "verified": checked})
+
+    positives_only = labelled.tolist() == [1] and set(classes.tolist()) <= {0, 1}
+    positives_only &= not np.bincount(nodes, minlength=graph.n_nodes).all()
+    if positives_only:
+        classes = np.array([0, 1], classes.dtype)
+    if probabilities is not None:
+        classes, probabilities = _read_probabilities(graph, probabilities, classes)
+    if positives_only := positives_only and len(classes) == 2:
+        _log.warning(
+            "labels holds only the class 1, so these are taken as known positives and the other "
+            "nodes as unknown. -1 means unlabelled: write two classes as 0 and 1."
+        )
+    _check_class_count(classes)
+
+    truth = recode(truth, checked, classes)
+    return classes, Annotations(
+        nodes,
+        sources,
+        recode(codes, labelled, classes),
+        source_names,
+        probabilities,
+        truth,
+        _read_rejected(graph, rejected) & (truth == UNLABELLED),
+        *_read_groups(graph, groups),
+        positives_only,
+    )
+
+
+def read_per_node(graph: Graph, column: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted classes of a sequence, mapping or Series, and each node's code or -1."""
+    if column is None:
+        return np.empty(0, np.int64), np.full(graph.n_nodes, UNLABELLED)
+    keyed, values = _one_column(column, name)
+    classes, codes = read_column(values, name)
+    return classes, _place(graph, keyed, codes, name)
+
+
+def _one_column(column: Any, name: str) -> tuple[Any, Any]:
+    """Return what carries the ids of `column`, and its values."""
+    if isinstance(column, Mapping):
+        return column, np.fromiter(column.values(), object, len(column))
+    if (table := as_table(column)) is None:
+        return column, column
+    if len(names := [key for key in table.columns if key != ID]) != 1:
+        raise ValueError(f"{name} has the columns {names}; give one, beside the ids")
+    return table, table.get_column(names[0]).to_native()
+
+
+def _place(graph: Graph, keyed: Any, codes: np.ndarray, name: str) -> np.ndarray:
+    """Put the codes, which follow the rows of `keyed`, in the order of the nodes."""
+    used, placed = codes != UNLABELLED, np.full(graph.n_nodes, UNLABELLED)
+    placed[node_rows(graph, keyed, name, used)[used]] = codes[used]
+    return placed
+
+
+def _read_sources(graph: Graph, labels: Any) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+    """Return the classes, the sources' names, and the node, source and code of each label."""
+    table = as_table(labels)
+    if labels is None:
+        return np.empty(0, np.int64), np.empty(0, object), list(np.empty((3, 0), np.int64))
+    if table is not None and is_long(table):
+        return _read_long(graph, table)
+    if table is not None:
+        keyed = table
+        columns = {key: table.get_column(key).to_native() for key in table.columns if key != ID}
+    else:
+        keyed, values = _one_column(labels, "labels")
+        if (values := as_array(values)).ndim == 2:
+            columns = dict(enumerate(values.T))
+        else:
+            own_name = getattr(labels, "name", None)
+            columns = {own_name if own_name and isinstance(own_name, str) else "labels": values}
+    if not columns:
+        raise ValueError("labels has no column of classes")
+
+    found, given, codes = {}, [], []
+    for key, column in columns.items():
+        name = "labels" if len(columns) == 1 else f"labels[{key!r}]"
+        found[name], own = read_column(column, name)
+        given.append(np.flatnonzero(own != UNLABELLED))
+        codes.append(own[given[-1]])
+    classes = merge_classes(found)
+    sources = np.repeat(np.arange(len(columns)), [len(rows) for rows in given])
+    rows = np.concatenate(given)
+    said = np.concatenate([*map(recode, codes, found.values(), [classes] * len(codes))])
+    used = np.bincount(rows, minlength=len(own)) > 0
+    if classes.tolist() == [0, 1] and len(columns) > 1 and len(rows) == len(own) * len(columns):
+        _refuse_one_hot(np.bincount(rows, said))
+    nodes = node_rows(graph, keyed, "labels", used)[rows]
+    order = np.argsort(nodes, kind="stable")
+    return classes, np.fromiter(columns, object), [nodes[order], sources[order], said[order]]
+
+
+def _refuse_one_hot(ones_in_row: np.ndarray) -> None:
+    if (ones_in_row == 1).all():
+        raise ValueError(
+            "labels has a single 1 in every row, like one-hot classes, but its columns would be "
+            "read as sources; pass its argmax(axis=1), or pass it as probabilities"
+        )
+
+
+def _read_long(graph: Graph, table: Any) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+    """Read rows of id, source and label. A row that is repeated counts once."""
+    if own_ids(table[:1], "labels['id']") is None:
+        raise ValueError(f"labels has the columns source and label, but no column {ID!r}")
+    classes, codes = read_column(table.get_column("label").to_native(), "labels['label']")
+    _check_class_count(classes, least=0)
+    names, sources = factorise(as_array(table.get_column("source").to_native()))
+    if any(map(is_missing, names)):
+        raise ValueError("labels['source'] has a gap; name the source of every label")
+    used = codes != UNLABELLED
+    nodes = node_rows(graph, table, "labels", used, repeats=True)
+    shape = graph.n_nodes, max(1, len(names)), max(1, len(classes))
+    keys = np.sort(np.ravel_multi_index((nodes[used], sources[used], codes[used]), shape))
+    keys = keys[np.diff(keys, prepend=-1) != 0]
+    return classes, names.astype(object), list(np.unravel_index(keys, shape))
+
+
+def _marks(classes: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Return where a column of yes, no and gaps says yes."""
+    return np.append(classes.astype(bool), False)[codes]
+
+
+def _marked_labels(
+    graph: Graph, marked: np.ndarray, nodes: np.ndarray, codes: np.ndarray
+) -> np.ndarray:
+    """Return the label of each marked node, and -1 for the others."""
+    truth = np.full(graph.n_nodes, UNLABELLED)
+    truth[nodes] = codes
+    faults = {
+        "has no label": np.flatnonzero(marked & (truth == UNLABELLED)),
+        "has labels that disagree": nodes[marked[nodes] & (truth[nodes] != codes)],
+    }
+    for fault, rows in faults.items():
+        if len(rows):
+            node = graph.ids.item(rows[0])
+            raise ValueError(f"verified marks node {node!r}, which {fault}; give its class")
+    return np.where(marked, truth, UNLABELLED)
+
+
+def _read_rejected(graph: Graph, rejected: Any) -> np.ndarray:
+    answers, codes = read_per_node(graph, rejected, "rejected")
+    if not set(answers.tolist()) <= {False, True}:
+        raise ValueError(
+            "rejected must be True where a label was found wrong; put true classes in verified"
+        )
+    return _marks(answers, codes)
+
+
+def _read_groups(graph: Graph, groups: Any) -> tuple[np.ndarray | None, np.ndarray | None]:
+    if groups is None:
+        return None, None
+    keyed, values = _one_column(groups, "groups")
+    if (values := as_array(values)).ndim != 1:
+        raise ValueError(f"groups has shape {values.shape}; give one batch for each node")
+    if values.dtype.kind == "M":
+        values = np.where(np.isnat(values), "", np.datetime_as_string(values, "auto"))
+    names, codes = factorise(values)
+    named = ~np.fromiter(map(is_unlabelled, names.tolist()), bool)
+    codes = np.where(named, np.cumsum(named) - 1, UNLABELLED)[codes]
+    return _place(graph, keyed, codes, "groups"), id_array(names[named], "groups").astype(object)
+
+
+def _read_probabilities(
+    graph: Graph, probabilities: Any, classes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the classes, with any that only the model names, and a row for each node."""
+    table, names = as_table(probabilities), None
+    if table is not None:
+        keyed, names = table, [key for key in table.columns if key != ID]
+        values = np.column_stack([table.get_column(key).to_numpy() for key in names])
+    elif isinstance(probabilities, Mapping):
+        keyed, values = probabilities, as_array(list(probabilities.values()))
+    else:
+        keyed, values = probabilities, as_array(probabilities)
+    try:
+        values = np.nan_to_num(values.astype(np.float32), copy=False)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"probabilities must hold numbers: {error}") from None
+    if values.ndim != 2 or values.shape[1] < 2:
+        raise ValueError(f"probabilities has shape {values.shape}; give a column for each class")
+    if values.min() < 0 or values.max() > 1.001:
+        raise ValueError(
+            f"probabilities runs from {values.min():g} to {values.max():g}; give numbers from "
+            "0 to 1, and not logits or percentages"
+        )
+    own, columns = read_column(_column_classes(names, values.shape[1], classes), "probabilities")
+    if len(own) < values.shape[1]:
+        raise ValueError(f"probabilities has the columns {names}; name each after one class")
+    classes = merge_classes({"labels": classes, "the columns of probabilities": own})
+    totals = values.sum(axis=1, keepdims=True)
+    used = totals[:, 0] > 0
+    rows = node_rows(graph, keyed, "probabilities", used)[used]
+    placed = np.zeros((graph.n_nodes, len(classes)), np.float32)
+    placed[np.ix_(rows, recode(columns, own, classes))] = values[used] / totals[used]
+    return classes, placed
+
+
+def _column_classes(names: list[Any] | None, n_columns: int, classes: np.ndarray) -> Any:
+    """Return the class of each column of probabilities, whose `names` are None in an array."""
+    known = classes.tolist()
+    if names is None or (names == list(range(n_columns)) and classes.dtype == object):
+        if len(classes) == n_columns:
+            return classes
+        if set(known) <= set(range(n_columns)):
+            return np.arange(n_columns)
+        raise ValueError(
+            f"probabilities has {n_columns} columns, and labels has {len(classes)} classes; give "
+            "a frame whose columns are named after the classes"
+        )
+    # Polars and Arrow have only text for a column's name.
+    spelt = {str(name): name for name in known}
+    if classes.dtype != object and all(str(name).isdecimal() for name in names):
+        names = [int(name) for name in names]
+    names = [spelt.get(str(name), name) for name in names]
+    if known and not set(names) & set(known):
+        raise ValueError(
+            f"probabilities has the columns {names[:5]}, and labels has the classes {known[:5]}; "
+            "name each column after its class"
+        )
+    return names
+
+
+def _check_class_count(classes: np.ndarray, least: int = 2) -> None:
+    if len(classes) < least:
+        found = f"only the class {classes.tolist()[0]!r}" if len(classes) else "no labelled node"
+        raise ValueError(
+            f"labels has {found}; give two classes or more. -1 means unlabelled, so write two "
+            "classes as 0 and 1, and known positives as 1 among -1"
+        )
+    if len(classes) > MOST_CLASSES:
+        raise ValueError(
+            f"labels has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}; check that "
+            "it holds classes and not ids, or merge some"
+        )

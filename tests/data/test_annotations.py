@@ -1,0 +1,147 @@
+"""Every form of labels says the same thing once it is read."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import noisygraph as ng
+from noisygraph.data.problem import check_problem
+
+IDS = ["a", "b", "c", "d"]
+GRAPH = ng.Graph.from_edges(IDS[:-1], IDS[1:])
+LABELS = ["x", None, "y", "x"]
+SERIES = pd.Series(LABELS, IDS)
+
+
+def read(labels=LABELS, graph=GRAPH, **more):
+    return check_problem(graph, None, labels, **more)
+
+
+def said(problem):
+    a = problem.annotations
+    columns = problem.graph.ids[a.nodes], a.source_names[a.sources], problem.classes[a.codes]
+    return list(zip(*(column.tolist() for column in columns), strict=True))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["x", -1, "y", "x"],
+        np.array(["x", " ", "y", "x"]),
+        {"d": "x", "c": "y", "a": "x"},
+        SERIES[::-1],
+        SERIES.dropna().astype("category"),
+        SERIES.astype("string").reset_index(drop=True),
+        SERIES.rename("class").rename_axis("id").reset_index()[::-1],
+        pd.Series([*LABELS, None], [*IDS, "no node"]),
+        pl.Series(LABELS, dtype=pl.Categorical),
+        pl.DataFrame({"id": IDS, "class": LABELS}).reverse().lazy(),
+        pa.chunked_array([LABELS]).dictionary_encode(),
+        pa.table({"id": IDS[::-1], "class": pa.array(LABELS[::-1]).dictionary_encode()}),
+    ],
+)
+def test_one_label_a_node(labels):
+    assert [(node, c) for node, _, c in said(read(labels))] == [("a", "x"), ("c", "y"), ("d", "x")]
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_wide_and_long_tables_agree(frame):
+    wide = frame({"id": ["d", "a", "b"], "rule": [1, None, 0], "crowd": [-1, 2, 0]})
+    sources = ["rule", "crowd", "crowd", "rule", "rule"]
+    long = frame({"id": list("dabbd"), "source": sources, "label": [1, 2, 0, 0, 1]})
+    expected = [("a", "crowd", 2), ("b", "rule", 0), ("b", "crowd", 0), ("d", "rule", 1)]
+    assert said(read(wide)) == said(read(long)) == expected
+    assert read(long, None).graph.ids.tolist() == ["d", "a", "b"]
+
+
+def test_an_array_has_a_column_for_each_source():
+    assert said(read([[0, 1], [-1, -1], [-1, 1], [-1, -1]])) == [
+        ("a", 0, 0),
+        ("a", 1, 1),
+        ("c", 1, 1),
+    ]
+
+
+def test_a_default_index_goes_by_id_only_among_the_same_ids():
+    labels = pd.Series([0, 1, 2, -1])
+    shuffled, others = (ng.Graph(GRAPH, ids=ids) for ids in ([3, 2, 1, 0], [1, 2, 3, 4]))
+    assert read(labels, shuffled).annotations.nodes.tolist() == [1, 2, 3]
+    assert read(labels, others).annotations.nodes.tolist() == [0, 1, 2]
+
+
+def test_ones_alone_are_known_positives(caplog):
+    problem = read([1, -1, -1, 1], verified={"b": 0})
+    assert problem.annotations.positives_only
+    assert (problem.classes.tolist(), problem.annotations.codes.tolist()) == ([0, 1], [1, 1])
+    assert "write two classes as 0 and 1" in caplog.text
+    assert not read([1, -1, 0, 1]).annotations.positives_only
+
+
+@pytest.mark.parametrize(
+    "verified",
+    [[None, None, "y", ""], [False, False, True, False], {"c": "y"}, {"c": True}, SERIES[2:3]],
+)
+def test_verdicts_as_classes_or_marks(verified):
+    assert read(verified=verified).annotations.verified.tolist() == [-1, -1, 1, -1]
+
+
+def test_verdicts_leave_the_labels_as_given():
+    problem = read(verified={"a": "z"}, rejected={"a": True, "c": True})
+    assert said(problem) == said(read())
+    assert problem.annotations.verified.tolist() == [2, -1, -1, -1]
+    assert problem.annotations.rejected.tolist() == [False, False, True, False]
+
+
+def test_boolean_classes_take_verdicts_of_false():
+    problem = read([True, False, True, None], verified={"a": False})
+    assert problem.annotations.verified.tolist() == [0, -1, -1, -1]
+
+
+@pytest.mark.parametrize(
+    ("groups", "names"),
+    [
+        (["q", "p", None, "q"], ["q", "p"]),
+        (pd.Series([7, 3, 7], ["a", "b", "d"]), [7, 3]),
+        (pd.to_datetime(["2024-05-01", "2023-01-02", None, "2024-05-01"]), ["2024-05-01"]),
+    ],
+)
+def test_groups_keep_their_names(groups, names):
+    annotations = read(groups=groups).annotations
+    assert annotations.groups.tolist() == [0, 1, -1, 0]
+    assert annotations.group_names.tolist()[: len(names)] == names
+
+
+def test_a_frame_of_probabilities_names_its_classes():
+    frame = pd.DataFrame({"z": [0.5, np.nan], "x": [0.5, np.nan]}, ["c", "a"])
+    problem = read(probabilities=frame)
+    assert problem.classes.tolist() == ["x", "y", "z"]
+    assert problem.annotations.probabilities.tolist() == [[0] * 3, [0] * 3, [0.5, 0, 0.5], [0] * 3]
+    numbered = read(None, None, probabilities=pl.DataFrame({"10": [1, 0], "2": [0, 1]}))
+    assert numbered.classes.tolist() == [2, 10]
+    assert numbered.annotations.probabilities.tolist() == [[0, 1], [1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"labels": pd.Series(LABELS, list("pqrs"))}, "such as 'p', 'q', 'r'.*begin 'a'"),
+        ({"labels": pd.Series(LABELS)[::-1]}, "not nodes of the graph"),
+        ({"labels": {"a": 0, "b": 1, "e": 1}}, "such as 'e'"),
+        ({"labels": pd.Series(LABELS, list("abca"))}, "'a' more than once"),
+        ({"labels": np.eye(4)}, "one-hot"),
+        ({"labels": [1, 1, 1, 1]}, "only the class 1"),
+        ({"labels": None}, "no labelled node"),
+        ({"labels": ["x", 3, "y", "x"]}, r"labels\[1\] is 3 among text"),
+        ({"labels": [[0, 2]] * 4, "verified": {"b": True}}, "'b', which has labels that disagree"),
+        ({"verified": {"a": 0}}, "mix text and numbers"),
+        ({"rejected": {"a": "y"}}, "put true classes in verified"),
+        ({"probabilities": np.full((4, 3), 1 / 3)}, "3 columns, and labels has 2 classes"),
+        ({"probabilities": np.full((4, 2), -2.0)}, "not logits"),
+        ({"probabilities": pd.DataFrame({"p_x": [1] * 4, "p_y": 0})}, "after its class"),
+    ],
+)
+def test_faults_are_named(arguments, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        read(**arguments)
