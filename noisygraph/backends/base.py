@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.backends.memory import blocks, require_memory
+from noisygraph.backends.memory import blocks, memory_limit, require_memory
 
 Array: TypeAlias = Any  # a dense array on the backend's device
 Sparse: TypeAlias = Any  # a CSR matrix on the backend's device
@@ -17,6 +17,8 @@ Sparse: TypeAlias = Any  # a CSR matrix on the backend's device
 NORM_EPSILON = 1e-5
 ADAM_DECAYS = 0.9, 0.999
 _GATHER_LIMIT = 2**25  # numbers in one gathered block
+# Bytes. While memory is plentiful the system caches scratch files, so a low limit costs little.
+_LARGEST_RESIDENT = 2**28
 
 
 class Backend:
@@ -37,6 +39,14 @@ class Backend:
     def csr(self, matrix: sp.csr_array) -> Sparse:
         """Return a host CSR matrix on the device."""
         return matrix
+
+    def free_memory(self) -> float:
+        """Return the bytes that are free on the device."""
+        return memory_limit()
+
+    def resident_bytes(self) -> int:
+        """Return the size of the largest matrix that is held whole, and not in blocks on disk."""
+        return int(min(_LARGEST_RESIDENT, self.free_memory() / 8))
 
     def require_memory(self, n_bytes: float, job: str) -> None:
         """Raise MemoryError if `job`, estimated at `n_bytes`, cannot fit."""

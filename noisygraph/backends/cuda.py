@@ -44,6 +44,12 @@ class CupyBackend(Backend):
         uploaded.has_canonical_format = True  # Spares the first product a check that syncs.
         return uploaded
 
+    def free_memory(self) -> float:
+        return self.xp.cuda.runtime.memGetInfo()[0]
+
+    def resident_bytes(self) -> int:
+        return int(self.free_memory() / 4)
+
     def require_memory(self, n_bytes: float, job: str) -> None:
         super().require_memory(n_bytes, job)
         if n_bytes > (total := self.xp.cuda.runtime.memGetInfo()[1]):

@@ -1,9 +1,13 @@
 """Running one function over many jobs that share data, on threads or on a Dask cluster."""
 
+import io
 import os
+import pickle
+import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,6 +17,7 @@ Result = TypeVar("Result")
 
 # Enough tasks to even out the load and lose little with a worker, yet few for the scheduler.
 _TASKS_PER_THREAD = 16
+_CONNECT_SECONDS = 10
 
 
 def map_jobs(
@@ -71,32 +76,73 @@ def _on_threads(work: Callable[[Job], Result], jobs: list[Job], count: int) -> I
         pool.shutdown(cancel_futures=True)
 
 
-class _Sealed:
-    """Hides a value from Dask, which would search lists and dictionaries for its own keys."""
+def submit(client: Any, function: Callable[..., Any], *arguments: Any, priority: int = 0) -> Any:
+    """Return the future of `function(*arguments)`. Futures inside `arguments` arrive as values.
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    The scheduler opens every task, and so would have to import the function. It gets the call as
+    plain bytes instead. It keeps them, so a result that dies with its worker can be made again,
+    which scattered data cannot.
+    """
+    import cloudpickle
+    from distributed import Future
 
-    def itself(self) -> "_Sealed":
-        return self
+    inputs: list[Any] = []
+
+    class Pickler(cloudpickle.Pickler):
+        def persistent_id(self, value: Any) -> int | None:
+            if not isinstance(value, Future):
+                return None
+            inputs.append(value)
+            return len(inputs) - 1
+
+    # Being local, this function is sent as code, and needs only the standard library.
+    def call(pickled, *values):  # type: ignore[no-untyped-def]
+        class Unpickler(pickle.Unpickler):
+            persistent_load = staticmethod(values.__getitem__)
+
+        function, arguments = Unpickler(io.BytesIO(pickled)).load()
+        return function(*arguments)
+
+    Pickler(buffer := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump((function, arguments))
+    key = f"{getattr(function, '__name__', 'job').strip('_')}-{uuid.uuid4().hex}"
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")  # It is sent once, on purpose.
+        return client.submit(call, buffer.getvalue(), *inputs, key=key, priority=priority)
 
 
-def _run_batch(function: Callable[[Any, Any], Any], shared: _Sealed, jobs: _Sealed) -> list[Any]:
-    return [function(shared.value, job) for job in jobs.value]
+@contextmanager
+def connect(address: str | None) -> Iterator[Any]:
+    """Yield a client of the Dask scheduler at `address`, or None if that is None."""
+    if address is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError("a scheduler needs Dask; install noisygraph with the extra dask") from None
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"no Dask scheduler answers at {address}: {error}") from None
+    with client:
+        yield client
+
+
+def _itself(value: Shared) -> Shared:
+    return value
+
+
+def _run_batch(function: Callable[[Any, Any], Any], shared: Any, jobs: list[Any]) -> list[Any]:
+    return [function(shared, job) for job in jobs]
 
 
 def _on_cluster(
     function: Callable[[Shared, Job], Result], shared: Shared, jobs: list[Job], client: Any
 ) -> Iterator[Result]:
-    # Scattered data dies with its workers. A task's result does not: the scheduler keeps the task.
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")  # It is sent once, on purpose.
-        held = client.submit(_Sealed(shared).itself, pure=False)
+    held = submit(client, _itself, shared)
     step = len(jobs) // (_TASKS_PER_THREAD * max(1, sum(client.nthreads().values()))) + 1
     batches = [
-        client.submit(
-            _run_batch, function, held, _Sealed(jobs[start : start + step]), pure=False, priority=-k
-        )
+        submit(client, _run_batch, function, held, jobs[start : start + step], priority=-k)
         for k, start in enumerate(range(0, len(jobs), step))
     ]
     try:

@@ -46,6 +46,10 @@ class FeatureMap:
         axes = leading_subspace(covariance, (len(mean), WIDTH), 3, backend, rng)
         return cls(scaling, mean, backend.to_host(axes))
 
+    @property
+    def width(self) -> int:
+        return len(self.mean) if self.axes is None else self.axes.shape[1]
+
     def apply(self, features: Features, backend: Backend) -> Array:
         """Return z on the device, with unit rows, and zeros for a node without features."""
         x = self.scaling.apply(features)

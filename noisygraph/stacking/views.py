@@ -1,27 +1,43 @@
-"""Four views of each node, side by side: itself, its neighbours, two hops, and ten."""
+"""Four views of each node, side by side: itself, its neighbours, two hops, and ten.
+
+Smoothing treats each column of the embedding alone, and all that follows treats each row alone.
+So the embedding is smoothed in blocks of columns, and the views are kept in blocks of rows. An
+executor decides where the blocks lie. A small graph has one of each.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.backends import Array, Backend
+from noisygraph.backends import Array, Backend, Sparse
 from noisygraph.backends.base import entry_rows, with_weights
+from noisygraph.backends.executors import Block, Executor, executor_of
 from noisygraph.backends.memory import blocks, sample_rows
-from noisygraph.stacking.embedding import principal_axes
-from noisygraph.stacking.propagation import pagerank, smoother
+from noisygraph.data.features import Features
+from noisygraph.data.graph import Graph
+from noisygraph.stacking.embedding import FeatureMap, Structure, principal_axes
+from noisygraph.stacking.propagation import neighbour_mean, pagerank, scaled, smoother
+from noisygraph.stacking.relations import Relations
 from noisygraph.storage.schema import record
 
-# For each view: the most directions kept, and its prior relevance.
+# Given the edge weights, returns further views: host arrays (n, k) with rows of length near 1.
+Extra: TypeAlias = Callable[[sp.csr_array], Sequence[np.ndarray]]
+
+# For each view: the most directions kept, and its prior relevance. The labels then adjust that.
 _WIDTHS = 128, 48, 80, 112
 _RELEVANCE = 0.3, 0.05, 0.5, 1.0
+_EXTRA_RELEVANCE = 0.3  # as for a node's own view
 _BANDS = 16, 64  # where a view's directions, strongest first, are cut into groups
-_SAMPLE = 30_000
-_LEAST_TRUST = 0.01
+_SAMPLE = 30_000  # nodes, which is plenty for the principal axes of 200 columns
+_LEAST_SIMILARITY = 0.01  # so that an edge between unlike nodes is weak, but not gone
+_RELATION_COLUMNS = 96  # shared among the relations, for their neighbours' own views
 
 
 @record("projection")
@@ -35,9 +51,9 @@ class Projection:
 
     @classmethod
     def fit(cls, sample: Array, width: int, backend: Backend) -> Projection:
-        centre = sample.mean(axis=0)
+        centre = backend.column_sums(sample) / len(sample)
         unit = backend.unit_rows(sample - centre)
-        mean = unit.mean(axis=0)
+        mean = backend.column_sums(unit) / len(unit)
         axes = principal_axes(unit - mean, backend)[1][:, :width].astype(np.float32, order="C")
         return cls(backend.to_host(centre), axes, backend.to_host(mean) @ axes)
 
@@ -48,38 +64,125 @@ class Projection:
         return projected
 
 
+@record("view model")
 @dataclass(frozen=True)
-class Views:
-    """The views as columns of one device `matrix`, and the projection that made each."""
+class ViewModel:
+    """All that turns a graph into views. It has a `feature_map`, or else a `structure`."""
 
-    matrix: Array
+    relations: Relations
+    feature_map: FeatureMap | None
+    structure: Structure | None
     projections: list[Projection]
 
-    def take(self, rows: np.ndarray, backend: Backend) -> Array:
-        """Return some nodes' rows, on the device."""
-        return self.matrix[backend.to_device(rows)]
+    def apply(
+        self,
+        graph: Graph,
+        features: Features | None,
+        seen: np.ndarray,
+        backend: Backend,
+        extra: Extra | None = None,
+    ) -> Views:
+        """Return the views of a graph whose node i was row `seen[i]` of the fit, or -1."""
+        self.relations.check(graph)
+        weights = self.relations.weights(graph)
+        if self.structure is not None:
+            features = backend.to_host(self.structure.extend(seen, weights, backend))
+        return _make_views(self, graph, weights, features, backend, None, extra)
 
-    def times(self, rows: np.ndarray, maps: np.ndarray, backend: Backend) -> np.ndarray:
-        """Return the product of any number of sorted `rows` with `maps` (D, k), on the host."""
-        product, right = np.empty((len(rows), maps.shape[1]), np.float32), backend.to_device(maps)
-        for part in blocks(len(rows), sum(maps.shape)):
-            product[part] = backend.to_host(self.take(rows[part], backend) @ right)
-        return product
+
+@dataclass(frozen=True)
+class Views:
+    """A matrix (n, width) in blocks of rows, with the `model` and edge `weights` that made it.
+
+    `columns` says where each view lies: the four, then the extra ones, then those of the relations.
+    """
+
+    model: ViewModel
+    weights: sp.csr_array
+    columns: list[slice]
+    executor: Executor
+    runs: list[slice]
+    blocks: list[Block]
 
     @property
-    def columns(self) -> list[slice]:
-        """Where each view lies in `matrix`."""
-        return _columns([projection.axes.shape[1] for projection in self.projections])
+    def width(self) -> int:
+        return self.columns[-1].stop
+
+    @cached_property
+    def matrix(self) -> Array:  # Going, once its users have moved to `take`.
+        return self.take(np.arange(self.weights.shape[0]), self.executor.backend)
+
+    @property
+    def projections(self) -> list[Projection]:  # Going too.
+        return self.model.projections
+
+    def take(self, rows: np.ndarray, backend: Backend) -> Array:
+        """Return some nodes' rows, on the device. Each call visits every block that they touch."""
+        places, parts = self._parts(rows, len(rows))
+        if len(parts) == 1 and len(self.runs) == 1:
+            return next(self.executor.fetch(parts))
+        taken = backend.xp.empty((len(rows), self.width), np.float32)
+        for place, part in zip(places, self.executor.fetch(parts), strict=True):
+            taken[backend.to_device(place)] = part
+        return taken
+
+    def times(self, rows: np.ndarray, maps: np.ndarray, backend: Backend) -> np.ndarray:
+        """Return the product of any number of `rows` with `maps` (width, k), on the host."""
+        product, right = np.empty((len(rows), maps.shape[1]), np.float32), self.executor.share(maps)
+        places, parts = self._parts(rows, sum(maps.shape), 2**22)
+        results = self.executor.run(_times, ((part, right) for part in parts))
+        for place, result in zip(places, results, strict=True):
+            product[place] = result
+        return product
 
     def groups(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return each column's group, one for each band of each view, and each group's prior."""
-        n_bands = len(_BANDS) + 1
+        """Return each column's group, and each group's prior relevance.
+
+        Each of the four views has a group for each band, and each further view is one group.
+        """
+        n_bands, n_views = len(_BANDS) + 1, len(_WIDTHS)
+        widths = [part.stop - part.start for part in self.columns]
         groups = [
-            view * n_bands
-            + np.searchsorted(_BANDS, np.arange(part.stop - part.start), side="right")
-            for view, part in enumerate(self.columns)
+            view * n_bands + np.searchsorted(_BANDS, np.arange(width), side="right")
+            for view, width in enumerate(widths[:n_views])
         ]
-        return np.concatenate(groups), np.outer(_RELEVANCE, 0.5 ** np.arange(n_bands)).ravel()
+        further = np.arange(len(widths) - n_views)
+        groups.append(np.repeat(n_views * n_bands + further, widths[n_views:]))
+        relevance = np.outer(_RELEVANCE, 0.5 ** np.arange(n_bands))
+        return np.concatenate(groups), np.append(relevance, np.full(len(further), _EXTRA_RELEVANCE))
+
+    def _parts(
+        self, rows: np.ndarray, row_size: int, limit: int | None = None
+    ) -> tuple[list[np.ndarray], list[Block]]:
+        """Group the positions in `rows` by block, and return each group's part of its block."""
+        order = np.arange(len(rows)) if len(self.runs) == 1 else np.argsort(rows, kind="stable")
+        cuts = np.searchsorted(rows[order], [run.start for run in self.runs[1:]])
+        places, parts = [], []
+        for run, block, group in zip(self.runs, self.blocks, np.split(order, cuts), strict=True):
+            for piece in blocks(len(group), row_size, limit or row_size * len(group)):
+                places.append(group[piece])
+                parts.append(self.executor.part(block, rows[group[piece]] - run.start))
+        return places, parts
+
+
+def fit_views(
+    graph: Graph,
+    features: Features | None,
+    codes: np.ndarray,
+    n_classes: int,
+    backend: Backend,
+    rng: np.random.Generator,
+    extra: Extra | None = None,
+) -> Views:
+    """Fit a `ViewModel`, and return the graph's views. The labels only weigh the types of edge."""
+    relations = Relations.fit(graph, codes, n_classes)
+    weights = relations.weights(graph)
+    if features is None:
+        structure = Structure.fit(weights, backend, rng)
+        model, features = ViewModel(relations, None, structure, []), structure.embedding
+    else:
+        model = ViewModel(relations, FeatureMap.fit(features, backend, rng), None, [])
+    return _make_views(model, graph, weights, features, backend, rng, extra)
 
 
 def make_views(
@@ -87,41 +190,152 @@ def make_views(
     z: Array,
     backend: Backend,
     source: list[Projection] | np.random.Generator,
+) -> Views:  # Going, once its users have moved to `fit_views`.
+    given, rng = (source, None) if isinstance(source, list) else ([], source)
+    model = ViewModel(Relations.plain(), None, None, given)
+    return _make_views(model, None, weights, backend.to_host(z), backend, rng, None)
+
+
+def _make_views(
+    model: ViewModel,
+    graph: Any,
+    weights: sp.csr_array,
+    features: Features | None,
+    backend: Backend,
+    rng: np.random.Generator | None,
+    extra: Extra | None,
 ) -> Views:
-    """Smooth z over the graph. `source` is a fit's projections, or a generator to fit new ones."""
-    n, d = z.shape
-    trusted = smoother(_weigh_by_similarity(weights, z, backend))
-    columns = _columns([min(width, d) for width in _WIDTHS])
-    matrix = backend.xp.empty((n, columns[-1].stop), np.float32)
-    projections = []
-    for k, view in enumerate(_smooth(weights, trusted, z, backend)):
-        if isinstance(source, list):
-            projections.append(source[k])
-        else:
-            rows = backend.to_device(sample_rows(n, _SAMPLE, source))
-            projections.append(Projection.fit(view[rows], _WIDTHS[k], backend))
-        matrix[:, columns[k]] = projections[k].apply(view, backend)
-    return Views(matrix, projections)
+    """With `rng`, fit the projections on the way. Without a feature map, `features` is z."""
+    assert features is not None
+    n, executor = weights.shape[0], executor_of(backend)
+    smoothed = _smooth(weights, *_embed(model.feature_map, features, executor), executor)
+    if rng is not None:
+        projections = []
+        for view, width in zip(smoothed, _WIDTHS, strict=True):
+            parts = _rows_of(view, sample_rows(n, _SAMPLE, rng), executor)
+            sample = _side_by_side(backend, list(executor.fetch(parts)))
+            projections.append(Projection.fit(sample, width, backend))
+        model = replace(model, projections=projections)
+
+    further = [] if extra is None else list(extra(weights))
+    if count := model.relations.n_described:
+        own, k = model.projections[0], _RELATION_COLUMNS // count
+        leading = Projection(own.centre, own.axes[:, :k], own.offset[:k])
+        runs = executor.row_blocks(n, len(own.centre))
+        profiles = executor.run(
+            _profile, ((leading, _rows_of(smoothed[0], r, executor)) for r in runs)
+        )
+        further += model.relations.columns(graph, np.vstack(list(profiles)))
+
+    widths = [p.axes.shape[1] for p in model.projections] + [x.shape[1] for x in further]
+    columns = [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]
+    runs = executor.row_blocks(n, sum(widths))
+    jobs = (
+        (
+            model.projections,
+            [_rows_of(view, run, executor) for view in smoothed],
+            [np.asarray(x[run], np.float32) for x in further],
+        )
+        for run in runs
+    )
+    (kept,) = executor.keep(_project, jobs, 4 * n * sum(widths))
+    return Views(model, weights, columns, executor, runs, kept)
 
 
-def _columns(widths: list[int]) -> list[slice]:
-    return [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]
-
-
-def _weigh_by_similarity(weights: sp.csr_array, z: Array, backend: Backend) -> sp.csr_array:
-    """Multiply each weight by the cosine of the edge's lightly smoothed ends."""
-    ends = backend.spmm(backend.csr(smoother(weights)), z)
-    ends += z
-    i, j = backend.to_device(entry_rows(weights)), backend.to_device(weights.indices)
-    cosine = backend.to_host(backend.pair_dots(backend.unit_rows(ends), i, j))
-    return with_weights(weights, weights.data * np.maximum(cosine, _LEAST_TRUST))
+def _embed(
+    feature_map: FeatureMap | None, features: Features, executor: Executor
+) -> tuple[list[Block], int]:
+    """Return the embedding z as blocks of columns, and its size in bytes."""
+    n, width = features.shape[0], features.shape[1] if feature_map is None else feature_map.width
+    n_bytes = 4 * n * width
+    runs = executor.row_blocks(n, 4 * width)  # Scaling takes a few copies of its rows.
+    (rows,) = executor.keep(_embed_rows, ((feature_map, features[run]) for run in runs), n_bytes)
+    strips = executor.column_blocks(n, width)
+    jobs = (([executor.part(block, np.s_[:, strip]) for block in rows],) for strip in strips)
+    return executor.keep(_stacked, jobs, n_bytes)[0], n_bytes
 
 
 def _smooth(
-    weights: sp.csr_array, trusted: sp.csr_array, z: Array, backend: Backend
-) -> Iterator[Array]:
-    yield z
+    weights: sp.csr_array, z: list[Block], n_bytes: int, executor: Executor
+) -> list[list[Block]]:
+    """Return the four views before their projection, each as blocks of columns."""
+    operator = executor.share(smoother(_weigh_by_similarity(weights, z, executor)))
+    ten, two = executor.keep(_diffuse, ((operator, block) for block in z), 2 * n_bytes, count=2)
     # Every edge counts in full here, for graphs whose edges join unlike nodes.
-    mean = with_weights(weights, weights.data / weights.sum(axis=1)[entry_rows(weights)])
-    yield backend.spmm(backend.csr(mean), z)
-    yield from reversed(pagerank(backend.csr(trusted), z, backend, keep=2))
+    operator = executor.share(neighbour_mean(weights))
+    (one,) = executor.keep(_average, ((operator, block) for block in z), n_bytes)
+    return [z, one, two, ten]
+
+
+def _weigh_by_similarity(weights: sp.csr_array, z: list[Block], executor: Executor) -> sp.csr_array:
+    """Multiply each weight by the cosine of the edge's lightly smoothed ends."""
+    shared = [executor.share(x) for x in (smoother(weights), entry_rows(weights), weights.indices)]
+    dots, squares = np.zeros(weights.nnz, np.float32), np.full(weights.shape[0], 1e-20, np.float32)
+    for some_dots, some_squares in executor.run(_edge_dots, ((*shared, block) for block in z)):
+        dots += some_dots
+        squares += some_squares
+    del shared
+    cosine = scaled(with_weights(weights, dots), squares**-0.5, squares**-0.5)
+    np.maximum(cosine.data, _LEAST_SIMILARITY, out=cosine.data)
+    cosine.data *= weights.data
+    return cosine
+
+
+def _rows_of(view: list[Block], rows: slice | np.ndarray, executor: Executor) -> list[Block]:
+    return [executor.part(block, rows) for block in view]
+
+
+def _side_by_side(backend: Backend, parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else backend.xp.concatenate(parts, axis=1)
+
+
+# The tasks, which may run on another machine.
+
+
+def _embed_rows(backend: Backend, feature_map: FeatureMap | None, x: Features) -> Iterator[Array]:
+    yield backend.to_device(x) if feature_map is None else feature_map.apply(x, backend)
+
+
+def _stacked(backend: Backend, parts: list[Array]) -> Iterator[Array]:
+    yield (
+        backend.xp.ascontiguousarray(parts[0]) if len(parts) == 1 else backend.xp.concatenate(parts)
+    )
+
+
+def _edge_dots(
+    backend: Backend, operator: Sparse, i: Array, j: Array, z: Array
+) -> tuple[np.ndarray, np.ndarray]:
+    ends = backend.spmm(operator, z)
+    ends += z
+    dots = backend.to_host(backend.pair_dots(ends, i, j))
+    ends *= ends
+    return dots, backend.to_host(backend.row_sums(ends))
+
+
+def _diffuse(backend: Backend, operator: Sparse, z: Array) -> Iterator[Array]:
+    yield from pagerank(operator, z, backend, keep=2)
+
+
+def _average(backend: Backend, operator: Sparse, z: Array) -> Iterator[Array]:
+    yield backend.spmm(operator, z)
+
+
+def _profile(backend: Backend, projection: Projection, parts: list[Array]) -> np.ndarray:
+    return backend.to_host(projection.apply(_side_by_side(backend, parts), backend))
+
+
+def _project(
+    backend: Backend,
+    projections: list[Projection],
+    views: list[list[Array]],
+    further: list[np.ndarray],
+) -> Iterator[Array]:
+    parts = [
+        projection.apply(_side_by_side(backend, view), backend)
+        for projection, view in zip(projections, views, strict=True)
+    ]
+    yield _side_by_side(backend, parts + [backend.to_device(x) for x in further])
+
+
+def _times(backend: Backend, rows: Array, maps: Array) -> np.ndarray:
+    return backend.to_host(rows @ maps)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from noisygraph.storage.migrate_data import Arrays, scaling
 
 
@@ -28,3 +30,23 @@ def projections(arrays: Arrays, path: str) -> list[dict[str, Any]]:
         {"record": "projection", **{name: arrays[f"{path}.{k}.{name}"] for name in names}}
         for k in range(4)
     ]
+
+
+def view_model(arrays: Arrays, path: str) -> dict[str, Any]:
+    """Format 1 knew no types of edge, and did not temper heavy weights."""
+    relations = {
+        "record": "relations",
+        "types": [],
+        "n_edges": np.zeros(0, np.int64),
+        "trust": np.ones((0, 1)),
+        "centre": np.zeros(0),
+        "spread": np.ones(0),
+        "heavy": None,
+    }
+    return {
+        "record": "view model",
+        "relations": relations,
+        "feature_map": feature_map(arrays, f"{path}.feature_map"),
+        "structure": structure(arrays, f"{path}.structure"),
+        "projections": projections(arrays, f"{path}.projections"),
+    }

@@ -1,0 +1,63 @@
+"""Arrays that wait in a file until they are needed."""
+
+import shutil
+import tempfile
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from noisygraph.backends.memory import gigabytes
+
+
+def scratch_room() -> int:
+    """Return the free bytes of the scratch folder, or 0 if no such folder can be written."""
+    try:
+        return shutil.disk_usage(tempfile.gettempdir()).free
+    except OSError:
+        return 0
+
+
+class ScratchFile:
+    """A file for about `n_bytes` of arrays, in the folder that the variable TMPDIR names.
+
+    It has no name, so the system removes it however the process ends. It goes earlier, when the
+    last of its arrays is dropped.
+    """
+
+    def __init__(self, n_bytes: int) -> None:
+        self.n_bytes = n_bytes
+        self.file = tempfile.TemporaryFile(prefix="noisygraph-", buffering=0)  # noqa: SIM115
+        self.close = weakref.finalize(self, self.file.close)
+
+    def write(self, array: np.ndarray) -> "ScratchArray":
+        """Append `array`. Writing to a mapping instead would kill the process on a full disk."""
+        offset, rest = self.file.seek(0, 2), memoryview(np.ascontiguousarray(array)).cast("B")
+        try:
+            while rest:
+                rest = rest[self.file.write(rest) :]
+        except OSError as error:
+            self.close()
+            raise OSError(
+                error.errno,
+                f"cannot write {gigabytes(self.n_bytes)} of scratch data to "
+                f"{tempfile.gettempdir()} ({error.strerror}); free some space there, or set the "
+                "environment variable TMPDIR to a folder on a larger disk",
+            ) from None
+        return ScratchArray(self, offset, array.shape, array.dtype)
+
+
+@dataclass(frozen=True)
+class ScratchArray:
+    """Where one array lies in a scratch file."""
+
+    scratch: ScratchFile
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        """Return a copy of a part. The mapping is dropped at once, and so holds no memory."""
+        mapped = np.memmap(self.scratch.file, self.dtype, "r", self.offset, self.shape)
+        return np.require(np.asarray(mapped)[index], requirements="CO")
