@@ -1,4 +1,8 @@
-"""Feature matrices: checking them, and putting their columns on one scale."""
+"""Feature matrices: checking them, and putting their columns on one scale.
+
+In a dense matrix NaN is a gap and zero is a value. In a sparse one, an empty row is a node
+without features. A dense matrix may be mapped from a file, so it is only ever read in blocks.
+"""
 
 from __future__ import annotations
 
@@ -13,102 +17,239 @@ from noisygraph.backends.memory import blocks, sample_rows
 from noisygraph.data.checks import on_host
 from noisygraph.storage.schema import record
 
-Features: TypeAlias = np.ndarray | sp.csr_array
+Matrix: TypeAlias = np.ndarray | sp.csr_array
 
-_SAMPLE = 30_000
-_FEW_COLUMNS = 32
+CONSTANT = 0.5  # A column of this value keeps a row's length recoverable once it is made 1.
+_GAP = 0.3  # marks a gap, and is about the size of a scaled measurement
+_SAMPLE = 30_000  # rows, which place a median to within 1% of the spread
+_FEW_COLUMNS = 32  # Up to here, columns that are mostly zero are flags and not words.
+_LARGEST = float(np.finfo(np.float32).max)
 
 
-def check_features(features: Any, n_nodes: int) -> Features | None:
-    """Return `features` as a finite float32 matrix, dense or CSR, that must not be written to."""
-    if features is None:
-        return None
+@dataclass(frozen=True)
+class Encoded:
+    """The rows of a mixed table, which its encoder has scaled already. A zero row has no value.
+
+    The first `n_measurements` columns are numbers, dates and small categories. The last is the
+    constant.
+    """
+
+    matrix: Matrix
+    n_measurements: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.matrix.shape
+
+    @property
+    def size(self) -> int:
+        return self.matrix.size
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Encoded:
+        return Encoded(self.matrix[rows], self.n_measurements)
+
+
+Features: TypeAlias = Matrix | Encoded
+
+
+def as_matrix(features: Any, n_nodes: int) -> Matrix:
+    """Check the type and shape of a matrix. An array or a CSR matrix is neither read nor copied."""
     matrix = on_host(features)
-    if np.iscomplexobj(matrix):
+    if sp.issparse(matrix):
+        matrix = matrix.tocsr()
+    else:
+        try:
+            matrix = np.asarray(matrix)
+            if matrix.dtype.kind not in "biufc":
+                matrix = matrix.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise TypeError(
+                f"features must be a matrix of numbers, or a pandas, polars or Arrow table: {error}"
+            ) from None
+    if matrix.dtype.kind == "c":
         raise TypeError("features must hold real numbers, not complex ones")
-    with np.errstate(over="ignore"):
-        if sp.issparse(matrix):
-            matrix = sp.csr_array(matrix).astype(np.float32)
-            matrix.sum_duplicates()
-            matrix.eliminate_zeros()
-        else:
-            try:
-                matrix = np.asarray(matrix, np.float32, order="C")
-            except (TypeError, ValueError) as error:
-                raise TypeError(f"features must be a matrix of numbers: {error}") from None
     if matrix.ndim != 2 or matrix.shape[0] != n_nodes or matrix.shape[1] == 0:
         raise ValueError(
             f"features has shape {matrix.shape}; give one row for each of the graph's {n_nodes} "
             "nodes, in the order of graph.ids, or None"
         )
-    if not np.isfinite(matrix.data if sp.issparse(matrix) else matrix).all():
-        entries = sp.coo_array(matrix)
-        bad = np.isfinite(entries.data).argmin()
-        raise ValueError(
-            f"features has {entries.data[bad]} in row {entries.row[bad]}, column "
-            f"{entries.col[bad]}; replace it with a finite number below 3e38"
-        )
     return matrix
+
+
+def take_rows(matrix: Matrix, rows: np.ndarray) -> Matrix:
+    """Return a checked float64 copy of a few rows of what `as_matrix` returned."""
+    block = matrix[rows].astype(np.float64)
+    block = sp.csr_array(block) if sp.issparse(block) else block
+    _check_values(block, rows)
+    return block
+
+
+def check_features(features: Any, n_nodes: int) -> Matrix | None:
+    """Return `features` as a dense matrix, which must not be written to, or as float32 CSR."""
+    if features is None:
+        return None
+    matrix, rows = as_matrix(features, n_nodes), np.arange(n_nodes)
+    if sp.issparse(matrix):
+        _check_values(matrix, rows)
+        matrix = sp.csr_array(matrix).astype(np.float32)
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+    elif matrix.dtype.kind == "f":
+        for part in blocks(*matrix.shape):
+            _check_values(matrix[part], rows[part])
+    return matrix
+
+
+def _check_values(block: Matrix, rows: np.ndarray) -> None:
+    sparse, largest = sp.issparse(block), np.float64(_LARGEST)
+    bad = ~(np.abs(block.data) <= largest) if sparse else np.abs(block) > largest
+    if bad.any():
+        first = int(bad.argmax())
+        if sparse:
+            row, column = entry_rows(block)[first], block.indices[first]
+        else:
+            row, column = divmod(first, block.shape[1])
+        raise ValueError(
+            f"features has {block[row, column]} in row {rows[row]}, column {column}; give a "
+            "finite number below 3e38. In a dense matrix or a table, NaN stands for a gap"
+        )
 
 
 @record("scaling")
 @dataclass(frozen=True)
 class Scaling:
-    """Removes each column's unit and tames its tail. What it does follows values, not storage.
+    """Removes each column's unit and tames its tail, for any block of rows.
 
-    Counts, which are wide and mostly zero, become log(1 + x / scale) times an inverse document
-    frequency. Measurements become asinh((x - centre) / scale), plus a constant column that keeps
-    a row's length recoverable. Rows then get length 1. A row of zeros is missing, and stays zero.
+    Counts, which are wide and mostly zero, become log(1 + x / scale) times their `rarity`, an
+    inverse document frequency. Measurements become asinh((x - centre) / scale). A gap among them
+    takes the centre, and is marked in a further column if the fit saw `gaps` there. Rows then
+    get length 1, and a row with no value stays zero. An `Encoded` table needs nothing more.
     """
 
     scale: np.ndarray
     centre: np.ndarray | None
     rarity: np.ndarray | None
+    gaps: np.ndarray
 
     @classmethod
     def fit(cls, features: Features, rng: np.random.Generator) -> Scaling:
-        n, d = features.shape
-        present = has_features(features)
-        n_nonzero = np.count_nonzero(features) if isinstance(features, np.ndarray) else features.nnz
-        if d > _FEW_COLUMNS and n_nonzero <= present.sum() * d / 2:
-            counts = sp.csr_array(features)
-            uses = np.bincount(counts.indices, minlength=d)
-            total = np.bincount(counts.indices, np.abs(counts.data), d)
+        (n, d), no_gaps = features.shape, np.empty(0, np.int64)
+        if isinstance(features, Encoded):
+            return cls(np.ones(d), None, None, no_gaps)
+        if _are_counts(features):
+            uses, total = np.zeros((2, d))
+            for part in blocks(n, features.size // n):
+                counts = _as_counts(features[part])
+                uses += np.bincount(counts.indices, minlength=d)
+                total += np.bincount(counts.indices, np.abs(counts.data), d)
             scale = np.where(uses > 0, total, 1) / np.maximum(uses, 1)
-            rarity = (1 + np.log((1 + n) / (1 + uses))) * (uses > 0)
-            return cls(scale, None, rarity)
+            return cls(scale, None, inverse_frequency(uses, n) * (uses > 0), no_gaps)
+        present = has_features(features)
         rows = np.flatnonzero(present) if present.any() else np.arange(n)
         sample = dense(features[rows[sample_rows(len(rows), _SAMPLE, rng)]])
-        centre = np.median(sample, axis=0).astype(np.float64)
-        deviation = np.abs(sample - centre)
-        # Clipping keeps a stray huge value from flattening the rest of its column.
-        cap = np.quantile(deviation, 0.98, axis=0)
-        spread = np.minimum(deviation, np.where(cap > 0, cap, np.inf)).mean(axis=0)
-        return cls(np.where(spread > 0, 3 * spread, np.inf), centre, None)
+        centre, spread = np.array([_centre_and_spread(column) for column in sample.T]).T
+        gaps = np.flatnonzero(np.isnan(sample).any(axis=0) & ~np.isnan(sample).all(axis=0))
+        return cls(np.where(spread > 0, 3 * spread, np.inf), centre.copy(), None, gaps)
 
-    def apply(self, features: Features) -> Features:
+    @property
+    def width(self) -> int:
+        """The number of columns that `apply` returns."""
+        return len(self.scale) + len(self.gaps) + (self.centre is not None)
+
+    def apply(self, features: Features) -> Matrix:
+        """Return float32 rows of length 1: sparse for counts and text, and otherwise dense."""
+        if isinstance(features, Encoded):
+            return features.matrix
+        n = features.shape[0]
         if self.rarity is not None:
-            counts = sp.csr_array(features)
-            values = np.log1p(np.abs(counts.data) / self.scale[counts.indices])
-            values *= np.sign(counts.data) * self.rarity[counts.indices]
-            rows = entry_rows(counts)
-            lengths = np.sqrt(np.bincount(rows, values**2) + 1e-20)
-            return with_weights(counts, values / lengths[rows])
-        n, d = features.shape
-        scaled = np.full((n, d + 1), 0.5, np.float32)
-        for part in blocks(n, d):
-            scaled[part, :d] = np.arcsinh((dense(features[part]) - self.centre) / self.scale)
+            parts = [self.columns(features[part]) for part in blocks(n, features.size // max(n, 1))]
+            return sp.vstack(parts, "csr") if parts else sp.csr_array(features, dtype=np.float32)
+        scaled = np.full((n, self.width), CONSTANT, np.float32)
+        for part in blocks(n, self.width):
+            scaled[part, :-1] = self.columns(features[part])
             scaled[part] /= np.linalg.norm(scaled[part], axis=1, keepdims=True)
         scaled[~has_features(features)] = 0
         return scaled
 
+    def measurements(self, block: Features) -> np.ndarray:
+        """Return the columns that are neither words nor embeddings, before rows get length 1."""
+        if isinstance(block, Encoded):
+            x = dense(block.matrix[:, [*range(block.n_measurements), block.shape[1] - 1]])
+            # Rounding undoes the error of the division, so that equal values stay equal.
+            x = x[:, :-1] / np.maximum(x[:, -1:], 1e-30)
+            return x.astype(np.float16).astype(np.float32)
+        if self.rarity is not None:
+            return np.empty((block.shape[0], 0), np.float32)
+        return dense(self.columns(block))
+
+    def columns(self, block: Matrix) -> Matrix:
+        """Return unit rows of counts, or measurements and their gaps with rows of any length."""
+        if self.rarity is not None:
+            counts = _as_counts(block)
+            values = np.log1p(np.abs(counts.data) / self.scale[counts.indices])
+            values *= np.sign(counts.data) * self.rarity[counts.indices]
+            return unit_rows(counts, values)
+        scaled = np.arcsinh(((dense(block) - self.centre) / self.scale).clip(-_LARGEST, _LARGEST))
+        missing = np.isnan(scaled)
+        scaled[missing] = 0
+        return np.hstack([scaled, _GAP * missing[:, self.gaps]], dtype=np.float32)
+
 
 def has_features(features: Features) -> np.ndarray:
-    """Mark the rows that are not all zero."""
-    if isinstance(features, np.ndarray):
-        return np.asarray(features.any(axis=1))
-    return np.diff(features.indptr) > 0
+    """Mark the rows that have any value."""
+    matrix = features.matrix if isinstance(features, Encoded) else features
+    if not isinstance(matrix, np.ndarray):
+        return np.diff(matrix.indptr) > 0
+    if isinstance(features, Encoded):
+        return matrix[:, -1] != 0
+    present = np.ones(len(matrix), bool)
+    for part in blocks(*matrix.shape):
+        if np.isnan(matrix[part, 0]).any():
+            present[part] = ~np.isnan(matrix[part]).all(axis=1)
+    return present
 
 
-def dense(x: Features) -> np.ndarray:
+def inverse_frequency(uses: np.ndarray, n_rows: int) -> np.ndarray:
+    """Return the smoothed inverse document frequency of words that occur in `uses` rows."""
+    return 1 + np.log((1 + n_rows) / (1 + uses))
+
+
+def unit_rows(pattern: sp.csr_array, values: np.ndarray) -> sp.csr_array:
+    """Return the matrix with `values` for the entries of `pattern`, scaled to rows of length 1."""
+    rows = entry_rows(pattern)
+    lengths = np.sqrt(np.bincount(rows, values**2) + 1e-20)
+    return with_weights(pattern, values / lengths[rows])
+
+
+def dense(x: Matrix) -> np.ndarray:
     return x if isinstance(x, np.ndarray) else x.toarray()
+
+
+def _are_counts(features: Matrix) -> bool:
+    """Tell whether there are many columns, and at least half of the cells in use are zero."""
+    n, d = features.shape
+    if d <= _FEW_COLUMNS:
+        return False
+    sample = features[:: max(1, min(features.size // 2**22, n // 1000))]
+    nonzero = _as_counts(sample)
+    in_use = np.diff(nonzero.indptr) > 0
+    n_gaps = np.isnan(sample[in_use]).sum() if isinstance(sample, np.ndarray) else 0
+    return bool(2 * nonzero.nnz <= in_use.sum() * d - n_gaps)
+
+
+def _as_counts(block: Matrix) -> sp.csr_array:
+    if isinstance(block, np.ndarray):
+        return sp.csr_array(np.nan_to_num(block.astype(np.float32), copy=False))
+    return block
+
+
+def _centre_and_spread(column: np.ndarray) -> tuple[float, float]:
+    """Return the median of a column, and its mean distance from there."""
+    known = column[~np.isnan(column)].astype(np.float64)
+    if not len(known):
+        return 0.0, 0.0
+    centre = np.median(known)
+    deviation = np.abs(known - centre)
+    # Clipping keeps a stray huge value from flattening the rest of its column.
+    cap = np.quantile(deviation, 0.98)
+    return centre, np.minimum(deviation, cap if cap > 0 else np.inf).mean()

@@ -1,58 +1,89 @@
-"""The nodes of a fit, remembered so that their labels still count in a later graph."""
+"""Telling which nodes of a later graph were in the fit, so that their labels still count."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse as sp
 
 from noisygraph.backends.memory import blocks
-from noisygraph.data.features import Features
+from noisygraph.data.features import Encoded, Features
 from noisygraph.data.graph import Graph
-from noisygraph.data.ids import number_ids
+from noisygraph.data.ids import positions_in
 from noisygraph.data.labels import Labelled
 from noisygraph.data.problem import Problem
 from noisygraph.storage.schema import record
+
+_ROUNDING = 1e-10  # of a fingerprint, whose sum may be taken in another order
 
 
 @record("fitted nodes")
 @dataclass(frozen=True)
 class FittedNodes:
-    """Each fitted node's label, and a mark that tells it from another node with the same id.
+    """What tells a fitted node from another node with the same id.
 
-    An id alone proves little, since every matrix has the ids 0, 1, 2 and so on. The mark is a
-    number made from the node's features, or without features the row of one neighbour.
+    An id that the user chose is proof enough. The ids 0, 1, 2 and so on prove little, since
+    every matrix has them, so the node must also have kept its features, or without features its
+    neighbours.
+
+    Attributes
+    ----------
+    named : bool
+        Whether the user chose the fitted ids.
+    neighbours : int array of shape (n, k)
+        The rows of a few of each node's neighbours, or -1.
+    fingerprints : array of shape (n,), or None
+        A projection of each node's features.
+    of_bits : bool
+        Whether it is of their bit patterns, in which no large column can hide the others.
     """
 
     labels: Labelled
-    marks: np.ndarray
+    named: bool
+    neighbours: np.ndarray
+    fingerprints: np.ndarray | None
+    of_bits: bool
 
     @classmethod
-    def of(cls, problem: Problem) -> FittedNodes:
-        if problem.features is not None:
-            return cls(problem.labels, _fingerprints(problem.features))
+    def of(cls, problem: Problem, named: bool) -> FittedNodes:
         matrix = problem.graph.adjacency
-        first = np.append(matrix.indices, -1)[matrix.indptr[:-1]]
-        return cls(problem.labels, np.where(problem.graph.degree > 0, first, -1))
+        linked = np.flatnonzero(np.diff(matrix.indptr))
+        neighbours = np.full((matrix.shape[0], 2), -1, matrix.indices.dtype)
+        ends = np.column_stack([matrix.indptr[linked], matrix.indptr[linked + 1] - 1])
+        neighbours[linked] = matrix.indices[ends]
+        marks = None if problem.features is None else _fingerprints(problem.features, True)
+        return cls(problem.labels, named, neighbours, marks, True)
 
-    def recognise(self, ids: np.ndarray, graph: Graph, features: Features | None) -> np.ndarray:
+    def recognise(
+        self, ids: np.ndarray, graph: Graph, features: Features | None, named: bool
+    ) -> np.ndarray:
         """Return the row in the fit, whose ids were `ids`, of each node of `graph`, or -1."""
-        values, (old, new) = number_ids([ids, graph.ids])
-        rows = np.full((2, len(values)), -1)
-        rows[0, old], rows[1, new] = np.arange(len(old)), np.arange(len(new))
-        seen, moved_to = rows[0, new], rows[1, old]
+        seen = positions_in(ids, graph.ids)
         shared = np.flatnonzero(seen >= 0)
-        then = self.marks[seen[shared]]
-        if features is None:
-            _require_same_edges(graph, shared, np.where(then >= 0, moved_to[then], -1))
+        if named and self.named and len(shared):
             return seen
-        now = _fingerprints(features)[shared]
-        changed = ~np.isclose(now, then, 1e-6, 0)
-        if 2 * changed.sum() > np.count_nonzero((now != 0) | (then != 0)):
-            seen[:] = -1
-        elif np.array_equal(ids, np.arange(len(ids))):
-            seen[shared[changed]] = -1
+        kept, lost = self._neighbours_kept(graph, seen, shared)
+        continues = kept.sum() > lost.sum()
+        if features is None and (not len(shared) or (lost.any() and not continues)):
+            raise ValueError(
+                "graph does not continue the fitted one: it has other ids, or other edges between "
+                "them. Without features a model knows only its own nodes and those linked to "
+                "them, so keep the fitted nodes' ids and edges, or fit again"
+            )
+        same = ~lost
+        if features is not None:
+            assert self.fingerprints is not None
+            then = self.fingerprints[seen[shared]]
+            now = _fingerprints(features, self.of_bits)[shared]
+            least = _ROUNDING * np.median(np.abs(self.fingerprints))
+            same = np.isclose(now, then, _ROUNDING, least)
+            # Features that other nodes have too may match by chance, so these need more proof.
+            _, places, uses = np.unique(self.fingerprints, return_inverse=True, return_counts=True)
+            unmoved = same.all() and len(shared) == len(ids) and kept.sum() >= lost.sum()
+            unique = uses[places[seen[shared]]] == 1
+            # If most nodes have changed, the rows were renumbered, and the rest stayed by chance.
+            same &= (same.sum() >= len(same) / 2) & (unique | (kept & continues) | unmoved)
+        seen[shared[~same]] = -1
         return seen
 
     def labels_of(self, seen: np.ndarray) -> Labelled:
@@ -60,21 +91,30 @@ class FittedNodes:
         known = self.labels[seen]
         return Labelled(np.where(seen >= 0, known.codes, -1), known.verified & (seen >= 0))
 
+    def _neighbours_kept(
+        self, graph: Graph, seen: np.ndarray, shared: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Mark the `shared` nodes that kept a remembered edge, and those that lost all of them."""
+        moved_to = np.full(len(self.neighbours) + 1, -1)
+        moved_to[seen[shared]] = shared
+        kept, tested = np.zeros((2, len(shared)), bool)
+        for others in moved_to[self.neighbours[seen[shared]]].T:
+            if (both := others >= 0).any():
+                kept[both] |= graph.adjacency[shared[both], others[both]] > 0
+            tested |= both
+        return kept, tested & ~kept
 
-def _require_same_edges(graph: Graph, nodes: np.ndarray, neighbours: np.ndarray) -> None:
-    both = neighbours >= 0
-    kept = np.count_nonzero(graph.adjacency[nodes[both], neighbours[both]]) if both.any() else 0
-    if not len(nodes) or 2 * kept < both.sum():
-        raise ValueError(
-            "graph does not continue the fitted one: it has other ids, or other edges between "
-            "them. Without features a model knows only its own nodes and those linked to them, "
-            "so keep the fitted nodes' ids and edges, or fit again"
-        )
 
+def _fingerprints(features: Features, of_bits: bool) -> np.ndarray:
+    matrix = features.matrix if isinstance(features, Encoded) else features
+    n, d = matrix.shape
 
-def _fingerprints(features: Features) -> np.ndarray:
-    n, d = features.shape
+    def read(values: np.ndarray) -> np.ndarray:
+        values = values.astype(np.float32) + np.float32(0)  # Adding zero turns -0.0 into 0.0.
+        values[np.isnan(values)] = np.pi
+        return values.view(np.int32) if of_bits else values
+
     direction = np.sin(np.arange(1.0, d + 1) ** 2)
-    if sp.issparse(features):
-        return features @ direction
-    return np.concatenate([features[part] @ direction for part in blocks(n, d)])
+    if isinstance(matrix, np.ndarray):
+        return np.concatenate([read(matrix[part]) @ direction for part in blocks(n, d)])
+    return type(matrix)((read(matrix.data), matrix.indices, matrix.indptr), (n, d)) @ direction

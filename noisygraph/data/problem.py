@@ -8,7 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from noisygraph.data.annotations import read_annotations, read_per_node
-from noisygraph.data.features import Features, check_features
+from noisygraph.data.encoding import Encoder, read_features
+from noisygraph.data.features import Features
 from noisygraph.data.graph import Graph
 from noisygraph.data.labels import UNLABELLED, Annotations, Labelled, recode
 from noisygraph.data.rows import graph_for
@@ -22,6 +23,7 @@ class Problem:
     features: Features | None
     classes: np.ndarray
     annotations: Annotations
+    encoder: Encoder
 
     @property
     def n_classes(self) -> int:
@@ -52,7 +54,8 @@ def check_problem(
     classes, annotations = read_annotations(
         graph, labels, verified, groups, probabilities, rejected
     )
-    return Problem(graph, check_features(features, graph.n_nodes), classes, annotations)
+    encoder, encoded = read_features(graph, features, (classes, annotations))
+    return Problem(graph, encoded, classes, annotations, encoder)
 
 
 def check_validation(validation: Any, problem: Problem) -> np.ndarray | None:

@@ -1,5 +1,6 @@
 """Which node each row of a user's table, Series, mapping or array belongs to."""
 
+import logging
 from collections.abc import Mapping, Sized
 from typing import Any
 
@@ -11,6 +12,8 @@ from noisygraph.data.graph import Graph, as_graph
 from noisygraph.data.ids import are_row_numbers, factorise, id_array, make_ids, positions_in
 
 ID = "id"  # the column in which a table carries its ids
+
+_log = logging.getLogger("noisygraph")
 
 
 def as_table(value: Any) -> nw.DataFrame[Any] | None:
@@ -36,7 +39,7 @@ def graph_for(graph: Any, features: Any, *others: Any) -> Graph:
     nodes sets their ids.
     """
     if graph is not None:
-        return as_graph(graph)
+        return _with_unlinked_nodes(graph, features)
     n = None
     for value in (value for value in (features, *others) if value is not None):
         table = as_table(value)
@@ -54,6 +57,31 @@ def graph_for(graph: Any, features: Any, *others: Any) -> Graph:
     if n is None:
         raise ValueError("graph is None, and so is all that could tell which nodes there are")
     return Graph.from_edges([], [], nodes=np.arange(n))
+
+
+def _with_unlinked_nodes(given: Any, features: Any) -> Graph:
+    """A table of edges cannot list a node without any, so the table of features lists the nodes."""
+    graph, edges, table = as_graph(given), as_table(given), as_table(features)
+    if table is None or edges is None or edges.shape == graph.adjacency.shape:
+        return graph
+    ids = own_ids(table, "the ids of features")
+    if ids is None or (positions_in(factorise(ids)[0], graph.ids) < 0).any():
+        return graph
+    make_ids(ids, "features")
+    return graph.with_nodes(ids)
+
+
+def has_names(graph: Graph, given: Any, features: Any) -> bool:
+    """Tell whether the user chose the ids of `graph`, which came from `given` and `features`."""
+    ids = graph.ids
+    if ids.dtype == object:
+        return True
+    if (ids.min(), ids.max()) == (0, len(ids) - 1):
+        return False
+    if given is None and ID not in getattr(as_table(features), "columns", ()):
+        # A pandas index with no name is what sorting and filtering left of the row numbers.
+        return bool(getattr(getattr(features, "index", None), "name", None))
+    return True
 
 
 def own_ids(value: Any, name: str) -> np.ndarray | None:
@@ -109,6 +137,33 @@ def node_rows(
             f"{name} has the id {graph.ids.item(uses.argmax())!r} more than once; give each node "
             "one row"
         )
+    return rows
+
+
+def table_rows(graph: Graph, table: nw.DataFrame[Any]) -> np.ndarray:
+    """Return each node's row in a table of features, or -1.
+
+    The table may have rows to spare or lack some, but not both: then its ids are likely others.
+    """
+    ids, n = own_ids(table, "the ids of features"), graph.n_nodes
+    spare = ids is not None and len(ids) > n
+    nodes = node_rows(graph, table, "features", np.zeros(len(table), bool) if spare else None)
+    rows = np.full(n, -1)
+    rows[nodes[nodes >= 0]] = np.flatnonzero(nodes >= 0)
+    if (lacking := rows < 0).any():
+        numbered = ids is not None and ID not in table.columns and are_row_numbers(ids)
+        if spare or numbered:
+            raise ValueError(
+                f"features has {len(table):,} rows for the graph's {n:,} nodes, and none for "
+                f"{_examples(graph.ids[lacking])}; give its rows the graph's ids, as its index or "
+                f"in a column {ID!r}"
+            )
+        _log.warning(
+            f"features has no row for {lacking.sum():,} nodes, such as "
+            f"{_examples(graph.ids[lacking])}; they are judged by their edges and labels"
+        )
+    elif spare:
+        _log.info(f"features has {len(table) - n:,} rows of no node in the graph; left out")
     return rows
 
 

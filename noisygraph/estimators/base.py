@@ -10,14 +10,17 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from noisygraph.backends import Backend, get_backend
-from noisygraph.data.features import Features, check_features
+from noisygraph.data.features import Features
 from noisygraph.data.fitted_nodes import FittedNodes
-from noisygraph.data.graph import Graph, as_graph
+from noisygraph.data.graph import Graph
 from noisygraph.data.ids import make_ids, restore_ids
 from noisygraph.data.problem import Problem, check_problem, check_validation
+from noisygraph.data.rows import graph_for, has_names
 from noisygraph.storage import migrate_data, migrate_network, migrate_stack
 from noisygraph.storage.archive import Archive, PathLike, write_archive
 from noisygraph.storage.schema import attach_arrays, detach_arrays, from_tree, to_tree
+
+_SAVED_PARTS = "state", "nodes", "encoder"
 
 
 class Estimator(ABC):
@@ -32,7 +35,10 @@ class Estimator(ABC):
     n_features_in_ : int
         0 for a fit without features.
     feature_names_ : list or None
-        As given to `fit`.
+        A table's columns without its ids, or the names given to `fit`.
+    feature_kinds_ : dict
+        How each named column was read: as "number", "category", "text", "date" or "embedding";
+        or why it was left out: "id", "empty", "label" or "unknown".
     """
 
     backend: str | Backend
@@ -55,38 +61,62 @@ class Estimator(ABC):
     ) -> Self:
         """Learn from labels and edges, any of which may be wrong.
 
+        An argument with an entry for each node follows the order of `graph.ids`, unless it
+        carries ids: as a mapping's keys, a pandas index, or a table's column "id".
+        `docs/tables.md` shows every form.
+
         Parameters
         ----------
-        graph : Graph, or anything that `Graph` takes
-        features : array or sparse matrix of shape (n_nodes, n_features), or None
-            Unscaled. A row of zeros stands for a node without features.
-        labels : sequence of length n_nodes
-            Integers with -1 for unlabelled, or text with None, NaN or "" for unlabelled.
-        validation : sequence of length n_nodes, optional
-            Labels of other nodes, which may be noisy too. They steer when `RNCGLN` stops, and
-            are never trained on. `DiffusionClassifier` has nothing to stop.
-        verified : sequence of length n_nodes, optional
-            Classes known to be right, written like `labels`; or a boolean mask of the labels
-            that are. They are never overruled.
+        graph : Graph, anything that `Graph` takes, or None for no edges
+        features : table, array or sparse matrix of shape (n_nodes, n_features), or None
+            Unscaled. A pandas, polars or Arrow table may hold numbers, categories, text, dates
+            and embeddings. NaN is a gap, and zero is a value.
+        labels : sequence, mapping, Series, table or None
+            Integers with -1 for unlabelled, or text with None, NaN or "" for unlabelled. Several
+            sources are the columns of an array or table, or rows of "id", "source" and "label".
+            Only 1 and -1 mean known positives among unknown nodes.
+        validation : sequence, mapping or Series, optional
+            Labels of other nodes, which may be noisy too. They steer when `RNCGLN` stops and
+            calibrate it, and are never trained on. `DiffusionClassifier` has nothing to stop.
+        verified : sequence, mapping or Series, optional
+            Classes known to be right, written like `labels`; or True for the labels that are.
+            They are never overruled.
         feature_names : sequence of length n_features, optional
-            Kept with the model, so that a later table's columns can be matched by name.
+            Names for a matrix's columns, so that a later table can be matched to them.
+        groups : sequence, mapping or Series, optional
+            Each node's batch, such as its supplier. A batch may be wrong as a whole.
+        probabilities : array or table of shape (n_nodes, n_classes), optional
+            From your own model, as one more source. A table's columns name the classes.
+        rejected : sequence, mapping or Series, optional
+            True where a reviewer found the label wrong, and named no class.
+        client : dask.distributed.Client, optional
+            Spreads the work on a large graph over its workers.
         """
         problem = check_problem(graph, features, labels, verified, groups, probabilities, rejected)
         backend = get_backend(self.backend, client)
-        n_features = 0 if problem.features is None else problem.features.shape[1]
-        names = None if feature_names is None else list(feature_names)
-        if names is not None and len(names) != n_features:
-            raise ValueError(f"feature_names has {len(names)} names for {n_features} features")
+        encoder = problem.encoder if feature_names is None else problem.encoder.named(feature_names)
         codes, rng = check_validation(validation, problem), np.random.default_rng(self.random_state)
+        fitted_nodes = FittedNodes.of(problem, has_names(problem.graph, graph, features))
         # Nothing is assigned until the fit has ended, so an interrupted one changes nothing.
         self._state, self._probabilities = self._fit(problem, codes, backend, rng)
-        self._fitted_nodes, self.classes_, self.ids_ = (
-            FittedNodes.of(problem),
-            problem.classes,
-            problem.graph.ids,
-        )
-        self.n_features_in_, self.feature_names_ = n_features, names
+        self._encoder, self._fitted_nodes = encoder, fitted_nodes
+        self.classes_, self.ids_ = problem.classes, problem.graph.ids
         return self
+
+    @property
+    def n_features_in_(self) -> int:
+        self._require_fit()
+        return self._encoder.n_columns
+
+    @property
+    def feature_names_(self) -> list[Any] | None:
+        self._require_fit()
+        return self._encoder.names
+
+    @property
+    def feature_kinds_(self) -> dict[Any, str]:
+        self._require_fit()
+        return self._encoder.column_kinds()
 
     def predict_proba(
         self, graph: Any = None, features: Any = None, *, client: Any = None
@@ -100,20 +130,11 @@ class Estimator(ABC):
         self._require_fit()
         if graph is None and features is None:
             return self._probabilities.copy()
-        edgeless = graph is None
-        graph = (
-            Graph.from_edges([], [], nodes=range(_n_rows(features)))
-            if edgeless
-            else as_graph(graph)
-        )
-        matrix = check_features(features, graph.n_nodes)
-        if (given := 0 if matrix is None else matrix.shape[1]) != self.n_features_in_:
-            raise ValueError(
-                f"features has {given} columns, but the model was fitted on {self.n_features_in_}; "
-                "give the same features as in fit"
-            )
-        seen = self._fitted_nodes.recognise(self.ids_, graph, matrix)
-        return self._predict(graph, matrix, seen, get_backend(self.backend, client))
+        later = graph_for(graph, features)
+        encoded = self._encoder.apply(later, features)
+        named = has_names(later, graph, features)
+        seen = self._fitted_nodes.recognise(self.ids_, later, encoded, named)
+        return self._predict(later, encoded, seen, get_backend(self.backend, client))
 
     def predict(self, graph: Any = None, features: Any = None, *, client: Any = None) -> np.ndarray:
         """Return each node's likeliest class. The arguments are those of `predict_proba`."""
@@ -123,38 +144,41 @@ class Estimator(ABC):
     def save(self, path: PathLike) -> None:
         """Write the fitted model to one file, atomically. `noisygraph.load` opens it."""
         self._require_fit()
-        params = self.get_params() | {"backend": getattr(self.backend, "name", self.backend)}
+        # A user's subclass is saved as the class that it extends, which is all that `load` knows.
+        kind = next(kind for kind in type(self).__mro__ if Estimator in kind.__bases__)
+        params = {name: getattr(self, name) for name in inspect.signature(kind).parameters}
+        params["backend"] = getattr(self.backend, "name", self.backend)
         if not isinstance(self.random_state, int | np.integer):
             params["random_state"] = None
-        settings = {
-            "params": params,
-            "classes": self.classes_.tolist(),
-            "n_features": self.n_features_in_,
-            "feature_names": self.feature_names_,
-        }
+        settings = {"params": params, "classes": self.classes_.tolist()}
         arrays = make_ids(self.ids_, "ids").arrays() | {"probabilities": self._probabilities}
-        for name, part in ("state", self._state), ("nodes", self._fitted_nodes):
+        parts = self._state, self._fitted_nodes, self._encoder
+        for name, part in zip(_SAVED_PARTS, parts, strict=True):
             settings[name] = detach_arrays(to_tree(part), arrays, name)
-        write_archive(path, Archive(type(self).__name__, settings, arrays))
+        write_archive(path, Archive(kind.__name__, settings, arrays))
 
     @classmethod
     def _restore(cls, archive: Archive) -> Self:
         settings, arrays = archive.settings, archive.arrays
-        model, classes = cls(**settings["params"]), settings["classes"]
+        params, classes = settings["params"], settings["classes"]
+        model = cls(
+            **{key: params[key] for key in inspect.signature(cls).parameters.keys() & params.keys()}
+        )
         if archive.version > 1:
-            state, nodes = (attach_arrays(settings[name], arrays) for name in ("state", "nodes"))
-        elif archive.kind == "RNCGLN":
-            state, nodes = migrate_network.network(arrays), migrate_data.fitted_nodes(arrays)
+            trees = [attach_arrays(settings[name], arrays) for name in _SAVED_PARTS]
         else:
-            state, nodes = migrate_stack.stack(arrays, "state"), migrate_data.fitted_nodes(arrays)
-        model._state, model._fitted_nodes = from_tree(state), from_tree(nodes)
+            network = "state.values" in arrays
+            trees = [
+                migrate_network.network(arrays)
+                if network
+                else migrate_stack.stack(arrays, "state"),
+                migrate_data.fitted_nodes(arrays),
+                migrate_data.encoder(settings),
+            ]
+        model._state, model._fitted_nodes, model._encoder = map(from_tree, trees)
         model._probabilities, n = arrays["probabilities"].copy(), len(arrays["probabilities"])
         model.classes_ = np.array(classes, object if isinstance(classes[0], str) else None)
         model.ids_ = restore_ids(arrays, n).take(np.arange(n))
-        model.n_features_in_, model.feature_names_ = (
-            settings["n_features"],
-            settings["feature_names"],
-        )
         return model
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -173,6 +197,17 @@ class Estimator(ABC):
         defaults = inspect.signature(type(self)).parameters
         changed = (f"{k}={v!r}" for k, v in self.get_params().items() if v != defaults[k].default)
         return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __sklearn_tags__(self) -> Any:
+        """Describe the estimator to scikit-learn, which alone calls this, and so is installed."""
+        from sklearn.utils import ClassifierTags, InputTags, Tags, TargetTags
+
+        return Tags(
+            estimator_type="classifier",
+            target_tags=TargetTags(required=True),
+            classifier_tags=ClassifierTags(),
+            input_tags=InputTags(sparse=True, categorical=True, string=True, allow_nan=True),
+        )
 
     def _require_fit(self) -> None:
         if not hasattr(self, "classes_"):
@@ -197,7 +232,3 @@ class Estimator(ABC):
 
 class NotFittedError(ValueError, AttributeError):
     """A fitted attribute or a prediction was asked of a model before `fit`."""
-
-
-def _n_rows(features: Any) -> int:
-    return features.shape[0] if hasattr(features, "shape") else len(features)

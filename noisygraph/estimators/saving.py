@@ -22,5 +22,7 @@ def load(path: PathLike, *, backend: str | Backend = "numpy", verify: bool | Non
     archive = read_archive(path, verify)
     if archive.kind == "Graph":
         return Graph._restore(archive, path)
-    kind = RNCGLN if archive.kind == "RNCGLN" else DiffusionClassifier
+    # Format 1 names a user's subclass as the kind, but only a network has these values.
+    network = archive.kind == "RNCGLN" or "state.values" in archive.arrays
+    kind = RNCGLN if network else DiffusionClassifier
     return kind._restore(archive).set_params(backend=backend)

@@ -1,4 +1,4 @@
-"""Format 1's feature scaling and fitted nodes, as records."""
+"""Format 1's feature scaling, encoder and fitted nodes, as records."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,13 +10,30 @@ Arrays = Mapping[str, np.ndarray]
 
 def scaling(arrays: Arrays, path: str) -> dict[str, Any]:
     parts = {name: arrays.get(f"{path}.{name}") for name in ("scale", "centre", "rarity")}
-    return {"record": "scaling", **parts}
+    return {"record": "scaling", **parts, "gaps": np.empty(0, np.int64)}
 
 
 def fitted_nodes(arrays: Arrays) -> dict[str, Any]:
+    marks, ids = arrays["roster.marks"], arrays.get("id_values")
+    has_features = marks.dtype.kind == "f"  # Without features, a mark was a neighbour's row.
     labels = {name: arrays[f"roster.labels.{name}"] for name in ("codes", "verified")}
     return {
         "record": "fitted nodes",
         "labels": {"record": "labelled", **labels},
-        "marks": arrays["roster.marks"],
+        "named": ids is None or (int(ids.min()), int(ids.max())) != (0, len(ids) - 1),
+        "neighbours": np.empty((len(marks), 0), np.int64) if has_features else marks[:, None],
+        "fingerprints": marks if has_features else None,
+        "of_bits": False,
+    }
+
+
+def encoder(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "record": "encoder",
+        "n_columns": settings["n_features"],
+        "names": settings["feature_names"],
+        "kinds": None,
+        "mixed": None,
+        "used": None,
+        "zero_rows_are_gaps": True,
     }

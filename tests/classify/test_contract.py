@@ -105,7 +105,7 @@ def test_scikit_learn_can_clone_it(make):
 @pytest.mark.parametrize("features", [DATA.features, words(DATA).toarray(), None])
 def test_a_component_with_no_label_and_no_feature_shows_no_confidence(make, features):
     graph = sp.block_diag([DATA.graph.adjacency, np.ones((4, 4)), np.zeros((2, 2))])
-    padded = None if features is None else np.pad(features, ((0, 6), (0, 0)))
+    padded = None if features is None else np.pad(features, ((0, 6), (0, 0)), constant_values=np.nan)
     model = make().fit(graph, padded, np.append(LABELS, [-1, -1, -1, -1, -1, 0]))
     np.testing.assert_allclose(model.predict_proba()[400:405], 1 / 3)
     assert np.isfinite(model.predict_proba()).all()
@@ -131,7 +131,7 @@ def test_a_job_that_cannot_fit_is_refused_with_an_estimate(make, monkeypatch):
         ({"labels": np.array(["a", -1, "b", "a"] * 100)}, "-1 means unlabelled"),
         ({"labels": LABELS[1:]}, "labels has shape"),
         ({"labels": LABELS / 2}, "whole numbers"),
-        ({"features": np.where(np.arange(400)[:, None] == 7, np.nan, 1)}, "nan in row 7"),
+        ({"features": np.where(np.arange(400)[:, None] == 7, np.inf, 1)}, "inf in row 7"),
         ({"features": DATA.features[1:]}, "features has shape"),
         ({"verified": np.ones(400, bool)}, "node 200, which has no label"),
         ({"validation": LABELS}, "validation gives none"),

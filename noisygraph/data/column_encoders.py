@@ -1,0 +1,165 @@
+"""Turning a column of categories, text or embeddings into numbers.
+
+Each encoder is fitted on a sample of one column. It gives a row of length 1 for a value, and
+zeros for a gap or for a value that it has not met.
+"""
+
+from __future__ import annotations
+
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+from noisygraph.data.columns import TOKEN, as_dates, as_texts, as_vectors
+from noisygraph.data.features import inverse_frequency, unit_rows
+from noisygraph.storage.schema import record
+
+_FEWEST_USES = 2  # A value in one row says nothing about any other row.
+_MOST_VALUES = 30_000  # of a column. Rarer ones add to a model's size, and not to its accuracy.
+_BUCKETS = 2**24  # for hashed words, so that few of them collide
+
+
+@record("categories")
+@dataclass(frozen=True)
+class Categories:
+    """A column for each of the `values`."""
+
+    name: str
+    values: list[str]
+
+    @classmethod
+    def fit(cls, name: str, sample: np.ndarray) -> Categories:
+        uses = Counter(filter(None, as_texts(sample))).most_common(_MOST_VALUES)
+        values = sorted(value for value, count in uses if count >= _FEWEST_USES)
+        # That a value is missing may tell as much as the value.
+        return cls(name, ["", *values] if values and "" in as_texts(sample) else values)
+
+    @property
+    def width(self) -> int:
+        return len(self.values)
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {value: code for code, value in enumerate(self.values)}
+
+    def apply(self, values: np.ndarray) -> sp.csr_array:
+        codes = np.array([self._codes.get(text, -1) for text in as_texts(values)], np.int32)
+        return _one_hot(codes, self.width)
+
+
+@record("calendar")
+@dataclass(frozen=True)
+class Calendar:
+    """A date's place in a cycle of `width` steps of a NumPy time `unit`."""
+
+    name: str
+    unit: str
+    width: int
+
+    @classmethod
+    def cycles(cls, name: str) -> list[Calendar]:
+        """Return the month of the year, the day of the week and the hour of the day."""
+        return [cls(name, "M", 12), cls(name, "D", 7), cls(name, "h", 24)]
+
+    def apply(self, values: np.ndarray) -> sp.csr_array:
+        steps = as_dates(values, self.name).astype(f"datetime64[{self.unit}]")
+        codes = np.where(np.isnat(steps), -1, steps.astype(np.int64) % self.width)
+        return _one_hot(codes.astype(np.int32), self.width)
+
+
+@record("words")
+@dataclass(frozen=True)
+class Words:
+    """TF-IDF of tokens and of runs of them, which are hashed, and kept if among the `buckets`."""
+
+    name: str
+    pattern: str
+    longest_run: int
+    n_buckets: int
+    buckets: np.ndarray
+    rarity: np.ndarray
+
+    @classmethod
+    def fit(cls, name: str, sample: np.ndarray) -> Words:
+        settings = name, TOKEN, 2, _BUCKETS
+        counts = cls(*settings, np.empty(0), np.empty(0)).count(sample)
+        buckets, uses = np.unique(counts.indices, return_counts=True)
+        kept = np.sort(np.argsort(-uses, kind="stable")[:_MOST_VALUES])
+        kept = kept[(uses[kept] >= _FEWEST_USES) & (uses[kept] < len(sample))]
+        return cls(*settings, buckets[kept], inverse_frequency(uses[kept], len(sample)))
+
+    @property
+    def width(self) -> int:
+        return len(self.buckets)
+
+    def count(self, values: np.ndarray) -> sp.csr_array:
+        """Return how often each row has a token of each bucket."""
+        try:
+            from sklearn.feature_extraction.text import HashingVectorizer
+        except ImportError:
+            raise ImportError(
+                f"features[{self.name!r}] is text, which needs scikit-learn; run "
+                "pip install 'noisygraph[text]', or leave that column out"
+            ) from None
+        vectoriser = HashingVectorizer(
+            preprocessor=lambda text: unicodedata.normalize("NFKC", text).casefold(),
+            token_pattern=self.pattern,
+            ngram_range=(1, self.longest_run),
+            n_features=self.n_buckets,
+            alternate_sign=False,
+            norm=None,
+            dtype=np.float32,
+        )
+        return sp.csr_array(vectoriser.transform(as_texts(values)))
+
+    def apply(self, values: np.ndarray) -> sp.csr_array:
+        counts = keep_columns(self.count(values), self.buckets)
+        return unit_rows(counts, (1 + np.log(counts.data)) * self.rarity[counts.indices])
+
+
+@record("vectors")
+@dataclass(frozen=True)
+class Vectors:
+    """An embedding's direction from the `mean`. Its coordinates keep their common scale."""
+
+    name: str
+    mean: np.ndarray
+
+    @classmethod
+    def fit(cls, name: str, sample: np.ndarray) -> Vectors:
+        vectors = as_vectors(sample, None, name)
+        known = np.maximum(1, np.sum(vectors == vectors, axis=0))
+        return cls(name, (np.nansum(vectors, axis=0, dtype=float) / known).astype(np.float32))
+
+    @property
+    def width(self) -> int:
+        return len(self.mean)
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        centred = np.nan_to_num(as_vectors(values, self.width, self.name) - self.mean, copy=False)
+        lengths = np.sqrt(np.einsum("ij,ij->i", centred, centred, dtype=float))
+        centred /= np.where(lengths > 0, lengths, 1)[:, None]
+        return centred
+
+
+ColumnEncoder: TypeAlias = Categories | Calendar | Words | Vectors
+
+
+def keep_columns(matrix: sp.csr_array, columns: np.ndarray) -> sp.csr_array:
+    """Return `matrix[:, columns]` for sorted columns, at a cost that ignores the matrix's width."""
+    places = np.searchsorted(columns, matrix.indices)
+    kept = np.append(columns, -1)[places] == matrix.indices
+    index = sp.get_index_dtype(maxval=matrix.nnz)
+    indptr = np.concatenate([[0], np.cumsum(kept)])[matrix.indptr].astype(index)
+    parts = matrix.data[kept], places[kept].astype(index), indptr
+    return sp.csr_array(parts, shape=(matrix.shape[0], len(columns)))
+
+
+def _one_hot(codes: np.ndarray, width: int) -> sp.csr_array:
+    rows = np.flatnonzero(codes >= 0).astype(np.int32)
+    return sp.csr_array((np.ones(len(rows), np.float32), (rows, codes[rows])), (len(codes), width))

@@ -1,0 +1,184 @@
+"""A table's columns as arrays, and which kind of thing each one holds."""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, timedelta
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from noisygraph.data.ids import factorise, is_missing
+from noisygraph.data.labels import as_array
+
+NUMBER, CATEGORY, TEXT, DATE, EMBEDDING = "number", "category", "text", "date", "embedding"
+# Columns of these kinds are not used.
+IDENTIFIER, EMPTY, LABEL, UNKNOWN = "id", "empty", "label", "unknown"
+USED_KINDS = NUMBER, CATEGORY, TEXT, DATE, EMBEDDING
+
+# Thai, Lao, Tibetan, Burmese, Khmer, Japanese, Chinese and Korean put no spaces between words,
+# or few. Each of their characters is a token.
+_UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
+_EMOJI = "\u2600-\u27bf\U0001f300-\U0001faff"
+# Python's \w leaves out accents and vowel signs, which would cut Hebrew, Arabic and Indic words.
+_MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
+TOKEN = rf"[{_UNSPACED}{_EMOJI}]|(?:[^\W_{_UNSPACED}]+|[{_MARKS}]+)+"
+
+_CODE = re.compile(r"(?=.*\d)[\w#:-]+", re.ASCII)
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_NAMED_AS_ID = re.compile(r"(?i:(^|[\W_])(id|key|index))$|[a-z](Id|ID)$")
+_FEW_VALUES = 50  # Up to here, values that repeat are categories, however many words they have.
+_FEWEST_IDS = 30  # In fewer rows, any column may have no repeats.
+_NEARLY_ALL = 0.9  # of a column's text must be numbers or dates; the rest, like "n/a", are gaps
+
+_Lists = list | tuple | set | frozenset | np.ndarray
+
+
+def column_values(column: nw.Series[Any]) -> np.ndarray:
+    """Return a column as a one-dimensional array, or as a matrix if its lists come as one."""
+    if isinstance(column.dtype, nw.Datetime) and column.dtype.time_zone:
+        column = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    if column.dtype == nw.Struct:
+        return np.fromiter(column.to_list(), object, len(column))
+    return as_array(column.to_native())
+
+
+def kind_of(name: str, column: nw.Series[Any], sample: np.ndarray) -> str:
+    """Say what `column` holds, from its type and from a `sample` of its values."""
+    if sample.ndim == 2:
+        return EMBEDDING if sample.dtype.kind in "biuf" else TEXT
+    if sample.dtype == object:
+        known = sample[~np.fromiter(map(_is_gap, sample), bool, len(sample))]
+    else:
+        known = sample[sample == sample]
+    if not len(known):
+        return EMPTY
+    declared = column.dtype in (nw.Categorical, nw.Enum)
+    if known.dtype != object and not declared:
+        if known.dtype.kind in "iuf" and _are_serial_numbers(name, known):
+            return IDENTIFIER
+        return {"M": DATE, "c": UNKNOWN}.get(known.dtype.kind, NUMBER)
+    types = set(map(type, known))
+    if any(issubclass(kind, dict | bytes) for kind in types):
+        return UNKNOWN
+    if all(issubclass(kind, _Lists) for kind in types):
+        return EMBEDDING if _are_vectors(known) else TEXT
+    return _kind_of_text(name, known, declared)
+
+
+def _kind_of_text(name: str, known: np.ndarray, declared: bool) -> str:
+    distinct = list(set(as_texts(known)))
+    unique = len(distinct) >= max(_FEWEST_IDS, _NEARLY_ALL * len(known))
+    # Zeros in front mark a code, such as a postcode, and not a quantity.
+    if not declared and not any(re.fullmatch(r"0\d+", text) for text in distinct):
+        numbers = as_numbers(known, None)
+        if np.mean(numbers == numbers) >= _NEARLY_ALL:
+            return IDENTIFIER if _are_serial_numbers(name, numbers[numbers == numbers]) else NUMBER
+        if np.mean(~np.isnat(as_dates(known, None))) >= _NEARLY_ALL:
+            return DATE
+    if unique and all(map(_CODE.fullmatch, distinct)):
+        return IDENTIFIER
+    if len(distinct) <= min(_FEW_VALUES, len(known) / 2):
+        return CATEGORY
+    n_tokens = np.mean([len(re.findall(TOKEN, text)) for text in distinct[:1000]])
+    return TEXT if n_tokens >= 1.5 and not all(map(_CODE.fullmatch, distinct)) else CATEGORY
+
+
+def _are_serial_numbers(name: str, known: np.ndarray) -> bool:
+    """Tell whether whole numbers never repeat, and either count the rows or are named as ids."""
+    if len(known) < _FEWEST_IDS or (known != np.floor(known)).any():
+        return False
+    distinct = np.unique(known)
+    if len(distinct) < len(known):
+        return False
+    return bool(_NAMED_AS_ID.search(name) or np.mean(np.diff(distinct) == 1) > 0.5)
+
+
+def _are_vectors(lists: np.ndarray) -> bool:
+    filled = [value for value in lists if len(value)]
+    if len(set(map(len, filled))) != 1 or isinstance(filled[0], set | frozenset):
+        return False
+    return np.asarray(filled[0]).dtype.kind in "biuf"
+
+
+def as_numbers(values: np.ndarray, name: str | None) -> np.ndarray:
+    """Return floats, with NaN for a gap. A column with a `name` must have mostly numbers."""
+    if values.dtype.kind == "m":
+        return values / np.timedelta64(1, "s")
+    if values.dtype.kind in "biuf":
+        return values.astype(np.result_type(values.dtype, np.float32), copy=False)
+    return _convert(values, _number, np.float64, name, "numbers")
+
+
+def as_dates(values: np.ndarray, name: str | None) -> np.ndarray:
+    """Return times to the second, with NaT for a gap. `name` is as in `as_numbers`."""
+    if values.dtype.kind == "M":
+        return values.astype("datetime64[s]")
+    return _convert(values, _date, "datetime64[s]", name, "dates")
+
+
+def as_texts(values: np.ndarray) -> list[str]:
+    """Return each value as text, with "" for a gap. 7 and 7.0 are both "7"."""
+    return [value.strip() if type(value) is str else _text(value) for value in values.tolist()]
+
+
+def as_vectors(values: np.ndarray, width: int | None, name: str) -> np.ndarray:
+    """Return a float32 row for each list of `width` numbers, with NaN for a gap."""
+    rows = [k for k, value in enumerate(values) if not _is_gap(value)]
+    try:
+        width = len(values[rows[0]]) if width is None else width
+        vectors = np.full((len(values), width), np.nan, np.float32)
+        vectors[rows] = np.array([values[k] for k in rows], np.float32).reshape(len(rows), width)
+    except (TypeError, ValueError):
+        raise ValueError(f"features[{name!r}] must hold lists of {width} numbers") from None
+    return np.where(np.isinf(vectors), np.nan, vectors)
+
+
+def _convert(values: np.ndarray, read: Any, dtype: Any, name: str | None, what: str) -> np.ndarray:
+    try:
+        distinct, places = factorise(values)
+    except TypeError:  # A list among the values cannot be hashed.
+        distinct, places = values, np.arange(len(values))
+    items = distinct.tolist()
+    result = np.array([None if _is_gap(item) else read(item) for item in items], dtype)
+    stray = (result != result) & ~np.fromiter(map(_is_gap, items), bool, len(items))
+    # A word or two may stand for a gap. More than that is another kind of column.
+    if name is not None and stray.sum() > 2 and stray[places].mean() > 0.5:
+        raise ValueError(
+            f"features[{name!r}] held {what} in the fit, but has {items[stray.argmax()]!r}"
+        )
+    return result[places]
+
+
+def _number(value: Any) -> float | None:
+    try:
+        return value.total_seconds() if isinstance(value, timedelta) else float(value)
+    except (TypeError, ValueError):
+        return None
+
+
+def _date(value: Any) -> date | np.datetime64 | None:
+    if isinstance(value, str) and _ISO_DATE.match(value):
+        try:
+            value = datetime.fromisoformat(value.strip())
+        except ValueError:
+            return None
+    if isinstance(value, datetime) and value.tzinfo:
+        return value.astimezone(UTC).replace(tzinfo=None)
+    return value if isinstance(value, date | np.datetime64) else None
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, _Lists):
+        items: Sequence[Any] = sorted(value, key=str) if isinstance(value, set) else list(value)
+        return " ".join(map(_text, items))
+    if is_missing(value):
+        return ""
+    whole = isinstance(value, float | np.floating) and float(value).is_integer()
+    return str(int(value) if whole else value).strip()
+
+
+def _is_gap(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return len(value) == 0 if isinstance(value, _Lists) else is_missing(value)

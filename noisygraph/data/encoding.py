@@ -1,0 +1,348 @@
+"""The one way from a user's features to a fit's, which is saved to read later features alike."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import scipy.sparse as sp
+
+from noisygraph.backends.memory import blocks, sample_rows
+from noisygraph.data import columns
+from noisygraph.data.column_encoders import (
+    Calendar,
+    Categories,
+    ColumnEncoder,
+    Vectors,
+    Words,
+    keep_columns,
+)
+from noisygraph.data.columns import as_dates, as_numbers, as_texts, column_values, kind_of
+from noisygraph.data.features import (
+    CONSTANT,
+    Encoded,
+    Features,
+    Matrix,
+    Scaling,
+    check_features,
+    dense,
+    has_features,
+    unit_rows,
+)
+from noisygraph.data.graph import Graph
+from noisygraph.data.labels import Annotations
+from noisygraph.data.relevance import explained_share, explained_shares, targets
+from noisygraph.data.rows import ID, as_table, table_rows
+from noisygraph.storage.schema import record
+
+Cells: TypeAlias = Mapping[str, np.ndarray]  # each column's values, by its name
+
+_SAMPLE = 50_000  # rows, from which the kinds, the categories and the vocabulary are learnt
+_BLOCK = 2**15  # rows that are encoded at once
+_NARROW = 256  # Up to this many columns of categories and words, the result is dense.
+_FEW_FLAGS = 24
+_WORDING = {
+    columns.NUMBER: "read as numbers",
+    columns.CATEGORY: "read as categories",
+    columns.TEXT: "read as text",
+    columns.DATE: "read as dates",
+    columns.EMBEDDING: "read as embeddings",
+    columns.IDENTIFIER: "left out as ids, since no value repeats",
+    columns.EMPTY: "left out, since they are empty or alike in every row",
+    columns.LABEL: "left out, since they are the labels",
+    columns.UNKNOWN: "left out, since they hold no numbers, text, dates or lists",
+}
+
+_log = logging.getLogger("noisygraph")
+
+
+@record("mixed table")
+@dataclass(frozen=True)
+class MixedTable:
+    """Sets a table's `numbers` and `dates`, under one `scaling`, beside its other `parts`.
+
+    Each resulting column is multiplied by its entry in `weights`. A constant column follows,
+    and rows get length 1.
+    """
+
+    numbers: list[str]
+    dates: list[str]
+    scaling: Scaling | None
+    parts: list[ColumnEncoder]
+    weights: np.ndarray
+
+    @classmethod
+    def fit(cls, sample: Cells, kinds: Mapping[str, str], rng: np.random.Generator) -> MixedTable:
+        """Learn each column's encoder. All weights are 1."""
+        named = {kind: [name for name in kinds if kinds[name] == kind] for kind in _WORDING}
+        numbers, dates = named[columns.NUMBER], named[columns.DATE]
+        parts: list[ColumnEncoder] = [
+            *(Categories.fit(name, sample[name]) for name in named[columns.CATEGORY]),
+            *(Words.fit(name, sample[name]) for name in named[columns.TEXT]),
+            *(Vectors.fit(name, sample[name]) for name in named[columns.EMBEDDING]),
+            *(cycle for name in dates for cycle in Calendar.cycles(name)),
+        ]
+        parts = sorted((part for part in parts if part.width), key=_is_small, reverse=True)
+        scaling = Scaling.fit(_numbers(sample, numbers, dates), rng) if numbers or dates else None
+        return cls(numbers, dates, scaling, parts, np.ones(1, np.float32))
+
+    def weighed(self, sample: Cells, examples: Iterable[tuple[Cells, np.ndarray]]) -> MixedTable:
+        """Give each block the share of the variance that it explains in the `examples`' targets.
+
+        Measurements are weighed one by one. Without examples all blocks count alike.
+        """
+        sampled = self.blocks(sample)[0]
+        singly = [k == 0 and self._has_measurements for k in range(len(sampled))]
+        variances = [_variances(block) for block in sampled]
+        variances = [
+            v if one else v.sum(keepdims=True) for v, one in zip(variances, singly, strict=True)
+        ]
+        shares = [np.full(len(variance), 1e-9) for variance in variances]
+        for cells, y in examples:
+            for share, block, one in zip(shares, self.blocks(cells)[0], singly, strict=True):
+                share += explained_shares(dense(block), y) if one else explained_share(block, y)
+        shares = [s * (v > 1e-6) for s, v in zip(shares, variances, strict=True)]
+        total = max(sum(share.sum() for share in shares), 1e-30)
+        weights = [
+            np.broadcast_to(np.sqrt(share / total / np.maximum(variance, 0.05)), block.shape[1])
+            for share, variance, block in zip(shares, variances, sampled, strict=True)
+        ]
+        return replace(self, weights=np.concatenate(weights, dtype=np.float32))
+
+    @property
+    def _has_measurements(self) -> bool:
+        return self.scaling is not None and self.scaling.centre is not None
+
+    @property
+    def _n_measurements(self) -> int:
+        if self.scaling is not None and not self._has_measurements:
+            return 0
+        n_numbers = 0 if self.scaling is None else self.scaling.width - 1
+        return n_numbers + sum(part.width for part in self.parts if _is_small(part))
+
+    def blocks(self, cells: Cells) -> tuple[list[Matrix], np.ndarray]:
+        """Return the unweighted blocks of columns, and a mask of the rows that have any value."""
+        found: list[Matrix] = [part.apply(cells[part.name]) for part in self.parts]
+        present = [abs(block).sum(axis=1) > 0 for block in found]
+        if self.scaling is not None:
+            numbers = _numbers(cells, self.numbers, self.dates)
+            found.insert(0, self.scaling.columns(numbers))
+            present.append(has_features(numbers))
+        return found, np.any(present, axis=0)
+
+    def apply(self, cells: Cells, rows: np.ndarray) -> Encoded:
+        """Encode the table's `rows`, where -1 stands for a node that has none."""
+        width, weights = len(self.weights) + 1, np.append(self.weights, np.float32(CONSTANT))
+        n_sparse = sum(part.width for part in self.parts if not isinstance(part, Vectors))
+        sparse = n_sparse > _NARROW or (self.scaling is not None and not self._has_measurements)
+        matrix, runs = np.empty((0 if sparse else len(rows), width), np.float32), []
+        for run in blocks(len(rows), 1, _BLOCK):
+            found, present = self.blocks(_take(cells, rows[run]))
+            present &= rows[run] >= 0
+            found.append(np.ones((len(present), 1), np.float32))
+            if sparse:
+                x = sp.hstack([sp.csr_array(block) for block in found], "csr")
+                x.data *= weights[x.indices] * np.repeat(present, np.diff(x.indptr))
+                x.eliminate_zeros()
+                runs.append(unit_rows(x, x.data))
+            else:
+                x = np.hstack([dense(block) for block in found]) * weights
+                matrix[run] = x * (present / np.linalg.norm(x, axis=1))[:, None]
+        return Encoded(sp.vstack(runs, "csr") if sparse else matrix, self._n_measurements)
+
+
+@record("encoder")
+@dataclass(frozen=True)
+class Encoder:
+    """How the features of a fit were read.
+
+    Attributes
+    ----------
+    n_columns : int
+        Of the matrix or table, without its ids. 0 for no features.
+    names, kinds : lists, or None
+        Each column's name, by which a later table is matched, and how it was read.
+    mixed : MixedTable or None
+        For a table with more than numbers. A table of numbers is read as a matrix.
+    used : ndarray or None
+        The columns that are kept of a sparse matrix, if some had no entry.
+    zero_rows_are_gaps : bool
+        As they were to the models in files of format 1.
+    """
+
+    n_columns: int
+    names: list[Any] | None = None
+    kinds: list[str] | None = None
+    mixed: MixedTable | None = None
+    used: np.ndarray | None = None
+    zero_rows_are_gaps: bool = False
+
+    def named(self, names: Sequence[Any]) -> Encoder:
+        """Return this encoder with names for a matrix's columns. A table keeps its own."""
+        if len(names) != self.n_columns:
+            raise ValueError(f"feature_names has {len(names)} names for {self.n_columns} features")
+        return self if self.names is not None else replace(self, names=list(names))
+
+    def column_kinds(self) -> dict[Any, str]:
+        """Return how each named column was read."""
+        names = self.names or []
+        return dict(zip(names, self.kinds or [columns.NUMBER] * len(names), strict=True))
+
+    def apply(self, graph: Graph, features: Any) -> Features | None:
+        """Read the features of a later graph as those of the fit were read."""
+        table = as_table(features)
+        if table is None:
+            return self._read_matrix(check_features(features, graph.n_nodes))
+        given = _columns_of(table)
+        kinds = {str(name): kind for name, kind in self.column_kinds().items()}
+        wanted = [name for name in kinds if kinds[name] in columns.USED_KINDS]
+        if self.names is None:
+            self._check_width(len(given))
+            wanted = list(given)
+        if missing := [name for name in wanted if name not in given]:
+            raise ValueError(
+                f"features lacks {_listed(missing)}, which the model was fitted on; columns are "
+                f"matched by name, and this table has {_listed(list(given))}"
+            )
+        cells = {name: column_values(given[name]) for name in wanted}
+        return self.encode(cells, table_rows(graph, table))
+
+    def encode(self, cells: Cells, rows: np.ndarray) -> Features | None:
+        """Return the features of the table's `rows`, from the `cells` of its columns in use."""
+        if self.mixed is not None:
+            return self.mixed.apply(cells, rows)
+        if not cells:
+            return None
+        matrix = _numbers(cells, list(cells), [], rows)
+        matrix[rows < 0] = np.nan
+        return self._compact(matrix)
+
+    def _read_matrix(self, matrix: Matrix | None) -> Matrix | None:
+        if self.mixed is not None:
+            raise TypeError(
+                "the model was fitted on a table, so features must be a table with the columns "
+                + _listed([n for n, k in self.column_kinds().items() if k in columns.USED_KINDS])
+            )
+        self._check_width(0 if matrix is None else matrix.shape[1])
+        if matrix is None:
+            return None
+        if self.kinds is not None and not all(kept := np.equal(self.kinds, columns.NUMBER)):
+            return matrix[:, kept] if kept.any() else None
+        return self._compact(matrix)
+
+    def _compact(self, matrix: Matrix) -> Matrix:
+        if self.zero_rows_are_gaps and isinstance(matrix, np.ndarray):
+            return sp.csr_array(matrix, dtype=np.float32)
+        if self.used is None:
+            return matrix
+        if isinstance(matrix, np.ndarray):
+            return matrix[:, self.used]
+        return keep_columns(matrix, self.used)
+
+    def _check_width(self, given: int) -> None:
+        if given != self.n_columns:
+            raise ValueError(
+                f"features has {given} columns, but the model was fitted on {self.n_columns}; "
+                "give the same features as in fit"
+            )
+
+
+def read_features(
+    graph: Graph, features: Any, said: tuple[np.ndarray, Annotations] | None = None
+) -> tuple[Encoder, Features | None]:
+    """Fit an encoder to a matrix or table, and return it with the features in the graph's order.
+
+    `said` is the classes and the labels, by which the columns of a mixed table are weighed.
+    """
+    table = as_table(features)
+    if table is None:
+        matrix = check_features(features, graph.n_nodes)
+        if matrix is None or isinstance(matrix, np.ndarray) or not matrix.nnz:
+            return Encoder(0 if matrix is None else matrix.shape[1]), matrix
+        used = np.unique(matrix.indices)
+        if len(used) == matrix.shape[1]:
+            return Encoder(len(used)), matrix
+        return Encoder(matrix.shape[1], used=used), keep_columns(matrix, used)
+
+    # The samples are the same in every fit, so that a table is always read the same way.
+    rng, rows, given = np.random.default_rng(0), table_rows(graph, table), _columns_of(table)
+    cells = {name: column_values(column) for name, column in given.items()}
+    present = rows[rows >= 0]
+    sample = _take(cells, present[sample_rows(len(present), _SAMPLE, rng)])
+    kinds = {name: kind_of(name, given[name], sample[name]) for name in cells}
+    if said is not None:
+        kinds |= dict.fromkeys(_label_columns(cells, rows, *said), columns.LABEL)
+    mixed = MixedTable.fit(sample, kinds, rng)
+    encoded = {part.name for part in mixed.parts}
+    for name, kind in kinds.items():
+        if kind in (columns.CATEGORY, columns.TEXT) and name not in encoded:
+            kinds[name] = columns.IDENTIFIER
+    cells = {name: cells[name] for name in cells if kinds[name] in columns.USED_KINDS}
+    names = [name if isinstance(name, int) else str(name) for name in table.columns if name != ID]
+    encoder = Encoder(len(names), names, list(kinds.values()))
+    if mixed.parts:
+        examples = [] if said is None else targets(graph, said[1], len(said[0]), rng)
+        known = ((rows[nodes], y) for nodes, y in examples)
+        examples = ((_take(cells, r[r >= 0]), y[r >= 0]) for r, y in known if (r >= 0).any())
+        few = _take(cells, present[sample_rows(len(present), _SAMPLE // 10, rng)])
+        encoder = replace(encoder, mixed=mixed.weighed(few, examples))
+    for kind, wording in _WORDING.items():
+        if found := [name for name in kinds if kinds[name] == kind]:
+            _log.info(f"columns {wording}: {_listed(found)}")
+    return encoder, encoder.encode(cells, rows)
+
+
+def _label_columns(
+    cells: Cells, rows: np.ndarray, classes: np.ndarray, said: Annotations
+) -> list[str]:
+    """Return the columns that have a source's name and labels, and would confirm every mistake."""
+    found = []
+    for source, name in enumerate(said.source_names):
+        if isinstance(name, str) and name in cells:
+            own = np.flatnonzero((said.sources == source) & (rows[said.nodes] >= 0))[:_SAMPLE]
+            if as_texts(cells[name][rows[said.nodes[own]]]) == as_texts(classes[said.codes[own]]):
+                found.append(name)
+    return found
+
+
+def _is_small(part: ColumnEncoder) -> bool:
+    """Tell whether `part` makes a few flags, which can stand among the measurements."""
+    return isinstance(part, Categories | Calendar) and part.width <= _FEW_FLAGS
+
+
+def _columns_of(table: nw.DataFrame[Any]) -> dict[str, nw.Series[Any]]:
+    return {str(name): table.get_column(name) for name in table.columns if name != ID}
+
+
+def _take(cells: Cells, rows: np.ndarray) -> Cells:
+    return {name: values[rows] for name, values in cells.items()}
+
+
+def _numbers(
+    cells: Cells, numbers: list[str], dates: list[str], rows: Any = slice(None)
+) -> np.ndarray:
+    """Return a matrix of the named numbers, and of the named dates in seconds."""
+    found = [as_numbers(cells[name][rows], name) for name in numbers]
+    found += [
+        as_numbers(as_dates(cells[name], name) - np.datetime64(0, "s"), name) for name in dates
+    ]
+    for name, values in zip(numbers, found, strict=False):
+        if np.isinf(values).any():
+            raise ValueError(
+                f"features[{name!r}] holds infinity; give a finite number there, or leave a gap"
+            )
+    return np.array(found).T
+
+
+def _variances(block: Matrix) -> np.ndarray:
+    block = block.astype(np.float64)
+    return (block * block).mean(axis=0) - block.mean(axis=0) ** 2
+
+
+def _listed(names: list[Any], most: int = 8) -> str:
+    shown = ", ".join(map(repr, names[:most]))
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown

@@ -1,0 +1,111 @@
+"""How much each part of a table says about the classes, so that junk cannot drown the rest.
+
+A ridge fit does best when the variance of each block of columns is in proportion to the share h
+of the target's variance that the block explains. That share is estimated by the method of
+moments for variance components (Haseman and Elston 1972). With the block X (m, d) and the
+targets Y (m, C) centred, K = XX' scaled to trace m, and Y scaled to |Y|^2 = m,
+
+    T = |X'Y|^2 has the mean m + h S, where S is the sum of K_ij^2 over i != j.
+
+T is taken to be gamma distributed, and h is its posterior mean on a grid. So where labels are
+few, blocks count about alike. One number is learnt for a block, which is too little to carry a
+node's own label into its features.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import softmax
+
+from noisygraph.data.features import Matrix, dense
+from noisygraph.data.graph import Graph
+from noisygraph.data.labels import UNLABELLED, Annotations
+
+_SHARES = np.geomspace(1e-4, 1, 25)  # The prior is even over these.
+_ROWS = 2000  # They show a share of 0.5%, and their Gram matrix is quick to make.
+_PRIOR_COLUMNS = 2.0  # the weight of the even prior among measurements, which learn their own
+
+
+def targets(
+    graph: Graph, said: Annotations, n_classes: int, rng: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield sampled rows and their labels, and then rows and their neighbours' labels."""
+    n, checked = graph.n_nodes, np.flatnonzero(said.verified != UNLABELLED)
+    counted = (said.verified[said.nodes] == UNLABELLED) & ~said.rejected[said.nodes]
+    nodes, codes = np.r_[said.nodes[counted], checked], said.codes[counted]
+    codes = np.r_[codes, said.verified[checked]]
+    if said.probabilities is not None:
+        guessed = np.flatnonzero(said.probabilities.any(axis=1) & (said.verified == UNLABELLED))
+        nodes, codes = np.r_[nodes, guessed], np.r_[codes, said.probabilities.argmax(1)[guessed]]
+    if said.positives_only:
+        others = np.flatnonzero(np.bincount(nodes, minlength=n) == 0)
+        nodes, codes = np.r_[nodes, others], np.r_[codes, np.zeros_like(others)]
+    votes = sp.csr_array((np.ones(len(nodes), np.float32), (nodes, codes)), (n, n_classes))
+
+    rows = _even_sample(nodes, codes, n_classes, rng)
+    yield rows, _shares_of(votes[rows])
+    near = np.unique(graph.adjacency[rows].indices)
+    near = np.sort(rng.permutation(near)[:_ROWS])
+    if len(near):
+        yield near, _shares_of(graph.adjacency[near].sign() @ votes)
+
+
+def _even_sample(
+    nodes: np.ndarray, codes: np.ndarray, n_classes: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw labelled nodes so that a rare class is as likely as a common one."""
+    keys = rng.exponential(size=len(nodes)) * np.bincount(codes, minlength=n_classes)[codes]
+    return np.unique(nodes[np.argpartition(keys, min(_ROWS, len(keys) - 1))[:_ROWS]])
+
+
+def _shares_of(votes: sp.csr_array) -> np.ndarray:
+    return votes.toarray() / votes.sum(axis=1)[:, None]
+
+
+def explained_share(block: Matrix, y: np.ndarray) -> float:
+    """Return the share of the variance of `y` that the columns of `block` explain together."""
+    m, d = block.shape
+    if d < m / 4:
+        x = dense(block) - np.asarray(block.mean(axis=0), np.float64)
+        lengths, total = np.sum(x**2, axis=1), np.sum((x.T @ x) ** 2)
+    else:
+        gram = dense(block @ block.T).astype(np.float64)
+        gram -= gram.mean(axis=0)
+        gram -= gram.mean(axis=1, keepdims=True)
+        lengths, total = gram.diagonal(), np.sum(gram**2)
+    y = y - y.mean(axis=0)
+    aligned = np.sum((block.T @ y) ** 2) - lengths @ np.sum(y**2, axis=1)
+    moments = np.array([[lengths.sum()], [total - lengths @ lengths], [aligned]])
+    return float(softmax(_log_likelihood(*moments, y))[0] @ _SHARES)
+
+
+def explained_shares(columns: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Return the share that each column explains alone, under a prior that they learn together.
+
+    So many weak columns all count, and a few strong ones stand out from many that are noise.
+    """
+    x, y = columns - columns.mean(axis=0, dtype=np.float64), y - y.mean(axis=0)
+    trace = np.sum(x**2, axis=0)
+    aligned = np.sum((x.T @ y) ** 2, axis=1) - np.sum(y**2, axis=1) @ x**2
+    likelihood = _log_likelihood(trace, trace**2 - np.sum(x**4, axis=0), aligned, y)
+    prior = np.ones(len(_SHARES))
+    for _ in range(10):  # Rounds of EM. Stopping early keeps the prior smooth.
+        posterior = softmax(likelihood + np.log(prior), axis=1)
+        prior = posterior.sum(axis=0) + _PRIOR_COLUMNS / len(_SHARES)
+    return posterior @ _SHARES
+
+
+def _log_likelihood(
+    trace: np.ndarray, off_diagonal: np.ndarray, aligned: np.ndarray, y: np.ndarray
+) -> np.ndarray:
+    """Return (n_blocks, n_shares) from tr K, S, and the sum of K_ij y_i'y_j over i != j."""
+    m, scatter = len(y), y.T @ y
+    if np.trace(scatter) < 1e-9:
+        return np.zeros((len(trace), len(_SHARES)))
+    unit = m / np.maximum(trace, 1e-9)
+    s = np.maximum(off_diagonal * unit**2, 1e-9)[:, None]
+    t = np.maximum(1 + aligned * unit / np.trace(scatter), 0)[:, None]  # T / m
+    freedom = np.trace(scatter) ** 2 / np.sum(scatter**2) * m**2 / s
+    mean = 1 + _SHARES * s / m
+    return -freedom / 2 * (t / mean + np.log(mean) - t)
