@@ -96,6 +96,7 @@ def _read_sources(graph: Graph, labels: Any) -> tuple[np.ndarray, np.ndarray, li
         return np.empty(0, np.int64), np.empty(0, object), list(np.empty((3, 0), np.int64))
     if table is not None and is_long(table):
         return _read_long(graph, table)
+    columns: dict[Any, Any]
     if table is not None:
         keyed = table
         columns = {key: table.get_column(key).to_native() for key in table.columns if key != ID}
@@ -202,13 +203,14 @@ def _read_probabilities(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the classes, with any that only the model names, and a row for each node."""
     table, names = as_table(probabilities), None
+    keyed = probabilities if table is None else table
     if table is not None:
-        keyed, names = table, [key for key in table.columns if key != ID]
+        names = [key for key in table.columns if key != ID]
         values = np.column_stack([table.get_column(key).to_numpy() for key in names])
     elif isinstance(probabilities, Mapping):
-        keyed, values = probabilities, as_array(list(probabilities.values()))
+        values = as_array(list(probabilities.values()))
     else:
-        keyed, values = probabilities, as_array(probabilities)
+        values = as_array(probabilities)
     try:
         values = np.nan_to_num(values.astype(np.float32), copy=False)
     except (TypeError, ValueError) as error:

@@ -285,8 +285,8 @@ def read_features(
     names = [name if isinstance(name, int) else str(name) for name in table.columns if name != ID]
     encoder = Encoder(len(names), names, list(kinds.values()))
     if mixed.parts:
-        examples = [] if said is None else targets(graph, said[1], len(said[0]), rng)
-        known = ((rows[nodes], y) for nodes, y in examples)
+        nodes = [] if said is None else targets(graph, said[1], len(said[0]), rng)
+        known = ((rows[some], y) for some, y in nodes)
         examples = ((_take(cells, r[r >= 0]), y[r >= 0]) for r, y in known if (r >= 0).any())
         few = _take(cells, present[sample_rows(len(present), _SAMPLE // 10, rng)])
         encoder = replace(encoder, mixed=mixed.weighed(few, examples))

@@ -105,10 +105,10 @@ def _check_values(block: Matrix, rows: np.ndarray) -> None:
     bad = ~(np.abs(block.data) <= largest) if sparse else np.abs(block) > largest
     if bad.any():
         first = int(bad.argmax())
-        if sparse:
-            row, column = entry_rows(block)[first], block.indices[first]
-        else:
+        if isinstance(block, np.ndarray):
             row, column = divmod(first, block.shape[1])
+        else:
+            row, column = entry_rows(block)[first], block.indices[first]
         raise ValueError(
             f"features has {block[row, column]} in row {rows[row]}, column {column}; give a "
             "finite number below 3e38. In a dense matrix or a table, NaN stands for a gap"

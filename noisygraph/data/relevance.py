@@ -76,8 +76,8 @@ def explained_share(block: Matrix, y: np.ndarray) -> float:
         lengths, total = gram.diagonal(), np.sum(gram**2)
     y = y - y.mean(axis=0)
     aligned = np.sum((block.T @ y) ** 2) - lengths @ np.sum(y**2, axis=1)
-    moments = np.array([[lengths.sum()], [total - lengths @ lengths], [aligned]])
-    return float(softmax(_log_likelihood(*moments, y))[0] @ _SHARES)
+    trace, off_diagonal = np.array([[lengths.sum()], [total - lengths @ lengths]])
+    return float(softmax(_log_likelihood(trace, off_diagonal, aligned, y))[0] @ _SHARES)
 
 
 def explained_shares(columns: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -105,7 +105,9 @@ def test_scikit_learn_can_clone_it(make):
 @pytest.mark.parametrize("features", [DATA.features, words(DATA).toarray(), None])
 def test_a_component_with_no_label_and_no_feature_shows_no_confidence(make, features):
     graph = sp.block_diag([DATA.graph.adjacency, np.ones((4, 4)), np.zeros((2, 2))])
-    padded = None if features is None else np.pad(features, ((0, 6), (0, 0)), constant_values=np.nan)
+    padded = (
+        None if features is None else np.pad(features, ((0, 6), (0, 0)), constant_values=np.nan)
+    )
     model = make().fit(graph, padded, np.append(LABELS, [-1, -1, -1, -1, -1, 0]))
     np.testing.assert_allclose(model.predict_proba()[400:405], 1 / 3)
     assert np.isfinite(model.predict_proba()).all()
