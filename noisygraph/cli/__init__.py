@@ -7,9 +7,11 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NoReturn
 
 import noisygraph as ng
+from noisygraph.backends.parallel import connect
 from noisygraph.cli import audit, classify, cluster, demo
 
 __all__ = ["main"]
@@ -20,9 +22,9 @@ _PIPE_CLOSED = 141
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
-    options = build_parser().parse_args(arguments)
+    options = _parse(arguments)
     try:
-        with _messages_to_stderr():
+        with _messages_to_stderr(), connect(options.scheduler) as options.client:
             options.run(options)
         sys.stdout.flush()
     except BrokenPipeError:  # As after `| head`. Python would fail again on its last flush.
@@ -54,6 +56,20 @@ def build_parser() -> argparse.ArgumentParser:
     for module in classify, audit, cluster, demo:
         module.register(commands)
     return parser
+
+
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = build_parser()
+    options, rest = parser.parse_known_args(arguments)
+    # argparse gives up on an optional EDGES once it has passed MODEL and met an option.
+    if options.run is classify.predict and not options.edges and rest and rest[0][:1] != "-":
+        options.edges = Path(rest.pop(0))
+    if rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if options.needs_one_of and not any(vars(options)[name] for name in options.needs_one_of):
+        names = ("EDGES" if name == "edges" else f"--{name}" for name in options.needs_one_of)
+        parser.error(f"give {' or '.join(names)}")
+    return options
 
 
 def _one_line(error: Exception) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 import noisygraph as ng
 from noisygraph.cli import outputs
-from noisygraph.cli.inputs import input_paths, read_inputs, read_reviewed
+from noisygraph.cli.inputs import input_paths, read_inputs, read_problem
 from noisygraph.cli.options import (
     add_backend,
     add_command,
@@ -17,9 +17,9 @@ from noisygraph.cli.options import (
     add_features,
     add_learning,
     add_output,
+    add_scheduler,
 )
 from noisygraph.estimators.base import Estimator
-from noisygraph.files.matrices import is_matrix
 from noisygraph.files.writing import PREDICTION_COLUMNS
 
 
@@ -37,18 +37,20 @@ def register(commands: Any) -> None:
 
     parser = add_command(commands, predict, "shop.model new-edges.csv --features new-items.csv")
     parser.add_argument("model", type=Path, metavar="MODEL", help="a file from classify --save")
-    add_edges(parser)
+    add_edges(parser, required=False)
+    parser.set_defaults(needs_one_of=("edges", "features"))
     add_features(parser)
     add_output(parser, "FILE", "the CSV of id, label, probability")
     add_backend(parser)
+    add_scheduler(parser)
 
 
 def classify(options: Namespace) -> None:
     """Predict every node's class from labels that are partly wrong."""
-    inputs = input_paths(options)
-    outputs.check_table_path(options.output, inputs)
+    paths = input_paths(options)
+    outputs.check_table_path(options.output, paths)
     if options.save:
-        outputs.check_path(options.save, inputs)
+        outputs.check_path(options.save, paths)
         if options.output and options.output.resolve() == options.save.resolve():
             raise ValueError(f"-o and --save both name {options.save}; give each its own file")
     settings = {"backend": options.backend, "random_state": options.random_state}
@@ -57,15 +59,9 @@ def classify(options: Namespace) -> None:
     else:
         model = ng.DiffusionClassifier(**settings)
 
-    data, labels, verdicts = read_reviewed(options)
-    model.fit(
-        verdicts.kept_graph(),
-        data.features,
-        verdicts.kept_labels(labels),
-        verified=verdicts.verified(),
-        feature_names=data.feature_names,
-    )
-    table = _predictions(data.graph, model.classes_, model.predict_proba())
+    inputs = read_problem(options)
+    model.fit(**inputs.arguments)
+    table = _predictions(inputs.data.graph, model.classes_, model.predict_proba())
     outputs.emit(table, options.output, {options.save: model.save} if options.save else None)
 
 
@@ -78,12 +74,11 @@ def predict(options: Namespace) -> None:
     if bool(model.n_features_in_) != bool(options.features):
         fitted, remedy = ("with", "give") if model.n_features_in_ else ("without", "leave out")
         raise ValueError(f"{options.model} was fitted {fitted} features, so {remedy} --features")
-    by_name = options.features and not is_matrix(options.features)
-    data = read_inputs(options, model.feature_names_ if by_name else None)
+    data = read_inputs(options, {str(name): kind for name, kind in model.feature_kinds_.items()})
     # Ids in files are text, but a model fitted in Python may know its nodes as numbers.
     fitted_ids = {str(node): node for node in model.ids_.tolist()}
     graph = ng.Graph(data.graph, ids=[fitted_ids.get(node, node) for node in data.graph.ids])
-    probabilities = model.predict_proba(graph, data.features)
+    probabilities = model.predict_proba(graph, data.features, client=options.client)
     outputs.emit(_predictions(data.graph, model.classes_, probabilities), options.output)
 
 

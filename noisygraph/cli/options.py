@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-_KINDS = ("edges", "labels", "features")
+_KINDS = ("edges", "labels", "features", "probabilities")
 
 
 def add_command(
@@ -21,14 +21,23 @@ def add_command(
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    added.set_defaults(run=run, labels=None, features=None, feature_ids=None, verified=[])
+    files = dict.fromkeys([*_KINDS, "feature_ids"])
+    added.set_defaults(run=run, verified=[], show=None, scheduler=None, needs_one_of=(), **files)
     return added
 
 
 def add_learning(parser: argparse.ArgumentParser) -> None:
-    add_edges(parser)
-    add_labels(parser, "ids with their classes, some of them wrong", required=True)
+    add_edges(parser, required=False)
+    add_labels(parser, "ids with their classes, some of them wrong", required=False)
     add_features(parser)
+    parser.add_argument(
+        "--probabilities",
+        type=Path,
+        metavar="FILE",
+        help="ids with your own model's probabilities, in a column for each class",
+    )
+    _add_sheet(parser, "probabilities")
+    parser.set_defaults(needs_one_of=("labels", "probabilities"))
     parser.add_argument(
         "--verified",
         type=Path,
@@ -37,66 +46,124 @@ def add_learning(parser: argparse.ArgumentParser) -> None:
         help="an audit's labels.csv or edges.csv with verdicts filled in, its whole folder, or "
         "a table of ids and true classes; repeatable",
     )
+    parser.add_argument(
+        "--new-class",
+        action="append",
+        default=[],
+        metavar="CLASS",
+        help="let verdicts name this class, which no label has yet; repeatable",
+    )
     add_backend(parser)
+    add_scheduler(parser)
     add_random_state(parser)
 
 
-def add_edges(parser: argparse.ArgumentParser) -> None:
+def add_edges(parser: argparse.ArgumentParser, required: bool = True) -> None:
     parser.add_argument(
         "edges",
         type=Path,
+        nargs=None if required else "?",
         metavar="EDGES",
-        help="an edge list (CSV, TSV, text, .gz, Parquet) or a matrix (.mtx, .npy, .npz)",
+        help="an edge list (text, .gz, .xlsx, .parquet, .graphml) or a matrix (.mtx, .npy, .npz)"
+        + ("" if required else "; leave it out if there is no graph"),
     )
     group = parser.add_argument_group(
         "reading files", 'A COLUMN is a name, a number counted from 1, or "last".'
     )
-    _add_column(group, "source", "one end of an edge")
-    _add_column(group, "target", "the other end")
-    _add_column(group, "weight", 'the weight of an edge; "none" ignores weights')
     for flag, meaning in (("--header", "is a header"), ("--no-header", "is data")):
         group.add_argument(
             flag,
             action="append",
             default=[],
             choices=_KINDS,
-            help=f"the first row of that file {meaning}; repeatable",
+            metavar="KIND",
+            help=f"the first row of the {', '.join(_KINDS)} file {meaning}; repeatable",
         )
     group.add_argument(
-        "--encoding", type=_encoding, default="utf-8", help="of the text files; default: utf-8"
+        "--encoding",
+        type=_encoding,
+        default="utf-8",
+        help="of text files with no byte order mark; default: utf-8",
     )
+    group.add_argument(
+        "--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,"
+    )
+
+    group = parser.add_argument_group("reading edges")
+    _add_column(group, "source", "one end of an edge")
+    _add_column(group, "target", "the other end")
+    _add_column(group, "weight", 'the weight of an edge; "none" ignores weights')
+    _add_column(group, "type", 'the type of an edge; "none" ignores types')
+    group.add_argument("--directed", action="store_true", help="keep the direction of edges")
+    group.add_argument(
+        "--repeats",
+        choices=("max", "sum"),
+        default="max",
+        help="the weight of an edge that is listed more than once; default: max",
+    )
+    group.add_argument(
+        "--bipartite",
+        action=argparse.BooleanOptionalAction,
+        help="whether sources and targets are two kinds of node, each with its own numbering",
+    )
+    _add_sheet(group, "edges")
 
 
 def add_labels(parser: argparse.ArgumentParser, content: str, required: bool) -> None:
     parser.add_argument("--labels", type=Path, required=required, metavar="FILE", help=content)
     group = parser.add_argument_group("reading labels")
     _add_column(group, "id", "the ids")
-    _add_column(group, "label", "the labels")
+    group.add_argument(
+        "--label-column",
+        action="append",
+        metavar="COLUMN",
+        help="the labels; repeat it, or give a range such as 2-9, for a column from each source",
+    )
+    _add_column(group, "label-source", "who gave the label, if there is a row for each label")
+    _add_column(group, "group", "the batch, such as a supplier, that may be wrong as a whole")
     group.add_argument(
         "--unlabelled",
         action="append",
         metavar="TEXT",
-        help="what means no label, beside -1 and an empty cell; default: N/A, NULL and the like",
+        help="what means no label, beside -1 and an empty cell; default: N/A, unknown and the like",
     )
+    _add_sheet(group, "labels")
 
 
 def add_features(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--features", type=Path, metavar="FILE", help="ids with columns of numbers, or a matrix"
+        "--features",
+        type=Path,
+        metavar="FILE",
+        help="ids with columns of numbers, words and dates, or a matrix",
     )
     group = parser.add_argument_group("reading features")
     _add_column(group, "feature-id", "the ids")
-    for flag, meaning in (("--feature-columns", "to read"), ("--ignore-columns", "to leave out")):
+    for flag, default, meaning in (
+        ("--feature-columns", None, "to read"),
+        ("--ignore-columns", [], "to leave out"),
+        ("--text-columns", [], "that are words or codes, though they look like numbers"),
+    ):
         group.add_argument(
             flag,
-            type=lambda text: [column.strip() for column in text.split(",")],
+            type=column_list,
             action="extend",
+            default=default,
             metavar="COLUMNS",
             help=f"the columns {meaning}, such as price,4-9",
         )
     group.add_argument(
         "--feature-ids", type=Path, metavar="FILE", help="for a matrix, each row's id on a line"
     )
+    _add_sheet(group, "features")
+
+
+def column_list(text: str) -> list[str]:
+    return [column.strip() for column in text.split(",")]
+
+
+def _add_sheet(group: Any, kind: str) -> None:
+    group.add_argument(f"--{kind}-sheet", metavar="NAME", help="the sheet, in a workbook")
 
 
 def _add_column(group: Any, role: str, meaning: str) -> None:
@@ -116,6 +183,12 @@ def add_output(parser: argparse.ArgumentParser, metavar: str, meaning: str) -> N
 def add_backend(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--backend", choices=("numpy", "cupy"), default="numpy", help="CPU (default) or CUDA"
+    )
+
+
+def add_scheduler(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--scheduler", metavar="ADDRESS", help="spread the work over this Dask scheduler's workers"
     )
 
 

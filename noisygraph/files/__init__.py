@@ -1,13 +1,17 @@
 """Users' files: reading graphs, labels and features, and joining them by id.
 
+`formats` turns bytes into cells, with `header` to find where a table begins. `table_file` gives
+its columns by role, and `values` reads them as numbers or dates. A reader for each kind of file
+builds on those, and `joining` puts their results together.
+
 What was read is logged to "noisygraph.files": counts as information, and as a warning anything
 that was merged, left out or unmatched.
 """
 
-from noisygraph.files.edges import read_graph
-from noisygraph.files.features import NodeFeatures, read_features
+from noisygraph.files.feature_file import NodeFeatures, read_features
+from noisygraph.files.graph_file import read_graph
 from noisygraph.files.joining import Data, read_data
-from noisygraph.files.labels import NodeLabels, read_labels
+from noisygraph.files.label_file import NodeLabels, read_labels
 
 __all__ = [
     "Data",

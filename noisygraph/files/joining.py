@@ -1,46 +1,71 @@
-"""Joining a graph, labels and features by id."""
+"""Joining a graph, labels, features and a model's probabilities by id."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.data.features import Features
+from noisygraph.data.features import Matrix
 from noisygraph.data.graph import Graph
-from noisygraph.files.columns import examples
-from noisygraph.files.edges import read_graph, with_edges
-from noisygraph.files.features import NodeFeatures, read_features
-from noisygraph.files.labels import NodeLabels, read_labels
-from noisygraph.files.matrices import row_numbers
-from noisygraph.files.table import log
+from noisygraph.files.feature_file import NodeFeatures, read_features
+from noisygraph.files.formats import log, pa
+from noisygraph.files.graph_file import read_graph
+from noisygraph.files.label_file import NodeLabels, class_key, classes_by_key, read_labels
+from noisygraph.files.table_file import examples
 from noisygraph.storage.archive import PathLike
 
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """A graph, with `features` and `labels` (text or None) in the order of `graph.ids`."""
+    """What the files say of a graph's nodes, in the order of `graph.ids`.
+
+    Attributes
+    ----------
+    features, feature_names
+        A matrix if the features are numbers with no gaps, and otherwise an Arrow table.
+    labels : object array
+        Each node's class as text, or None. Of several sources it is the majority.
+    votes : Arrow table
+        The columns "id", "source" and "label", if there are several sources. Pass it as `labels`.
+    groups, probabilities
+        Each node's batch, and an Arrow table with a column for each class.
+    classes : list of str
+        Every class that the files name.
+    """
 
     graph: Graph
-    features: Features | None
+    features: Any
     labels: np.ndarray | None
     feature_names: list[str] | None
+    votes: Any
+    groups: np.ndarray | None
+    probabilities: Any
+    classes: list[str]
 
 
 def read_data(
-    edges: PathLike | Graph,
+    edges: PathLike | Graph | None,
     labels: PathLike | NodeLabels | None = None,
     features: PathLike | NodeFeatures | None = None,
+    probabilities: PathLike | NodeFeatures | None = None,
+    *,
+    as_table: bool = False,
 ) -> Data:
     """Read the files and join them by id.
 
-    An id that is only among the labels or features becomes an isolated node. A node with no row
-    of features gets zeros if they are sparse, and the column means if they are dense.
+    An id that is not among the edges becomes an isolated node. A node with no row of features
+    gets gaps in a table, zeros in a sparse matrix and the column means in a dense one.
 
     Parameters
     ----------
-    edges, labels, features
+    edges, labels, features, probabilities
         Paths or, to choose options, what `read_graph`, `read_labels` and `read_features` return.
+        `probabilities` has ids and a column for each class. With `edges=None` there are no edges.
+    as_table : bool
+        Whether a table of features stays one even if it is all numbers.
 
     Examples
     --------
@@ -51,84 +76,147 @@ def read_data(
     >>> data.graph.ids.tolist(), data.labels.tolist()
     (['a', 'b', 'c'], [None, 'red', 'blue'])
     """
-    graph = edges if isinstance(edges, Graph) else read_graph(edges)
-    linked = [str(node) for node in graph.ids.tolist()]
-    rows = {node: row for row, node in enumerate(linked)}
-    if len(rows) < len(linked):
-        raise ValueError("the graph has ids that are the same as text, such as 7 and '7'")
+    graph = edges if edges is None or isinstance(edges, Graph) else read_graph(edges)
+    nodes = _Nodes(graph)
     if labels is not None and not isinstance(labels, NodeLabels):
-        labels = read_labels(labels, nodes=rows)
+        labels = read_labels(labels, nodes=nodes.rows)
+    known = nodes.rows if labels is None or graph is not None else set(labels.ids)
     if features is not None and not isinstance(features, NodeFeatures):
-        features = read_features(features, labels=labels, nodes=rows)
-
-    if features is not None:
-        ids = _numbered_rows(features, linked) if features.ids is None else features.ids
-        feature_rows = _place(ids, features.path, rows, linked)
+        features = read_features(features, labels=labels, nodes=known)
+    if probabilities is not None and not isinstance(probabilities, NodeFeatures):
+        probabilities = read_features(probabilities, nodes=known, kind="probabilities")
+    if labels is not None and graph is None and (features is None or features.ids is None):
+        nodes.place(labels.ids, labels.file.path)
+    rows = {part: nodes.place_rows(part) for part in (features, probabilities) if part is not None}
     if labels is not None:
-        label_rows = _place(labels.ids, labels.path, rows, linked)
-    if len(rows) > len(linked):
-        ids = np.array([*graph.ids.tolist(), *list(rows)[len(linked) :]], object)
-        graph = with_edges(ids, *graph.edges())
+        label_rows = nodes.place(labels.ids, labels.file.path)
+    graph = nodes.graph()
 
-    matrix = values = None
+    def origin(rows: np.ndarray) -> np.ndarray:
+        """Return each node's position in `rows`, or -1."""
+        found = np.full(graph.n_nodes, -1)
+        found[rows] = np.arange(len(rows))
+        return found
+
+    values = votes = groups = spread = names = chances = None
+    classes: list[str] = []
     if labels is not None:
-        values = np.full(len(rows), None, object)
-        values[label_rows] = labels.values
+        values = np.append(labels.values, np.array([None]))[origin(label_rows)]
+        classes = sorted(set(labels.votes["label"] if labels.votes else labels.values) - {None})
+        if labels.votes:
+            ids = graph.ids[[nodes.rows[node] for node in labels.votes["id"]]]
+            votes = pa.table(labels.votes | {"id": ids})
+        if labels.groups is not None:
+            groups = np.append(labels.groups, np.array([None]))[origin(label_rows)]
     if features is not None:
-        matrix = _spread(features, feature_rows, graph)
-    return Data(graph, matrix, values, None if features is None else features.names)
+        spread, names = _spread(features, origin(rows[features]), graph, as_table)
+    if probabilities is not None:
+        chances = _take(_by_class(probabilities, classes), origin(rows[probabilities]))
+        classes = sorted({*classes, *chances.column_names})
+    return Data(graph, spread, values, names, votes, groups, chances, classes)
 
 
-def _numbered_rows(features: NodeFeatures, linked: list[str]) -> np.ndarray:
-    """Return ids for a bare matrix: its row numbers, if they are what the graph's ids are."""
-    n_rows, nodes = features.matrix.shape[0], set(linked)
-    for first in (0, 1):
-        numbers = row_numbers(n_rows, first)
-        # Ids with neither 0 nor n_rows among them could count from 0 or from 1.
-        if nodes <= set(numbers) and (numbers[-1] if first else "0") in nodes:
-            log.info(f"{features.path}: rows are the nodes {numbers[0]} to {numbers[-1]}")
-            return np.array(numbers, object)
-    raise ValueError(
-        f"{features.path} has no ids, and the graph's ids ({examples(linked)}) do not number its "
-        f"{n_rows:,} rows; list the id of each row in a file, and give it with --feature-ids"
-    )
+class _Nodes:
+    """The row of each id: the graph's own, and then those that other files add."""
 
+    def __init__(self, graph: Graph | None) -> None:
+        self._graph, self._first_name = graph, "the graph"
+        self._first = [] if graph is None else [str(node) for node in graph.ids.tolist()]
+        self.rows = {node: row for row, node in enumerate(self._first)}
+        if len(self.rows) < len(self._first):
+            raise ValueError("the graph has ids that are the same as text, such as 7 and '7'")
 
-def _place(ids: np.ndarray, path: Path, rows: dict[str, int], linked: list[str]) -> np.ndarray:
-    """Return the row of each id, and add rows for the new ones to `rows`."""
-    found = np.array([rows.setdefault(node, len(rows)) for node in ids])
-    unmatched = found >= len(linked)
-    if unmatched.all():
+    def place(self, ids: np.ndarray, path: Path) -> np.ndarray:
+        """Return the row of each id, and add rows for the new ones."""
+        if not self._first:
+            self._first, self._first_name = ids.tolist(), str(path)
+        first, name = self._first, self._first_name
+        found = np.array([self.rows.setdefault(node, len(self.rows)) for node in ids])
+        unmatched = found >= len(first)
+        if unmatched.all():
+            raise ValueError(
+                f"no id in {path} is in {name}: that file has {examples(ids)}, and {name} "
+                f"has {examples(first)}; check the files and their id columns"
+            )
+        for start, extra in ((1, "0"), (0, str(len(first)))):
+            is_count = (first[0], first[-1]) == (str(start), str(len(first) - 1 + start))
+            if is_count and len(ids) == len(first) and ids[unmatched].tolist() == [extra]:
+                raise ValueError(
+                    f"the ids in {path} count from {1 - start}, but those of {name} from {start}"
+                )
+        if unmatched.any() and self._graph is not None:
+            log.warning(
+                f"{path}: ids that match no edge, kept as isolated nodes: "
+                f"{np.count_nonzero(unmatched):,} ({examples(ids[unmatched])})"
+            )
+        return found
+
+    def place_rows(self, part: NodeFeatures) -> np.ndarray:
+        """Place the rows of a file. Those of a bare matrix go by number, if the other ids do."""
+        if part.ids is not None:
+            return self.place(part.ids, part.path)
+        n_rows, nodes = part.matrix.shape[0], set(self._first)
+        for start in (0, 1):
+            numbers = list(map(str, range(start, start + n_rows)))
+            # Ids with neither 0 nor n_rows among them could count from 0 or from 1.
+            if not nodes or (nodes <= set(numbers) and (numbers[-1] if start else "0") in nodes):
+                log.info(f"{part.path}: rows are the nodes {numbers[0]} to {numbers[-1]}")
+                return self.place(np.array(numbers, object), part.path)
         raise ValueError(
-            f"no id in {path} is in the graph: that file has {examples(ids)}, and the graph "
-            f"has {examples(linked)}; check the files and their id columns"
+            f"{part.path} has no ids, and those of {self._first_name} ({examples(self._first)}) do "
+            f"not number its {n_rows:,} rows; list the id of each row in a file, and give it with "
+            "--feature-ids"
         )
-    counts_from_one = linked[0] == "1" and linked[-1] == str(len(linked))
-    if counts_from_one and len(ids) == len(linked) and ids[unmatched].tolist() == ["0"]:
-        raise ValueError(f"the ids in {path} count from 0, but the graph's count from 1")
-    if unmatched.any():
-        log.warning(
-            f"{path}: ids that match no edge, kept as isolated nodes: "
-            f"{np.count_nonzero(unmatched):,} ({examples(ids[unmatched])})"
-        )
-    return found
+
+    def graph(self) -> Graph:
+        if self._graph is None:
+            return Graph.from_edges([], [], nodes=list(self.rows))
+        added = list(self.rows)[len(self._first) :]
+        return self._graph.with_nodes([*self._graph.ids.tolist(), *added]) if added else self._graph
 
 
-def _spread(features: NodeFeatures, rows: np.ndarray, graph: Graph) -> Features:
-    """Put the rows of `features` at `rows`, and fill the others with what says least."""
-    matrix = features.matrix
-    origin = np.full(graph.n_nodes, -1)
-    origin[rows] = np.arange(len(rows))
+def _take(table: Any, origin: np.ndarray) -> Any:
+    """Return the rows `origin` of an Arrow table, with gaps for -1."""
+    return table.take(pa.array(origin, mask=origin < 0))
+
+
+def _spread(
+    features: NodeFeatures, origin: np.ndarray, graph: Graph, as_table: bool
+) -> tuple[Any, list[str] | None]:
+    """Return the rows `origin` of the features, with what says least for -1, and their names."""
     missing = origin < 0
     if missing.any():
         log.warning(
-            f"{features.path}: nodes with no row, given "
-            f"{'zeros' if sp.issparse(matrix) else 'the column means'}: "
-            f"{np.count_nonzero(missing):,} ({examples(graph.ids[missing])})"
+            f"{features.path}: nodes with no row of features: {np.count_nonzero(missing):,} "
+            f"({examples(graph.ids[missing])})"
         )
+    if features.table is not None and (as_table or not features.is_matrix):
+        return _take(features.table, origin), features.table.column_names
+    matrix: Matrix = features.matrix
     if sp.issparse(matrix):
         empty = sp.csr_array((1, matrix.shape[1]), dtype=np.float32)
-        return sp.vstack([matrix, empty], format="csr")[origin]
-    spread = matrix[origin]
-    spread[missing] = matrix.mean(axis=0, dtype=np.float64)
-    return spread
+        return sp.vstack([matrix, empty], format="csr")[origin], features.names
+    if not np.array_equal(origin, np.arange(len(matrix))):  # Otherwise a .npy file stays mapped.
+        matrix = matrix[origin].astype(np.float32, copy=False)
+        matrix[missing] = features.matrix.mean(axis=0, dtype=np.float64)
+    return matrix, features.names
+
+
+def _by_class(probabilities: NodeFeatures, classes: list[str]) -> Any:
+    """Return the table of probabilities, with its columns named as the labels spell the classes."""
+    path, file, names = probabilities.path, probabilities.file, probabilities.names
+    if file is None or not file.is_named or names is None or len(names) < 2:
+        raise ValueError(f"{path} needs a header, with ids and a column of numbers for each class")
+    known = classes_by_key(classes)
+    if not all(class_key(name) in known for name in names):
+        prefix = re.compile(r"(?i)(p|prob|proba|probability|score)[ _:.]+(?=.)")
+        if all(map(prefix.match, names)):
+            names = [prefix.sub("", name, count=1) for name in names]
+    spelled = [known.get(class_key(name), name) for name in names]
+    if classes and not set(spelled) & set(classes):
+        raise ValueError(
+            f"{path} has the columns {examples(names)}, and the labels are {examples(classes)}; "
+            "name each column after its class"
+        )
+    matrix = probabilities.matrix
+    return pa.table(list((matrix.toarray() if sp.issparse(matrix) else matrix).T), spelled)

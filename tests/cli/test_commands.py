@@ -1,13 +1,17 @@
 import re
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import noisygraph as ng
+from noisygraph import cli
 from noisygraph.cli import build_parser
+from noisygraph.cli.inputs import read_problem
+from noisygraph.data.problem import check_problem
 from noisygraph.files.writing import unescape
 from tests.cli.conftest import read_rows, write_rows
 
@@ -188,7 +192,7 @@ def test_each_help_has_an_example_that_parses(run, command):
 
 
 def test_the_demo_beats_its_baselines_without_any_extra():
-    blocked = "import sys; sys.modules.update(duckdb=None, matplotlib=None, dask=None)"
+    blocked = "import sys; sys.modules.update(pyarrow=None, matplotlib=None, dask=None)"
     script = f"{blocked}; import runpy; runpy.run_module('noisygraph', run_name='__main__')"
     done = subprocess.run(
         [sys.executable, "-c", script, "demo"], capture_output=True, text=True, check=True
@@ -197,3 +201,86 @@ def test_the_demo_beats_its_baselines_without_any_extra():
     spreading, closed_form, network, flags, plain, weighted = scores
     assert min(closed_form, network) > spreading + 0.1
     assert weighted > max(flags, plain) + 0.1
+
+
+def test_predict_reads_each_column_as_the_fit_did(shop, run):
+    sizes = dict(zip(sorted(set(shop.truth.values())), ["38", "40", "XL"], strict=True))
+    rows = [
+        {"id": node, "size": sizes[label], "price": k % 7 or "", "made": f"13/01/20{k % 20:02}"}
+        for k, (node, label) in enumerate(shop.truth.items())
+    ]
+    write_rows("items.csv", rows)
+    fit = run("classify --labels labels.csv --features items.csv --model diffusion --save model")
+    assert "read as categories: 'size'" in fit.err
+    assert "read as dates: 'made'" in fit.err
+    new = [{"Made": "", "Size": size, "Price": 1, "id": f"n{size}"} for size in ("38", "40")]
+    write_rows("new.csv", new)
+    predicted = [unescape(row["label"]) for row in run("predict model --features new.csv").rows]
+    assert [sizes[label] for label in predicted] == ["38", "40"]
+    assert accuracy(run("predict model --features items.csv edges.csv").rows, shop) > 0.96
+
+
+def problem(line):
+    options = build_parser().parse_args(f"classify {line}".split())
+    options.client = None
+    return read_problem(options)
+
+
+def test_every_form_of_labels_reaches_the_fit(shop, run):
+    rows = [
+        {
+            "id": row["id"],
+            "gpt": row["category"],
+            "rule": shop.truth[row["id"]] if k % 2 else "",
+            "batch": k % 4,
+        }
+        for k, row in enumerate(read_rows("labels.csv"))
+    ]
+    write_rows("wide.csv", rows)
+    classes = set(shop.truth.values())
+    chances = [
+        {"id": n, **{c: 0.8 if c == t else 0.1 for c in classes}} for n, t in shop.truth.items()
+    ]
+    write_rows("model.csv", chances)
+    arguments = problem("edges.csv --labels wide.csv --probabilities model.csv").arguments
+    del arguments["client"]
+    said = check_problem(**arguments).annotations
+    assert (said.source_names.tolist(), len(said.nodes)) == (["gpt", "rule"], 360)
+    assert (len(said.group_names), said.probabilities.max()) == (4, pytest.approx(0.8))
+    for files in (
+        "edges.csv --probabilities model.csv",
+        "--labels wide.csv --features features.csv",
+    ):
+        assert accuracy(run(f"classify {files} --model diffusion").rows, shop) > 0.9
+
+
+def test_a_list_of_ids_is_known_positives(shop):
+    members = [node for node, label in shop.truth.items() if label == "Boots"]
+    write_rows("known.csv", [{"id": node} for node in members[::2]])
+    arguments = problem("edges.csv --labels known.csv").arguments
+    del arguments["client"]
+    read = check_problem(**arguments)
+    assert read.annotations.positives_only
+    assert set(read.graph.ids[read.annotations.nodes]) == set(members[::2])
+
+
+def test_scores_are_not_taken_for_classes(shop, run):
+    write_rows("scores.csv", [{"id": n, "score": k / 240} for k, n in enumerate(shop.truth)])
+    assert "has scores" in run("classify edges.csv --labels scores.csv").err
+
+
+def test_a_reviewer_sees_a_title_by_default(shop):
+    for name in ("Title", "blurb"):
+        write_rows("items.csv", [{"id": "7", "x": 1, name: "Red boot"}])
+        inputs = problem("edges.csv --labels labels.csv --features items.csv")
+        shown = dict(zip(inputs.data.graph.ids, inputs.shown[name], strict=True))
+        assert (shown["7"], shown["007"]) == ("Red boot", "")
+
+
+def test_a_scheduler_gives_the_fit_its_client(shop, run, monkeypatch):
+    def fit(self, *, client, **_):
+        raise ValueError(f"fitting on {client}")
+
+    monkeypatch.setattr(cli, "connect", lambda address: nullcontext(f"a client of {address}"))
+    monkeypatch.setattr(ng.DiffusionClassifier, "fit", fit)
+    assert "fitting on a client of ours" in run(f"{CLASSIFY} --scheduler ours").err

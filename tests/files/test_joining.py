@@ -1,7 +1,9 @@
 """Features, and their join with the graph and the labels."""
 
-import duckdb
+from datetime import datetime
+
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 
@@ -22,7 +24,8 @@ def edges(write):
         "c 5 6\na 1 2\nb 3 4\n",
         "x;y;ID\n5,0;6;c\n1;2;a\n3;4;b\n1;2;a\n",
         "sku,f1,f2\nc,5,6\na,1,2\nb,3,4\n",
-        "Item,Values\nid,name,x,y\nc,Size 9,5,6\na,,1,2\nb,boot,3,4\n",
+        "Item,Values\nid,x,y\nc,5,6\na,1,2\nb,3,4\n",
+        ",sku,x,y\n0,c,5,6\n1,a,1,2\n2,b,3,4\n",
         ",0,1\nc,5,6\na,1,2\nb,3,4\n",
         ",id,0,1\n0,c,5,6\n1,a,1,2\n2,b,3,4\n",
         "id,x,label,y\nc,5,0,6\na,1,1,2\nb,3,1,4\n",
@@ -47,11 +50,14 @@ def test_columns_are_chosen_by_name_and_range(write):
     assert ng.read_features(path, ignore=["name", "5-last"]).names == ["p", "q"]
 
 
-def test_a_parquet_column_of_lists_is_a_matrix(edges, tmp_path):
-    rows = "('c', [5, 6]), ('a', [1, 2]), ('b', [3, 4])"
-    duckdb.sql(f"FROM (VALUES {rows}) t(id, v)").write_parquet(str(tmp_path / "f.parquet"))
-    data = ng.read_data(edges, features=tmp_path / "f.parquet")
-    np.testing.assert_array_equal(data.features, MATRIX)
+def test_a_column_of_lists_is_a_matrix(edges, tmp_path):
+    frame = pd.DataFrame({"v": [[5, 6], [1, 2], [3, 4]]}, list("cab"))
+    frame.to_parquet(tmp_path / "f.parquet")
+    frame.to_csv(tmp_path / "f.csv")
+    for name in ("f.parquet", "f.csv"):
+        data = ng.read_data(edges, features=tmp_path / name)
+        np.testing.assert_array_equal(data.features, MATRIX)
+        assert data.feature_names == ["v[0]", "v[1]"]
 
 
 def test_unmatched_ids_become_isolated_nodes(edges, write, said):
@@ -66,7 +72,7 @@ def test_unmatched_ids_become_isolated_nodes(edges, write, said):
         "e": (None, 6, 0),
     }
     assert "isolated nodes: 1 ('d')" in said.text
-    assert "given the column means: 2 ('c', 'd')" in said.text
+    assert "no row of features: 2 ('c', 'd')" in said.text
 
 
 def test_files_with_no_id_in_common_show_examples(edges, write):
@@ -103,11 +109,13 @@ def test_row_numbers_are_ids_where_the_graph_shows_their_start(write, tmp_path, 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("id,x\na,1\nb,NaN\n", "line 3: 'x' is 'NaN'"),
+        ("id,x\na,1\nb,inf\n", "line 3: 'x' is 'inf'"),
         ("id,x\na,1e40\n", "line 2: 'x' is '1e40'"),
-        ("id,x,y\na,1,2\nb,,2\n", "line 3: 'x' is empty"),
-        ("id,x,price\na,1,$5\n", r"'price' is '\$5'.*--ignore-columns 3"),
-        ("id,name\na,boot\n", "'name' is 'boot'"),
+        ("id,x\na,1\nb,about 2\nc,3\n", "line 3: 'x' is 'about 2'.*--text-columns 2"),
+        ("id;x\na;852\nb;1.145\n", "line 3: 'x' is '1.145'.*thousands or decimals"),
+        ("id\tx\na\t852\nb\t1.145\n", "thousands or decimals"),
+        ("id,x\na,01/02/2024\nb,03/04/2024\n", "line 2.*day or the month"),
+        ("id,x\na,2024-01-02\nb,2024-01-03\nc,soon\n", "line 4.*the others are dates"),
         ("id,x\na,1\nb,1\na,2\n", "line 4: 'id' is 'a'; that id has other features"),
         ("id\na\n", "no columns left"),
     ],
@@ -120,7 +128,7 @@ def test_a_bad_feature_is_refused_with_its_place(write, text, message):
 @pytest.mark.parametrize(
     ("array", "message"),
     [
-        (np.array([[1, 2], [np.nan, 3]]), "nan in row 1, column 0"),
+        (np.array([[1, 2], [np.inf, 3]]), "inf in row 1, column 0"),
         (np.ones(3), "not a matrix"),
         (np.array([[{}]]), "cannot read"),
     ],
@@ -129,3 +137,81 @@ def test_a_bad_array_is_refused(tmp_path, array, message):
     np.save(tmp_path / "f.npy", array)
     with pytest.raises(ValueError, match=message):
         ng.read_features(tmp_path / "f.npy")
+
+
+DAYS = [datetime(2024, 1, 31), datetime(2023, 2, 1)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1.5", "", "n/a", "#DIV/0!", "NaN"], [1.5, None, None, None, None]),
+        (["1.234,5", "7"], [1234.5, 7]),
+        (["1,234.5", "7"], [1234.5, 7]),
+        (["1\u00a0234,5", "\u22127"], [1234.5, -7]),
+        (["1.145.000", "1.145"], [1145000, 1145]),
+        (["0.145", "1.145"], [0.145, 1.145]),
+        (["$5", "-$1,200.50"], [5, -1200.5]),
+        (["12,5 kg", "3 kg"], [12.5, 3]),
+        (["12 kg", "3 g"], ["12 kg", "3 g"]),
+        (["02134", "10001"], ["02134", "10001"]),
+        (["TRUE", "false", ""], [True, False, None]),
+        (["NA", "EU", ""], ["NA", "EU", None]),
+        (["38", "40", "42", "S", "XL"], ["38", "40", "42", "S", "XL"]),
+        (["2024-01-31", "2023-02-01 00:00"], DAYS),
+        (["31/01/2024", "01/02/2023"], DAYS),
+        (["1/31/2024", "2/1/2023"], DAYS),
+        (["31.01.2024", "1.2.2023"], DAYS),
+        (["31 Jan 2024", "1 Feb 2023"], DAYS),
+        (["January 31, 2024", "February 1, 2023"], DAYS),
+    ],
+    ids=lambda cells: str(cells[0]),
+)
+def test_a_column_is_read_as_what_it_holds(write, cells, values):
+    path = write("id;x\n" + "".join(f"n{k};{cell}\n" for k, cell in enumerate(cells)))
+    assert ng.read_features(path).table["x"].to_pylist() == values
+
+
+def test_a_doubtful_mark_follows_the_other_columns_or_the_user(write):
+    def stock(price, **options):
+        path = write(f"id;stock;price\na;852;{price}\nb;1.145;3\n")
+        return ng.read_features(path, **options).table["stock"][1].as_py()
+
+    assert [stock("9,5"), stock("9.5"), stock("9", decimal=",")] == [1145, 1.145, 1145]
+
+
+def test_words_and_gaps_make_a_table_whose_numbers_are_still_a_matrix(edges, write):
+    path = write('id\tname\tx\nc\t"Best" boot\t\na\tZoe\u0308\t1\n')
+    data = ng.read_data(edges, features=path)
+    assert data.features.to_pydict() == {
+        "name": ["Zo\u00eb", None, "Best boot"],
+        "x": [1, None, None],
+    }
+    features = ng.read_features(path)
+    np.testing.assert_array_equal(features.matrix, [[1], [np.nan]])
+    assert (features.names, data.feature_names) == (["x"], ["name", "x"])
+
+
+@pytest.mark.parametrize("header", ["", "index", "id"])
+def test_row_numbers_are_not_taken_for_ids(write, header):
+    edges = write("from,to\n1,2\n2,9\n", "edges.csv")
+    path = write(f"{header},sku,x\n0,9,0.5\n1,2,1.5\n2,1,2.5\n")
+    with pytest.raises(ValueError, match="row numbers, and 'sku' could hold ids"):
+        ng.read_data(edges, features=path)
+    data = ng.read_data(edges, features=ng.read_features(path, id="sku", columns=["x"]))
+    assert data.features.tolist() == [[2.5], [1.5], [0.5]]
+
+
+def test_without_a_graph_the_other_files_give_the_nodes(write):
+    labels = write("id,label\nb,Red\na,Blue\n", "l.csv")
+    chances = write("id,p_blue,p_red,p_green\na,0.5,0.25,0.25\nc,0,1,0\n", "p.csv")
+    data = ng.read_data(None, labels, write("id,x\na,1\nb,2\nc,3\n"), chances)
+    assert (data.graph.ids.tolist(), data.graph.n_edges) == (["a", "b", "c"], 0)
+    assert data.probabilities.to_pydict() == {
+        "Blue": [0.5, None, 0],
+        "Red": [0.25, None, 1],
+        "green": [0.25, None, 0],
+    }
+    assert data.classes == ["Blue", "Red", "green"]
+    with pytest.raises(ValueError, match="name each column after its class"):
+        ng.read_data(None, labels, probabilities=write("id,0,1\na,0.5,0.5\n"))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import noisygraph as ng
-from noisygraph.files.labels import as_scores
+from noisygraph.files.label_file import as_scores, read_ids
 
 
 def read(path, **options):
@@ -19,6 +19,7 @@ def read(path, **options):
         "Category;Name;Node ID\nred;x;a\nred;y;b\nblue;z;c\n;w;d\n",
         "Stock list,\nsku,class\na,red\nb,red\nc,blue\nd,N/A\n",
         "id,colour\na,red\nb,red\nc,blue\nd,-1\n",
+        "id,label\na,red\nb,red.\nc,blue\nd,Unknown\n",
         ",0\na,red\nb,red\nc,blue\nd,\n",
     ],
 )
@@ -61,6 +62,13 @@ def test_na_is_missing_among_numbers_and_a_question_among_words(write):
         ("id,label,category\na,x,y\n", "any of 'label', 'category' could be the label"),
         ("1,0,x\n2,1,y\n", "numbered 1 to 3.*--label-column"),
         (",sku,label\n0,7,x\n", "which column is the id"),
+        ("id,label\na,None\nb,high\n", "--unlabelled NONE"),
+        ("Id,Label\n" + "".join(f"{k},Person {k}\n" for k in range(20)), "names or measurements"),
+        ("id,y\n" + "".join(f"{k},{k % 20}.5\n" for k in range(90)), "names or measurements"),
+        ("id,cat,dog\na,0.9,0.1\nb,0.1,0.9\n", "--probabilities"),
+        ("id,title,dept\na,Red boot,x\nb,Lamp,y\n", "which column is the label"),
+        ("id,new,paid\n" + "".join(f"{k},{k % 2},{k // 2 % 2}\n" for k in range(80)), "the label"),
+        ("0\n1\n0\n", "a column each for the id and the label"),
         ("person,faction\nann,x\n", "header or data.*--header labels"),
     ],
 )
@@ -79,3 +87,41 @@ def test_flags_and_scores_become_numbers_and_classes_stay():
     for odd in ("1.5", "#DIV/0!"):
         with pytest.raises(ValueError, match=f"from 0 to 1, but also '{odd}'"):
             convert("0.5", odd)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,gpt,rule\na,red,Red\nb,blue,red\nc,blue,\n",
+        "id,source,label\na,gpt,red\na,rule,Red\nb,gpt,blue\nb,rule,red\nc,gpt,blue\nc,rule,-1\n",
+        "worker,task,answer\ngpt,a,red\nrule,a,red\ngpt,b,blue\nrule,b,red\ngpt,c,blue\n",
+    ],
+)
+def test_several_sources_are_wide_or_long(write, text):
+    labels = ng.read_labels(write(text))
+    assert sorted(zip(*labels.votes.values(), strict=True)) == [
+        ("a", "gpt", "red"),
+        ("a", "rule", "red"),
+        ("b", "gpt", "blue"),
+        ("b", "rule", "red"),
+        ("c", "gpt", "blue"),
+    ]
+    assert labels.values.tolist() == ["red", None, "blue"]
+
+
+def test_columns_of_labels_and_groups_are_no_features(write):
+    path = write("id,price,gpt,rule,supplier\na,1,x,x,acme\nb,2,y,x,\n")
+    data = ng.read_data(None, ng.read_labels(path, label="3-4", group="supplier"), path)
+    assert (data.feature_names, data.groups.tolist()) == (["price"], ["acme", None])
+    assert data.votes.num_rows == 4
+
+
+def test_a_chosen_column_may_have_a_class_for_each_id(write):
+    path = write("id,label\n" + "".join(f"{k},class {k}\n" for k in range(20)))
+    assert len(set(read(path, label="label").values())) == 20
+
+
+@pytest.mark.parametrize("text", ["b\n007\n", "id\nb\n007\n", "# known\nb\n\n007\n"])
+def test_a_list_of_ids_gives_seeds_or_positives(write, text):
+    assert read_ids(write(text), nodes={"007", "b"}) == ["b", "007"]
+    assert read(write(text), nodes={"007", "b"}) == {"007": "1", "b": "1"}

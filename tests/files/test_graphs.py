@@ -1,16 +1,18 @@
 import gzip
-import signal
+import re
 import sys
-import threading
 
-import duckdb
+import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import noisygraph as ng
 from noisygraph.backends import memory
-from noisygraph.files import table
+from noisygraph.files import formats
 
 EDGES = {("ann", "bob"): 1.5, ("bob", "cy"): 2.0, ("ann", "cy"): 30.0}
 ROWS = "ann,bob,1.5\nbob,cy,2\ncy,ann,30\n"
@@ -45,6 +47,11 @@ FORMS = {
     "joined files": CLEAN.replace("cy,ann", "source,target,weight\ncy,ann"),
     "pandas index": ",source,target,weight\n0,ann,bob,1.5\n1,bob,cy,2\n2,cy,ann,30\n",
     "other names": "payer,payee,weight\n" + ROWS,
+    "totals": CLEAN + "Total,,33.5\n",
+    "code fence": f"```csv\n{CLEAN}```\n",
+    "R's row names": "from to weight\n1 ann bob 1.5\n2 bob cy 2\n3 cy ann 30\n",
+    "spaces and quotes": 'source, target, weight\n"ann" , "bob" , 1.5\nbob, "cy", 2\ncy, ann, 30\n',
+    "Gephi": "Source,Target,Type,Weight\n" + re.sub(r",(?=\d)", ",Undirected,", ROWS),
     "long remark": 'source,target,weight,why\nann,bob,1.5,"a,\nb"\nbob,cy,2\ncy,ann,30,\n',
 }
 
@@ -53,19 +60,21 @@ FORMS = {
 def test_every_form_reads_like_the_clean_one(write, form):
     graph = ng.read_graph(write(FORMS[form]))
     assert (edges_of(graph), graph.n_nodes) == (EDGES, 3)
+    assert graph.types is None
 
 
 def test_gzip_parquet_and_encodings(write, tmp_path):
     assert edges_of(ng.read_graph(write(gzip.compress(CLEAN.encode()), "e.CSV.GZ"))) == EDGES
     assert edges_of(ng.read_graph(write(CLEAN.encode("utf-16")), encoding="utf-16")) == EDGES
-    duckdb.read_csv(write(CLEAN)).write_parquet(str(tmp_path / "edges [1].parquet"))
+    pd.read_csv(write(CLEAN)).to_parquet(tmp_path / "edges [1].parquet")
     assert edges_of(ng.read_graph(tmp_path / "edges [1].parquet")) == EDGES
 
 
 def test_whole_floats_in_parquet_are_whole_ids(tmp_path):
-    rows = duckdb.sql("FROM (VALUES (1::DOUBLE, 2), (2, 10)) edges(source, target)")
-    rows.write_parquet(str(tmp_path / "e.parquet"))
-    assert ng.read_graph(tmp_path / "e.parquet").ids.tolist() == ["1", "2", "10"]
+    pd.DataFrame({"source": [1.0, 123456789012.0], "target": [2, 1]}).to_parquet(
+        tmp_path / "e.parquet"
+    )
+    assert ng.read_graph(tmp_path / "e.parquet").ids.tolist() == ["1", "2", "123456789012"]
 
 
 def test_awkward_ids_stay_distinct(write):
@@ -129,11 +138,6 @@ def test_accents_have_one_form_and_case_is_kept_but_said(write, said):
     assert "separate nodes: 2 ('Ann', 'ann')" in said.text
 
 
-def test_ids_whose_hashes_collide_stay_distinct(write, monkeypatch):
-    monkeypatch.setattr(table, "_HASHES", ("length", *table._HASHES[1:]))
-    assert edges_of(ng.read_graph(write(CLEAN))) == EDGES
-
-
 def test_a_file_of_many_blocks_equals_its_arrays(write):
     ends = np.random.default_rng(0).integers(40_000, size=(2, 220_000))
     weights = np.arange(ends.shape[1]) + 1.0
@@ -153,16 +157,29 @@ def test_a_file_of_many_blocks_equals_its_arrays(write):
         (CLEAN + "ann,dee,nan\n", "line 5: 'weight' is 'nan'"),
         (CLEAN + "ann,dee,inf\n", "line 5: 'weight' is 'inf'"),
         (CLEAN + "ann,dee\n", "line 5: 'weight' is empty"),
-        (CLEAN + 'ann,dee,"1,234"\n', "line 5: 'weight' is '1,234'"),
-        ("from;to;weight\na;b;1,5\nb;c;1.234\n", "line 3: 'weight' is '1.234'"),
-        (CLEAN + "Total,,33.5\n", "line 5: 'target' is empty"),
+        ('from,to,weight\na,b,2\nb,c,"1,234"\n', "line 3: 'weight' is '1,234'.*thousands"),
+        ("from;to;weight\na;b;1,5\nb;c;1.25\n", "'weight' is '1[.,]2?5'"),
+        (CLEAN + "dee,,33.5\n", "line 5: 'target' is empty"),
+        ("from,to\n1.23457E+11,5\n", "rounded as numbers"),
+        ("0 1 1\n1 0 0\n1 0 0\n", "adjacency matrix"),
+        ("0,1,0,0,0,0\n0,0,1,1,0,0\n1,0,0,0,1,1\n", "adjacency matrix"),
+        (",a,b,c\na,0,1,0\nb,1,0,1\nc,0,1,0\n", "adjacency matrix"),
+        ("1 0 2\n2 0 3\n3 1 4\n4 1 1\n", "second may hold a relation"),
+        ("u1 buys 51\nu1 buys 52\nu2 buys 53\nu3 buys 51\n", "second may hold a relation"),
+        ("ann likes bob\nbob hates cy\ncy likes ann\nann likes dee\n", "may hold a relation"),
+        ("".join(f"{k},{k + 20},{k + 21}\n" for k in range(6)), "first holds row numbers"),
+        ("1 2 1082040961\n2 3 1082155839\n", "looks like a time"),
+        ("% bip unweighted\n1 2\n2 1\n", "bipartite.*first lines say so"),
+        ("userId,movieId\n1,7\n7,31\n2,31\n", "bipartite.*'userId', 'movieId'"),
+        ("1 1\n1 2\n2 3\n", "bipartite.*both count up from 1"),
+        ("from\tto\na\tb\n".encode("utf-16-le"), "not utf-8 text"),
         (CLEAN + "Smith, Ann,bob,1\n", "line 5 has more than 3 cells"),
         (CLEAN + '"dee,ann,1\nbob,dee,1\n', "line 5 has a quote that does not close"),
         (CLEAN + '"dee,ann,1\nbob",dee,1\n', "line 5.*cannot span lines"),
         ("when,who,whom\n1,2,3\n1,3,4\n2,4,5\n", "cannot tell which column.*--target-column"),
         ("source,from,to\n1,2,3\n", "any of 'source', 'from' could be the source"),
         ("from,to\nZoë,a\n".encode("cp1252"), "not utf-8 text.*--encoding"),
-        ("a," * 1_500_000, "has a line of over"),
+        ("a" * 2_500_000, "a cell of over 2,000,000"),
         ("1," * 10_001 + "\n" + "1," * 10_001, "limit is 10,000"),
     ],
     ids=lambda value: value[-12:] if isinstance(value, str) else "bytes",
@@ -177,7 +194,19 @@ def test_a_bad_file_is_refused_with_its_cause(write, content, message):
     [
         ("e.gz", gzip.compress(CLEAN.encode())[:-9], "not a whole gzip file"),
         ("e.parquet", CLEAN, r"cannot read .*e\.parquet"),
-        ("e.xlsx", "PK", "save its sheet as CSV"),
+        ("e.xlsx", "PK", r"cannot read .*e\.xlsx as a workbook"),
+        ("e.graphml", CLEAN, "as GraphML"),
+        ("e.json", "", "is JSON, which is not supported"),
+        ("e.txt", '{"from": 1, "to": 2}\n{"from": 2, "to": 3}\n', "is JSON"),
+        ("e.net", "*Vertices 2\n1 a\n2 b\n*Edges\n1 2\n", "is Pajek"),
+        ("e.txt", "graph [\n node [\n id 1\n", "is GML"),
+        ("e.csv", "<!DOCTYPE html>\n<p>Not found, sorry</p>", "is a web page"),
+        (
+            "e.txt",
+            "%%MatrixMarket matrix coordinate pattern general\n2 2 1\n1 2\n",
+            "Matrix Market",
+        ),
+        ("e.tar.gz", gzip.compress(b"1 2\n"), "is an archive"),
         ("e.mtx", CLEAN, r"cannot read .*e\.mtx"),
         ("e.npz", "", r"cannot read .*e\.npz"),
     ],
@@ -205,17 +234,106 @@ def test_what_cannot_fit_is_refused_unread(write, monkeypatch):
             ng.read_graph(path)
 
 
-def test_ctrl_c_in_a_query_is_a_keyboard_interrupt(write):
-    def read_forever():
-        with table.open_table(write(CLEAN), "edges", {"source": None, "target": None}) as opened:
-            threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
-            opened._value("SELECT sum(hash(k)) FROM range(10000000000) numbers(k)")
-
-    with pytest.raises(KeyboardInterrupt):
-        read_forever()
-
-
 def test_a_missing_extra_is_named(write, monkeypatch):
-    monkeypatch.setitem(sys.modules, "duckdb", None)
+    monkeypatch.setitem(sys.modules, "webencodings", None)
     with pytest.raises(ImportError, match=r"\[cli\]"):
         ng.read_graph(write(CLEAN))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_byte_order_mark_overrules_the_encoding(write, encoding):
+    text = "\ufeff" * (encoding == "utf-16-be") + "From\tTo\r\nZoë\tÅsa\r\n"
+    assert ng.read_graph(write(text.encode(encoding)), encoding="cp1252").ids.tolist() == [
+        "Zoë",
+        "Åsa",
+    ]
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    st.lists(st.lists(st.text("ab1 #é", max_size=3), min_size=2, max_size=2), min_size=1),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+)
+def test_the_fast_split_equals_the_general_one(rows, end):
+    lines = [",".join(row) + end for row in rows]
+    fast = formats._split_evenly(formats.pa.py_buffer("".join(lines).encode()), ",", 2)
+    general, numbers = formats._gather("", formats._split("", lines, ","), 2, ",")
+    assert numbers.tolist() == list(range(1, len(rows) + 1))
+    assert [[cell.lstrip() for cell in c.to_pylist()] for c in fast] == [
+        c.to_pylist() for c in general
+    ]
+
+
+@pytest.mark.parametrize("cell", ["{}.0", "{:.18e}"])
+def test_ids_that_were_written_as_floats_are_whole_again(write, cell):
+    rows = "".join(f"{k},{cell.format((k + 1) % 12)}\n" for k in range(12))
+    assert ng.read_graph(write("from,to\n" + rows)).ids.tolist() == list(map(str, range(12)))
+    assert ng.read_graph(write("from,to\n1.0,1.5\n")).ids.tolist() == ["1.0", "1.5"]
+
+
+def test_types_direction_and_sums(write):
+    path = write("from,relation,to,weight\na,pays,b,1\na,pays,b,2\nb,pays,a,4\na,,b,8\n")
+    table = ng.read_graph(path, directed=True, repeats="sum").edge_table()
+    assert sorted(zip(*table.values(), strict=True)) == [
+        ("a", "b", 3, "pays"),
+        ("a", "b", 8, ""),
+        ("b", "a", 4, "pays"),
+    ]
+    assert ng.read_graph(path, type="none").types is None
+    triples = ng.read_graph(write("1 0 2\n2 0 3\n3 1 4\n4 1 1\n", "triples.txt"), type=2)
+    assert (triples.n_edges, triples.types.tolist()) == (4, ["0", "1"])
+    joined = ng.read_data(
+        ng.read_graph(path, directed=True), write("id,label\na,x\nz,y\n", "l.csv")
+    )
+    assert (joined.graph.directed, joined.graph.types.tolist()) == (True, ["", "pays"])
+
+
+def test_two_sides_are_kept_apart_when_asked(write):
+    path = write("user,item\n1,1\n1,2\n2,3\n3,3\n")
+    graph = ng.read_graph(path, bipartite=True)
+    assert (graph.ids.tolist(), graph.n_edges) == (["1", "2", "3", "item:1", "item:2", "item:3"], 4)
+    assert ng.read_graph(path, bipartite=False).n_nodes == 3
+
+
+@pytest.mark.parametrize(
+    ("form", "repeats", "weight"),
+    [
+        ("general", "max", 3),
+        ("general", "sum", 5),
+        ("symmetric", "max", 3),
+        ("symmetric", "sum", 5),
+    ],
+)
+def test_matrix_market_follows_the_rule_for_repeats(write, form, repeats, weight):
+    path = write(f"%%MatrixMarket matrix coordinate real {form}\n2 2 2\n2 1 2\n2 1 3\n", "g.mtx")
+    assert edges_of(ng.read_graph(path, repeats=repeats)) == {("1", "2"): weight}
+
+
+def test_graphml_gives_edges_and_the_attributes_of_nodes(tmp_path):
+    graph = nx.MultiDiGraph(
+        [("007", "7", {"weight": 2.5, "type": "pays"}), ("7", "b", {"type": "calls"})]
+    )
+    graph.add_nodes_from([("007", {"class": "x", "age": 3}), ("alone", {"class": "y", "age": 5})])
+    nx.write_graphml(graph, path := tmp_path / "g.graphml")
+    assert ng.read_graph(path).n_nodes == 4
+    data = ng.read_data(path, path, path)
+    assert edges_of(data.graph) == {("007", "7"): 2.5, ("7", "b"): 1}
+    assert data.graph.types.tolist() == ["calls", "pays"]
+    assert data.labels.tolist() == ["x", None, None, "y"]
+    assert data.features.to_pydict() == {"age": [3, None, None, 5]}
+
+
+def test_a_workbook_gives_each_reader_its_sheet(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "shop.xlsx") as book:
+        pd.DataFrame({"Notes": ["Made in March"]}).to_excel(book, sheet_name="About", index=False)
+        links = pd.DataFrame({"From": ["007", 7], "To": [7, "b"], "Weight": [1.125, 2]})
+        links.to_excel(book, sheet_name="Links", index=False, startrow=2, startcol=1)
+        items = pd.DataFrame({"id": ["007", 7, None], "label": [1, 2, 2]})
+        items[:2].to_excel(book, sheet_name="Items", index=False)
+        items.to_excel(book, sheet_name="Draft", index=False)
+    assert edges_of(ng.read_graph(path)) == {("007", "7"): 1.125, ("7", "b"): 2}
+    with pytest.raises(ValueError, match=r"'Items', 'Draft'; choose .* --labels-sheet"):
+        ng.read_labels(path)
+    assert ng.read_labels(path, sheet="Items").values.tolist() == ["1", "2"]
+    with pytest.raises(ValueError, match="row 4: 'id' is empty"):
+        ng.read_labels(path, sheet="Draft")

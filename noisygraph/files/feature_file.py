@@ -1,0 +1,237 @@
+"""Reading a row of features for each id: a table of any kinds of column, or a matrix."""
+
+from collections import Counter
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from noisygraph.data.columns import CATEGORY, TEXT, USED_KINDS
+from noisygraph.data.features import Matrix, check_features
+from noisygraph.files.formats import Array, log, pa, pc, read_utf8
+from noisygraph.files.header import Column, named
+from noisygraph.files.label_file import NodeLabels
+from noisygraph.files.matrix_file import is_matrix, read_matrix
+from noisygraph.files.table_file import TableFile, clean_id, examples, read_table
+from noisygraph.files.values import read_text, read_values
+from noisygraph.storage.archive import PathLike
+
+_SPARSE_SHARE = 0.1  # With fewer nonzeros than this, a sparse matrix is far smaller.
+
+
+@dataclass(frozen=True, eq=False)
+class NodeFeatures:
+    """The features in the file at `path`, with the `ids` of their rows, or None for a bare matrix.
+
+    `table` is an Arrow table with a type for each column, and `rows` are its rows in `file`.
+    A matrix file gives `bare` in their place.
+    """
+
+    path: Path
+    ids: np.ndarray | None
+    bare: Matrix | None = None
+    table: Any = None
+    file: TableFile | None = None
+    rows: np.ndarray | None = None
+
+    @cached_property
+    def matrix(self) -> Matrix:
+        """The numbers among the features as float32, with NaN for a gap."""
+        if self.bare is not None:
+            return self.bare
+        matrix = np.empty((len(self.table), len(self._numbers)), np.float32)
+        for k, column in enumerate(self._numbers.values()):
+            matrix[:, k] = column.cast("float64", safe=False)
+        is_sparse = np.count_nonzero(matrix) < _SPARSE_SHARE * matrix.size
+        return sp.csr_array(matrix) if is_sparse and not np.isnan(matrix).any() else matrix
+
+    @property
+    def names(self) -> list[str] | None:
+        """The names of the columns of `matrix`, or None for a matrix file."""
+        return None if self.table is None else list(self._numbers)
+
+    @property
+    def is_matrix(self) -> bool:
+        """Whether `matrix` holds all the features, and has no gaps."""
+        columns = [] if self.table is None else self.table.columns
+        return not any(c.null_count or not _holds_numbers(c.type) for c in columns)
+
+    @cached_property
+    def _numbers(self) -> dict[str, Array]:
+        numbers = {}
+        for name, column in zip(self.table.column_names, self.table.columns, strict=True):
+            if _holds_numbers(column.type) and pa.types.is_nested(column.type):
+                length = pc.min(pc.list_value_length(column)).as_py() or 0
+                numbers |= {f"{name}[{k}]": pc.list_element(column, k) for k in range(length)}
+            elif _holds_numbers(column.type):
+                numbers[name] = column
+        return numbers
+
+
+def read_features(
+    path: PathLike,
+    *,
+    id: Column = None,
+    columns: Sequence[str | int] | None = None,
+    ignore: Sequence[str | int] = (),
+    text: Sequence[str | int] = (),
+    ids: PathLike | None = None,
+    labels: NodeLabels | None = None,
+    header: bool | None = None,
+    encoding: str = "utf-8",
+    sheet: str | None = None,
+    decimal: str | None = None,
+    nodes: Container[str] = (),
+    fitted: Mapping[str, str] | None = None,
+    kind: str = "features",
+) -> NodeFeatures:
+    """Read a table of ids with numbers, words, dates and gaps, or a matrix (.npy, .npz or .mtx).
+
+    Parameters
+    ----------
+    id : str or int, optional
+        A column's name, its number counted from 1, or "last".
+    columns, ignore, text : sequences, optional
+        The columns to read, those to leave out, and those that are words or codes even where
+        they look like numbers. "2-9" is a range. The default is to read all.
+    ids : path, optional
+        For a matrix, a text file with the id of each row on a line. A .npz can hold "ids" itself.
+    labels : NodeLabels, optional
+        The labels that will be learned. Their columns are left out, so that they cannot leak.
+    header, encoding, sheet, decimal
+        As in `read_graph`.
+    nodes : set of str, optional
+        The graph's ids, which help to find the header and the column of ids.
+    fitted : dict, optional
+        A model's `feature_kinds_`. Only the columns that it uses are read, each as in the fit.
+    kind : str
+        What messages call the file.
+
+    Examples
+    --------
+    >>> path = getfixture("tmp_path") / "features.csv"
+    >>> _ = path.write_text("id,name,price,stock\\na,boot,9.5,3\\n")
+    >>> features = read_features(path)
+    >>> features.table.column_names, features.matrix.tolist()
+    (['name', 'price', 'stock'], [[9.5, 3.0]])
+    """
+    path = Path(path)
+    if is_matrix(path):
+        if id is not None or columns is not None or ignore or text:
+            raise ValueError(f"{path} is a matrix, so it has no columns to choose by name")
+        return _read_bare(path, ids, encoding)
+    if ids is not None:
+        raise ValueError(f"{path} is a table with ids of its own, so {ids} is not needed")
+    file = read_table(
+        path, kind, {"id": id}, header=header, encoding=encoding, sheet=sheet, nodes=nodes
+    )
+    key, positions = _choose_columns(file, columns, ignore, labels)
+    node_ids, (rows,) = file.ids(key)
+    first, as_text = np.unique(rows, return_index=True)[1], file.positions(text)
+    all_names = _distinct_names(file.names)
+    names = {k: all_names[k] for k in positions}
+    if fitted:
+        names = _fitted_columns(file, fitted, positions if columns else None)
+        as_text = [k for k, name in names.items() if fitted[name] in (CATEGORY, TEXT)]
+    table: dict[str, Array] = {}
+    for k, name in names.items():
+        # As a dictionary, a column is taken for categories even if its words are numbers.
+        column = (
+            read_text(file, k).dictionary_encode()
+            if k in as_text
+            else read_values(file, k, decimal)
+        )
+        if pa.types.is_floating(column.type) and (huge := np.abs(column) > np.finfo("f").max).any():
+            remedy = "a feature is a finite number below 3e38; correct it, or leave the cell empty"
+            raise file.fault(int(huge.argmax()), k, remedy)
+        if len(first) < len(rows):
+            cells = np.asarray(
+                file.text(k) if pa.types.is_nested(column.type) else column.cast("string")
+            )
+            if (differs := cells != cells[first[rows]]).any():
+                remedy = "that id has other features further up, so keep one of its rows"
+                raise file.fault(int(differs.argmax()), key, remedy)
+        table[name] = column.take(first)
+    if len(first) < len(rows):
+        log.info(f"{path}: repeated rows merged: {len(rows) - len(first):,}")
+    log.info(f"{path}: {len(first):,} rows of {len(table):,} {kind} ({examples(table)})")
+    return NodeFeatures(path, node_ids, table=pa.table(table), file=file, rows=first)
+
+
+def _read_bare(path: Path, id_file: PathLike | None, encoding: str) -> NodeFeatures:
+    matrix, ids = read_matrix(path)
+    n_rows, n_columns = matrix.shape
+    if id_file is not None:
+        lines = read_utf8(Path(id_file), encoding).splitlines()
+        ids = [clean_id(line.decode()) for line in lines if line.strip()]
+        if len(ids) != n_rows:
+            raise ValueError(
+                f"{id_file} has {len(ids):,} lines for the {n_rows:,} rows of {path}; "
+                "give one id on each line, with no header"
+            )
+    try:
+        matrix = check_features(matrix, n_rows)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error} (rows and columns count from 0)") from None
+    if ids is not None and len(set(ids)) < n_rows:
+        repeated = [node for node, count in Counter(ids).items() if count > 1]
+        raise ValueError(f"the ids of {path} repeat {examples(repeated)}; give each row its own")
+    log.info(f"{path}: {n_rows:,} rows of {n_columns:,} features")
+    return NodeFeatures(path, None if ids is None else np.array(ids, object), matrix)
+
+
+def _choose_columns(
+    file: TableFile,
+    columns: Sequence[str | int] | None,
+    ignore: Sequence[str | int],
+    labels: NodeLabels | None,
+) -> tuple[int, list[int]]:
+    """Return the positions of the ids and of the features."""
+    key, left_out = None, set()
+    if labels is not None:
+        is_same = file.path.samefile(labels.file.path) and file.names == labels.file.names
+        for role, k in labels.columns.items():
+            name = labels.file.names[k]
+            same = [k] if is_same else [] if name == f"column {k + 1}" else named(file.names, name)
+            if role != "id":
+                left_out.update(same)
+            elif same and file.roles["id"] is None and (is_same or file.find("id") is None):
+                key = same[0]
+    key = file.find_ids(left_out, "feature-id") if key is None else key
+    left_out.update(file.positions(ignore))
+    chosen = range(file.has_index, len(file.names)) if columns is None else file.positions(columns)
+    positions = [k for k in chosen if k != key and k not in left_out]
+    if not positions:
+        raise ValueError(f"{file.path} has no columns left for features; {file.describe()}")
+    return key, positions
+
+
+def _fitted_columns(
+    file: TableFile, fitted: Mapping[str, str], chosen: list[int] | None
+) -> dict[int, str]:
+    """Return the model's name for each column that it uses. `chosen` ones stand in their order."""
+    used = [name for name, kind in fitted.items() if kind in USED_KINDS]
+    if chosen is not None and len(chosen) == len(used):
+        return dict(zip(chosen, used, strict=True))
+    names = _distinct_names(file.names)
+    if missing := [name for name in used if not named(names, name)]:
+        raise ValueError(
+            f"{file.path} has no column {examples(missing)}, which the model was fitted on; "
+            f"{file.describe()}"
+        )
+    return {named(names, name)[0]: name for name in used}
+
+
+def _distinct_names(names: list[str]) -> list[str]:
+    """Number the names that repeat, and "id", which a fit would take for the ids of the rows."""
+    counts = Counter([*names, "id"])
+    return [f"{name} (column {k})" if counts[name] > 1 else name for k, name in enumerate(names, 1)]
+
+
+def _holds_numbers(kind: Any) -> bool:
+    kind = kind.value_type if "list" in str(kind).partition("<")[0] else kind
+    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind) or kind == pa.bool_())

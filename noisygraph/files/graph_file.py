@@ -1,0 +1,228 @@
+"""Reading a graph from an edge list or a matrix, and refusing what only looks like an edge list."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from noisygraph.data.graph import Graph
+from noisygraph.files.formats import log, pa, pc
+from noisygraph.files.header import Column
+from noisygraph.files.matrix_file import is_matrix, read_matrix
+from noisygraph.files.table_file import TableFile, examples, read_table
+from noisygraph.files.values import read_numbers
+from noisygraph.storage.archive import PathLike
+
+_MOST_UNNAMED_COLUMNS = 4  # source, target, weight and time; a wider table is likely a matrix
+_NODE_KINDS = re.compile(
+    "user|customer|account|author|person|item|product|movie|film|book|song|artist|paper|page|"
+    "device|card|merchant|shop|tag|group|gene|drug|disease"
+)
+_UNIX_SECONDS = (6e8, 2.5e9)  # from 1989 to 2049
+
+
+def read_graph(
+    path: PathLike,
+    *,
+    source: Column = None,
+    target: Column = None,
+    weight: Column = None,
+    type: Column = None,
+    directed: bool = False,
+    repeats: str = "max",
+    bipartite: bool | None = None,
+    header: bool | None = None,
+    encoding: str = "utf-8",
+    sheet: str | None = None,
+    decimal: str | None = None,
+) -> Graph:
+    """Read an edge list (text, workbook, Parquet, GraphML) or a square matrix (.mtx, .npy, .npz).
+
+    Ids are always text, so "007" and "7" are two nodes. The rows of a matrix are numbered from 1
+    in Matrix Market, and from 0 in NumPy's files.
+
+    Parameters
+    ----------
+    source, target, weight, type : str or int, optional
+        A column's name, its number counted from 1, or "last". The default is the column with a
+        usual name, or with no header the first three in turn. "none" ignores weights or types.
+    directed, repeats
+        As in `Graph.from_edges`.
+    bipartite : bool, optional
+        Whether sources and targets are two kinds of node, each with its own numbering. The
+        target 7 of the column "item" then becomes "item:7". By default, signs of it are an error.
+    header : bool, optional
+        Whether the first row is a header. By default that is judged from the rows.
+    encoding, sheet, decimal : str, optional
+        The encoding of text with no byte order mark, a workbook's sheet, and "." or ",".
+
+    Examples
+    --------
+    >>> path = getfixture("tmp_path") / "edges.csv"
+    >>> _ = path.write_text("From;To\\n007;7\\n7;red shoe\\n")
+    >>> read_graph(path).ids.tolist()
+    ['007', '7', 'red shoe']
+    """
+    path = Path(path)
+    if is_matrix(path):
+        if bipartite or (source, target) != (None, None) or type not in (None, "none"):
+            raise ValueError(f"{path} is a matrix, so it has no columns or sides to choose")
+        ids, edges = _matrix_edges(path, weight != "none", directed)
+    else:
+        roles = {"source": source, "target": target, "weight": weight, "type": type}
+        table = read_table(path, "edges", roles, header=header, encoding=encoding, sheet=sheet)
+        ids, edges = _listed_edges(table, bipartite, decimal)
+        del table  # Its cells take more memory than the graph.
+        pa.default_memory_pool().release_unused()
+    try:
+        rows = np.arange(len(ids))
+        graph = Graph(
+            Graph.from_edges(**edges, nodes=rows, directed=directed, repeats=repeats), ids
+        )
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    types = "" if graph.types is None else f" of the types {examples(graph.types)}"
+    log.info(
+        f"{path}: {graph.n_nodes:,} nodes, {graph.n_edges:,} edges{types}; {graph.n_merged:,} "
+        f"duplicates merged, {graph.n_loops:,} self-loops dropped"
+    )
+    return graph
+
+
+def _matrix_edges(path: Path, weighted: bool, directed: bool) -> tuple[list[str], dict[str, Any]]:
+    matrix, ids = read_matrix(path)
+    n_rows, n_columns = matrix.shape
+    if n_rows != n_columns:
+        raise ValueError(f"{path} is {n_rows:,} by {n_columns:,}, but a graph's matrix is square")
+    entries = sp.coo_array(matrix, dtype=np.float64)  # This form keeps repeated entries apart.
+    if not directed and (entries != entries.T).nnz == 0:
+        entries = sp.triu(entries)
+    first = int(".mtx" in path.name.lower())
+    weights = entries.data if weighted else entries.data != 0
+    edges = {"sources": entries.row, "targets": entries.col, "weights": weights}
+    return ids or list(map(str, range(first, first + n_rows))), edges
+
+
+def _listed_edges(
+    table: TableFile, bipartite: bool | None, decimal: str | None
+) -> tuple[np.ndarray, dict[str, Any]]:
+    columns = _choose_columns(table)
+    ends = columns["source"], columns["target"]
+    ids, (i, j) = table.ids(*ends)
+    if bipartite:
+        (left, i), (right, j) = (np.unique(end, return_inverse=True) for end in (i, j))
+        side = table.names[ends[1]] if table.is_named else "target"
+        ids, j = np.concatenate([ids[left], f"{side}:" + ids[right]]), j + len(left)
+    elif bipartite is None and (sign := _sign_of_two_sides(table, ends, ids, i, j)):
+        raise ValueError(
+            f"{table.path} may be bipartite, with two kinds of node that are numbered alike: "
+            f"{sign}; give --bipartite to keep them apart, or --no-bipartite (in Python, "
+            "bipartite=True or False)"
+        )
+    if table.declared:
+        ids = np.append(ids, np.array(sorted(set(table.declared) - set(ids)), object))
+    edges: dict[str, Any] = {"sources": i, "targets": j}
+    if "weight" in columns:
+        edges["weights"] = _weights(table, columns["weight"], decimal)
+    if "type" in columns:
+        names, (codes,) = table.distinct(columns["type"])
+        # Gephi's column "Type" says how an edge is drawn.
+        if {name.lower() for name in names} <= {"directed", "undirected"}:
+            del columns["type"]
+        else:
+            edges["types"] = np.append(names, "")[codes]
+    table.log_columns(columns)
+    folded = pc.utf8_lower(pc.utf8_normalize(pa.array(ids, "string"), "NFKC"))
+    if pc.count_distinct(folded).as_py() < len(ids):
+        counts = Counter(keys := folded.to_pylist())
+        alike = [node for key, node in sorted(zip(keys, ids, strict=True)) if counts[key] > 1]
+        log.warning(
+            f"{table.path}: ids that differ only in case or form, kept as separate "
+            f"nodes: {len(alike):,} ({examples(alike)})"
+        )
+    return ids, edges
+
+
+def _choose_columns(table: TableFile) -> dict[str, int]:
+    """Return the column of each role that the table has. Ends with no name take what is left."""
+    found = {role: k for role in table.roles if (k := table.find(role)) is not None}
+    spare = [k for k in range(table.has_index, len(table.names)) if k not in found.values()]
+    missing = [role for role in ("source", "target") if role not in found]
+    if len(spare) < len(missing):
+        raise ValueError(
+            f"{table.path} needs a column each for the source and the target; {table.describe()}"
+        )
+    if missing and len(spare) > len(missing) and (doubt := _doubt_about_ends(table, spare)):
+        raise table.ask(f"cannot tell which column is the {missing[-1]}{doubt}", missing[-1])
+    found |= {role: spare.pop(0) for role in missing}
+    if not table.is_named and table.roles["weight"] is None and 2 in spare:
+        found["weight"] = 2
+    if len(set(found.values())) < len(found):
+        raise ValueError(f"{table.path}: one column cannot have two roles; {table.describe()}")
+    return found
+
+
+def _doubt_about_ends(table: TableFile, spare: list[int]) -> str | None:
+    """Return why the first columns of a table with more than two may not be the ends of edges."""
+    width = len(table.names)
+    matrix = " (if this is an adjacency matrix, save it as .npy, .npz or .mtx, or list its edges)"
+    if table.is_named or width > _MOST_UNNAMED_COLUMNS:
+        return matrix if width > _MOST_UNNAMED_COLUMNS or len(table) == width - 1 else " of an edge"
+    if len(table) == width:
+        cells = np.array([table.texts(k) for k in range(width)])
+        if (cells == cells.T).all() or set(cells.diagonal()) <= {"0", "0.0"}:
+            return matrix
+    if spare[:3] != [0, 1, 2]:
+        return None
+    if len(table) > _MOST_UNNAMED_COLUMNS and table.numbers_rows(0):
+        return ", since the first holds row numbers"
+    texts, codes = table.distinct(0, 1, 2)
+    first, middle, third = (np.bincount(c + 1, minlength=len(texts) + 1)[1:] > 0 for c in codes)
+    # A relation takes few values. The column after it shares ids with the first, or it is a word.
+    if third.sum() > middle.sum() and not any(re.search(r"\d[.,]", text) for text in texts[third]):
+        is_word = third.sum() >= 2 * middle.sum() and not (middle & first).any()
+        if is_word or 2 * (third & first).sum() > third.sum():
+            return ", since the second may hold a relation (--type-column 2 reads it so)"
+    return None
+
+
+def _sign_of_two_sides(
+    table: TableFile, ends: tuple[int, int], ids: np.ndarray, i: np.ndarray, j: np.ndarray
+) -> str | None:
+    """Return what suggests that the source 1 and the target 1 are different nodes."""
+    is_source, is_target = (np.bincount(end, minlength=len(ids)) > 0 for end in (i, j))
+    if not ids[0].isdecimal() or not ids[-1].isdecimal() or not (is_source & is_target).any():
+        return None
+    if any(re.match(r"%\s*bip\b", line) for line in table.above):  # as in KONECT's files
+        return "its first lines say so"
+    kinds = [_NODE_KINDS.findall(table.names[k].lower()) for k in ends]
+    if all(kinds) and not set(kinds[0]) & set(kinds[1]):
+        return f"its columns are {examples(table.names[k] for k in ends)}"
+    sizes = sorted([is_source.sum(), is_target.sum()])
+    has_no_gaps = all(side[: side.sum()].all() for side in (is_source, is_target))
+    # In a small graph of one kind that could be chance, but loops then are not.
+    if has_no_gaps and sizes[0] < sizes[1] and (sizes[0] >= 10 or (i == j).any()):
+        return f"both count up from {ids[0]}, one to {ids[sizes[0] - 1]} and one to {ids[-1]}"
+    return None
+
+
+def _weights(table: TableFile, position: int, decimal: str | None) -> np.ndarray:
+    weights = np.asarray(read_numbers(table, position, decimal)[0])
+    ignore = "to ignore weights give --weight-column none"
+    good = np.isfinite(weights) & (weights >= 0)
+    if not good.all():
+        rule = "a weight is a number such as 1234.5, finite and not negative"
+        types = f", and to read edge types --type-column {position + 1}" * bool(
+            np.isnan(weights).all()
+        )
+        raise table.fault(int(good.argmin()), position, f"{rule}; {ignore}{types}")
+    if not table.is_named and table.roles["weight"] is None:
+        low, high = _UNIX_SECONDS
+        if any(low * unit < weights.min() <= weights.max() < high * unit for unit in (1, 1000)):
+            raise table.fault(0, position, f"that looks like a time; {ignore}, or else give 3")
+    if n_zeros := np.count_nonzero(weights == 0):
+        log.warning(f"{table.path}: rows of weight 0, which are not edges: {n_zeros:,}")
+    return weights

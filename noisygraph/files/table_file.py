@@ -1,0 +1,285 @@
+"""A table in a file: its columns by role, its ids, and errors that name a cell."""
+
+import re
+import unicodedata
+from collections.abc import Container, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from noisygraph.files.formats import Array, Cells, log, pa, pc, read_cells
+from noisygraph.files.header import Roles, find_top, named, plain, usual
+from noisygraph.storage.archive import PathLike
+
+_SPACES = " \t\r\n\0\u00a0\u202f\u3000\ufeff"
+_WHOLE = r"^-?\d{1,18}$"
+_ID_RIVALS = 20  # how many of the first columns may hold the ids in place of row numbers
+
+
+def clean_id(text: str) -> str:
+    """Drop outer spaces, and join accents to their letters, which macOS keeps apart."""
+    return unicodedata.normalize("NFC", text.strip(_SPACES))
+
+
+def examples(values: Iterable[object], most: int = 3) -> str:
+    """Quote the first few of `values` for a one-line message."""
+    texts = [str(value) for value in islice(values, most + 1)]
+    shown = [repr(text if len(text) <= 60 else f"{text[:57]}...") for text in texts[:most]]
+    return ", ".join(shown + ["..."] * (len(texts) > most))
+
+
+def matches(cells: Array, pattern: str) -> np.ndarray:
+    """Return a mask of the cells in which the regular expression is found."""
+    return np.asarray(pc.match_substring_regex(cells, pattern).fill_null(False))
+
+
+def read_table(
+    path: PathLike,
+    kind: str,
+    roles: Roles,
+    *,
+    header: bool | None = None,
+    encoding: str = "utf-8",
+    sheet: str | None = None,
+    nodes: Container[str] = (),
+) -> "TableFile":
+    """Read the file of `kind` ("edges", "labels", ...), which has a column for each role.
+
+    `roles` holds the user's choices of column, with None for the usual name. `header` says whether
+    the first row is one, and `nodes` holds ids that are certainly data.
+    """
+    find = partial(find_top, roles=roles, header=header, nodes=nodes)
+    cells = read_cells(Path(path), kind, find, encoding, sheet)
+    return TableFile(Path(path), kind, cells, roles, nodes)
+
+
+class TableFile:
+    """The rows of a file that hold data. `names` has "column 3" for a column with no name."""
+
+    def __init__(
+        self, path: Path, kind: str, cells: Cells, roles: Roles, nodes: Container[str]
+    ) -> None:
+        self.path, self.roles, self.nodes = path, roles, nodes
+        self.columns, self._lines = cells.columns, cells.lines
+        self.separator, self.above, self.declared = cells.separator, cells.above, cells.nodes
+        self.names = [clean_id(name) or f"column {k}" for k, name in enumerate(cells.names, 1)]
+        self.is_named = any(cells.names)
+        self.has_index = self.is_named and not cells.names[0]  # as pandas and R write theirs
+        if self.above:
+            log.info(
+                f"{path}: lines above the table: {len(self.above)} ({examples(self.above, 1)})"
+            )
+        self._drop(self._rows_with([""] * len(self.names)))
+        if self.is_named and self.separator:  # Files joined end to end repeat their header.
+            self._drop(self._rows_with(cells.names))
+        last = self._row(len(self) - 1) if len(self) > 2 else [""]
+        if plain(last[0]) in ("total", "grandtotal", "sum") and "" in last and last[0] not in nodes:
+            log.warning(f"{self.place(-1)} is a row of totals, and is left out")
+            self._drop(np.array([len(self) - 1]))
+        if cells.top and not cells.top.certain:
+            self._confirm_top(kind, cells.names if cells.top.is_header else self._row(0))
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def has(self, name: str) -> bool:
+        return bool(named(self.names, name))
+
+    def position(self, column: str | int) -> int:
+        """Return the position of the column that the user calls `column`."""
+        text, width = str(column), len(self.names)
+        found = named(self.names, text) if isinstance(column, str) else []
+        if len(found) > 1:
+            raise ValueError(f"{self.path} has {len(found)} columns {text!r}; give one by number")
+        if found or text == "last":
+            return found[0] if found else width - 1
+        if text.isdecimal() and 1 <= int(text) <= width:
+            return int(text) - 1
+        raise ValueError(f"{self.path} has no column {text!r}; {self.describe()}")
+
+    def positions(self, columns: Sequence[str | int] | str | int) -> list[int]:
+        """Return the `position` of each of `columns`, among which "2-9" is a range."""
+        found: list[int] = []
+        for column in [columns] if isinstance(columns, str | int) else columns:
+            span = re.fullmatch(r"(\d+)-(\d+|last)", str(column))
+            if span and column not in self.names:
+                first, last = (end if end == "last" else int(end) for end in span.groups())
+                found += range(self.position(first), self.position(last) + 1)
+            else:
+                found.append(self.position(column))
+        return list(dict.fromkeys(found))
+
+    def find(self, role: str, taken: Container[int | None] = ()) -> int | None:
+        """Return the column that the user chose for `role`, or else the one with a usual name."""
+        if (column := self.roles.get(role)) is not None:
+            return None if column == "none" else self.position(column)
+        chosen = self.positions([c for c in self.roles.values() if c is not None and c != "none"])
+        names = ["" if k in chosen or k in taken else name for k, name in enumerate(self.names)]
+        if len(found := usual(names, role)) > 1:
+            rivals = examples(self.names[k] for k in found)
+            raise self.ask(f"any of {rivals} could be the {role}", role)
+        return found[0] if found else None
+
+    def find_ids(self, taken: Container[int | None] = (), option: str = "id") -> int:
+        """Return the column of ids: the chosen or usual one, or the first that is not `taken`.
+
+        A column of row numbers is not trusted if another could hold the ids.
+        """
+        found = self.find("id")
+        spare = [k for k in range(len(self.names)) if k not in taken and k != found]
+        if found is None and not spare:
+            raise ValueError(f"{self.path} needs a column of ids; {self.describe()}")
+        key = spare.pop(0) if found is None else found
+        if self.roles.get("id") is not None or not self.numbers_rows(key):
+            return key
+        n_nodes = {k: self._count_nodes(k) for k in [key, *spare[:_ID_RIVALS]]}
+        best = max(n_nodes, key=lambda k: (n_nodes[k], k != key))
+        if n_nodes[key] == 0 < n_nodes[best] and found is None:
+            return best
+        # A tie, as when no graph is known, is in doubt only if the numbers have no real name.
+        is_nameless = plain(self.names[key]) in ("", "column1", "unnamed0", "index", "row", "no")
+        if best != key and (n_nodes[best] > n_nodes[key] or (is_nameless and self.is_named)):
+            rivals = (
+                f"{self.names[key]!r} holds row numbers, and {self.names[best]!r} could hold ids"
+            )
+            raise self.ask(f"cannot tell which column is the id: {rivals}", option)
+        return key
+
+    def numbers_rows(self, position: int) -> bool:
+        """Tell whether a column counts the rows, or is an index of pandas that once did."""
+        cells = self.text(position)
+        if len(self) == 0 or not matches(cells[:1], _WHOLE)[0] or not matches(cells, _WHOLE).all():
+            return False
+        values = np.asarray(cells.cast("int64"))
+        counts_up = values[0] in (0, 1) and (np.diff(values) == 1).all()
+        return bool(counts_up or (position == 0 and self.has_index))
+
+    def text(self, position: int) -> Array:
+        """Return a column as Arrow text without outer spaces. An empty cell is ""."""
+        column = self.columns[position]
+        if pa.types.is_nested(column.type):
+            column = pa.chunked_array([[str(cell or "") for cell in column.to_pylist()]], "string")
+        return pc.utf8_trim(column.cast("string"), _SPACES).fill_null("")
+
+    def texts(self, column: str | int) -> np.ndarray:
+        """Return the column with this name, or at this position, as Python text."""
+        cells = self.text(self.position(column) if isinstance(column, str) else column)
+        return np.asarray(pc.utf8_normalize(cells, "NFC"), object)
+
+    def distinct(self, *positions: int, are_ids: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """Return the distinct texts of the columns, and a row of codes for each column.
+
+        An empty cell is -1. The texts are sorted, whole numbers first and by value, so that the
+        order of the rows does not matter.
+        """
+        if len(self) == 0:
+            raise ValueError(f"{self.path} has a header but no rows")
+        columns = [self.columns[k] if self.separator else self.text(k) for k in positions]
+        encoded = pa.chunked_array(
+            [c for column in columns for c in column.chunks]
+        ).dictionary_encode()
+        values = pc.utf8_normalize(pc.utf8_trim(encoded.chunks[-1].dictionary, _SPACES), "NFC")
+        values = self._whole_ids(values) if are_ids else values
+        number = pc.if_else(matches(values, _WHOLE), values, None).cast("int64")
+        keys = pa.table({"filled": pc.not_equal(values, ""), "number": number, "text": values})
+        order = np.asarray(pc.sort_indices(keys, [(key, "ascending") for key in keys.column_names]))
+        texts = np.asarray(values.take(order), object)
+        is_new = np.append(texts[0] != "", texts[1:] != texts[:-1])
+        code = np.empty(len(order), np.int32)
+        code[order] = np.cumsum(is_new) - 1
+        codes = np.concatenate([code[np.asarray(chunk.indices)] for chunk in encoded.chunks])
+        return texts[is_new], codes.reshape(len(positions), -1)
+
+    def ids(self, *positions: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return `distinct` for columns of ids, which are never empty and never span lines."""
+        values, codes = self.distinct(*positions, are_ids=True)
+        broken = np.array(["\n" in text for text in values] + [True])
+        for position, column in zip(positions, codes, strict=True):
+            if (bad := broken[column]).any():
+                remedy = "fill in the id or delete the row"
+                if column[row := int(bad.argmax())] >= 0:
+                    remedy = "an id cannot span lines, so check the quotes"
+                raise self.fault(row, position, remedy)
+        return values, codes
+
+    def place(self, row: int) -> str:
+        return f"{self.path}, {'line' if self.separator else 'row'} {self._lines[row]}"
+
+    def describe(self) -> str:
+        if self.is_named:
+            return f"its columns are {examples(self.names, 8)}"
+        return f"it has no header, and its columns are numbered 1 to {len(self.names)}"
+
+    def log_columns(self, used: Mapping[str, int]) -> None:
+        """Say which column has which role, and which have none."""
+        roles = ", ".join(f"{role} {self.names[k]!r}" for role, k in used.items())
+        unused = [name for k, name in enumerate(self.names) if k not in used.values()]
+        log.info(f"{self.path}: {roles}" + f"; unused {examples(unused)}" * bool(unused))
+
+    def fault(self, row: int, position: int, remedy: str) -> ValueError:
+        """Return an error that names the line, the column and the content of one cell."""
+        content = examples([cell]) if (cell := self._row(row)[position]) else "empty"
+        return ValueError(f"{self.place(row)}: {self.names[position]!r} is {content}; {remedy}")
+
+    def ask(self, doubt: str, role: str) -> ValueError:
+        """Return an error that asks the user to choose the column for `role`."""
+        keyword = role.removeprefix("feature-").removeprefix("label-")
+        choice = f"choose with --{role}-column (in Python, {keyword}=)"
+        return ValueError(f"{self.path}: {doubt}; {self.describe()}; {choice}")
+
+    def _row(self, row: int) -> list[str]:
+        cells = (column[row].as_py() for column in self.columns)
+        return ["" if cell is None else clean_id(str(cell)) for cell in cells]
+
+    def _rows_with(self, cells: list[str]) -> np.ndarray:
+        """Return the rows that hold exactly `cells`."""
+        found = np.asarray(pc.equal(self.text(0), cells[0])).nonzero()[0]
+        for column, cell in zip(self.columns[1:], cells[1:], strict=True):
+            if len(found):
+                texts = ("" if t is None else str(t) for t in column.take(found).to_pylist())
+                found = found[[text.strip(_SPACES) == cell for text in texts]]
+        return found
+
+    def _drop(self, rows: np.ndarray) -> None:
+        if len(rows):
+            keep = np.ones(len(self), bool)
+            keep[rows] = False
+            self.columns, self._lines = [c.filter(keep) for c in self.columns], self._lines[keep]
+
+    def _confirm_top(self, kind: str, first: list[str]) -> None:
+        """Ask, unless a header's cells never recur below it, or one of a row of data does."""
+        cells = pa.array([cell for cell in first[:2] if cell and not cell.isdecimal()], "string")
+        below = (self.text(k)[0 if self.is_named else 1 :] for k in range(len(first[:2])))
+        if any(pc.any(pc.is_in(column, cells)).as_py() for column in below) == self.is_named:
+            raise ValueError(
+                f"{self.path}: cannot tell whether the first row, {examples(first)}, is a header "
+                f"or data; give --header {kind} or --no-header {kind} (in Python, header=True or "
+                "False)"
+            )
+
+    def _count_nodes(self, position: int) -> int:
+        """Count the known nodes in a column. Return -1 if it does not look like ids."""
+        if pa.types.is_nested(self.columns[position].type):
+            return -1
+        cells = pc.unique(self.text(position))
+        n_nodes = sum(cell in self.nodes for cell in cells.to_pylist())
+        could_be = len(cells) == len(self) and not matches(cells, r"\s|^$|^-?\d*[.,]\d").any()
+        return n_nodes if could_be or (n_nodes and self.numbers_rows(position)) else -1
+
+    def _whole_ids(self, values: Array) -> Array:
+        """Turn 7.0 back into 7 where all ids are whole numbers: pandas and NumPy write them so."""
+        is_float = matches(values, r"^-?\d+([.,]\d+([eE]\+\d+)?|[eE]\+\d+)$")
+        if not is_float.any() or not (is_float | matches(values, r"^-?\d*$")).all():
+            return values
+        floats = values.filter(is_float)
+        numbers = np.asarray(pc.replace_substring(floats, ",", ".").cast("float64"))
+        if (rounded := matches(floats, r"E\+[1-9]\d") | (np.abs(numbers) >= 2**53)).any():
+            raise ValueError(
+                f"{self.path} has ids that were rounded as numbers, such as "
+                f"{examples(floats.filter(rounded), 1)}; export the ids again, as text"
+            )
+        if (numbers % 1).any():
+            return values
+        return pc.replace_with_mask(values, is_float, pa.array(numbers.astype(int)).cast("string"))
