@@ -1,58 +1,104 @@
-"""The command `audit`."""
+"""The command `audit`, and the folder that it writes."""
 
+import hashlib
+import re
 import sys
 from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import noisygraph as ng
+from noisygraph.auditing.report import Table
 from noisygraph.cli import outputs
-from noisygraph.cli.inputs import SHEETS, input_paths, read_reviewed
-from noisygraph.cli.options import (
-    add_command,
-    add_learning,
-    add_output,
-    at_least,
-)
-from noisygraph.files.sheets import edge_sheet, label_sheet, open_edges
-from noisygraph.report import render_report
+from noisygraph.cli.inputs import input_paths, read_problem
+from noisygraph.cli.options import add_command, add_learning, add_output, at_least, column_list
+from noisygraph.report.markup import GENERATOR
+from noisygraph.report.page import render_report
+from noisygraph.report.sheets import edge_sheet, label_sheet
+from noisygraph.report.titles import Titles
 
-_PAGE = "report.html"
+_LABELS, _EDGES, _PAGE = "labels.csv", "edges.csv", "report.html"
+# The page ends with the checksums of the sheets, which show later whether anyone edited them.
+_CHECKSUMS = "<!-- sheets: {} -->\n"
 
 
 def register(commands: Any) -> None:
     parser = add_command(commands, audit, "edges.csv --labels categories.csv -o review")
     add_learning(parser)
+    parser.add_argument(
+        "--show",
+        type=column_list,
+        action="extend",
+        metavar="COLUMNS",
+        help="the columns of the feature or label file that a reviewer sees, the title first; "
+        "default: a title or name",
+    )
     add_output(parser, "FOLDER", "where labels.csv, edges.csv and report.html go")
     parser.add_argument("--top", type=at_least(1), metavar="N", help="list only the N worst rows")
 
 
 def audit(options: Namespace) -> None:
     """Rank the labels and edges that are most likely wrong."""
-    inputs, folder = input_paths(options), options.output
+    paths, folder = input_paths(options), options.output
     if folder:
-        outputs.check_folder(folder, SHEETS, _PAGE, inputs)
-    data, labels, verdicts = read_reviewed(options)
-    report = ng.audit(
-        verdicts.kept_graph(),
-        data.features,
-        verdicts.kept_labels(labels),
-        verified=verdicts.verified(),
-        random_state=options.random_state,
-        backend=options.backend,
-    )
+        _check_folder(folder, paths)
+    inputs = read_problem(options)
+    given = {name: inputs.arguments[name] for name in ("graph", "features", "labels", "verified")}
+    report = ng.audit(**given, random_state=options.random_state, backend=options.backend)
     print(report, file=sys.stderr)
-    suspects = label_sheet(report.label_table(options.top), verdicts, labels)
+    titles, earlier = Titles(report.graph, inputs.shown), inputs.verdicts.carried
+    labels = label_sheet(report, titles, earlier, options.top)
     if folder is None:
-        outputs.emit(suspects, None)
+        outputs.emit(labels, None)
         return
-    edges = open_edges(report, verdicts, options.top)
-    sheets = suspects, edge_sheet(edges, verdicts)
-    # Excel reads a CSV as UTF-8 only if it starts with a byte order mark.
-    writers = {
-        folder / name: outputs.csv_writer(sheet, "utf-8-sig")
-        for name, sheet in zip(SHEETS, sheets, strict=True)
-    }
-    page = render_report(report, f"Audit of {options.labels.name}", edges)
-    writers[folder / _PAGE] = lambda path: path.write_text(page, "utf-8")
+    page = render_report(
+        report,
+        f"Audit of {(options.labels or options.probabilities).name}",
+    )
+    edges = edge_sheet(report, titles, earlier, options.top)
+    _check_folder(folder, paths)  # A reviewer may have saved a sheet in the meantime.
+    _write_folder(folder, {_LABELS: labels, _EDGES: edges}, page)
+    print(f"open {folder / _PAGE} in a browser to review", file=sys.stderr)
+
+
+def _write_folder(folder: Path, sheets: Mapping[str, Table], page: str) -> None:
+    checksums: list[str] = []
+
+    def sheet_writer(sheet: Table) -> outputs.Writer:
+        def write(path: Path) -> None:
+            # Excel reads a CSV as UTF-8 only if it starts with a byte order mark.
+            outputs.csv_writer(sheet, "utf-8-sig")(path)
+            checksums.append(_checksum(path))
+
+        return write
+
+    def write_page(path: Path) -> None:
+        path.write_bytes((page + _CHECKSUMS.format(" ".join(checksums))).encode())
+
     folder.mkdir(parents=True, exist_ok=True)
-    outputs.write_all(writers)
+    writers = {folder / name: sheet_writer(sheet) for name, sheet in sheets.items()}
+    outputs.write_all(writers | {folder / _PAGE: write_page})
+
+
+def _check_folder(folder: Path, inputs: list[Path]) -> None:
+    """Refuse a folder in which anything but an untouched audit would be replaced."""
+    outputs.check_writable(folder, next(p for p in [folder, *folder.parents] if p.exists()))
+    sheets = [path for path in (folder / _LABELS, folder / _EDGES) if path.exists()]
+    page = folder / _PAGE
+    for path in [*sheets, *filter(Path.exists, [page])]:
+        outputs.check_path(path, inputs)
+        if not (
+            GENERATOR.encode() in path.read_bytes() if path == page else outputs.is_sheet(path)
+        ):
+            raise ValueError(f"{path} is not from an audit, so it is kept; name a new folder")
+    text = page.read_text("utf-8", "replace") if page.exists() else ""
+    if written := re.search(_CHECKSUMS.format("(.*)"), text):
+        for path in sheets:
+            if _checksum(path) not in written[1]:
+                raise ValueError(f"{path} has been edited, so it is kept; name a new folder")
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

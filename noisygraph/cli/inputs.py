@@ -24,9 +24,7 @@ from noisygraph.files import (
 from noisygraph.files.header import usual
 from noisygraph.files.label_file import as_number
 from noisygraph.files.table_file import examples
-from noisygraph.files.verdicts import Verdicts, read_verdicts
-
-SHEETS = ("labels.csv", "edges.csv")
+from noisygraph.report.verdicts import Verdicts, read_verdicts, sheet_paths
 
 
 @dataclass(frozen=True)
@@ -43,18 +41,10 @@ class Inputs:
     shown: dict[str, np.ndarray]
 
 
-def verified_paths(options: Namespace) -> list[Path]:
-    """Return the files of `--verified`. A folder stands for its two sheets."""
-    folded = (
-        [path / name for name in SHEETS] if path.is_dir() else [path] for path in options.verified
-    )
-    return [path for paths in folded for path in paths]
-
-
 def input_paths(options: Namespace) -> list[Path]:
     """Return every data file that will be read, having checked that each is there."""
     given = options.edges, options.labels, options.features, options.probabilities
-    paths = [path for path in (*given, options.feature_ids) if path] + verified_paths(options)
+    paths = [path for path in (*given, options.feature_ids) if path] + sheet_paths(options.verified)
     for path in paths:
         path.stat()
         if path.is_dir():
@@ -84,12 +74,19 @@ def read_problem(options: Namespace) -> Inputs:
         _check_positives(options.labels, data.classes[0], given)
         given = np.where(given == data.classes[0], "1", given)
         data = replace(data, labels=given, classes=["0", "1"])
-    verdicts = read_verdicts(verified_paths(options), data.graph, given, options.encoding)
+        if options.new_class:
+            raise ValueError("beside known positives a verdict is 1 or 0, so leave out --new-class")
+    verdicts = read_verdicts(
+        options.verified,
+        data.graph,
+        given if data.votes is None else None,  # The sheets show the audit's vote, not this one.
+        options.encoding,
+        classes=data.classes,
+        new_classes=options.new_class,
+    )
     labels, verified = data.labels if data.votes is None else data.votes, verdicts.verified()
     if positives_only:
         labels, verified = _as_integers(given), None if verified is None else _as_integers(verified)
-    rejected = np.zeros(data.graph.n_nodes, bool)
-    rejected[[row for row, label in verdicts.classes.items() if label is None]] = True
     arguments = {
         "graph": verdicts.kept_graph(),
         "features": data.features,
@@ -97,16 +94,10 @@ def read_problem(options: Namespace) -> Inputs:
         "verified": verified,
         "groups": data.groups,
         "probabilities": data.probabilities,
-        "rejected": rejected,
+        "rejected": verdicts.rejected(),
         "client": options.client,
     }
     return Inputs(data, verdicts, arguments, _shown_columns(options.show, files, data))
-
-
-def read_reviewed(options: Namespace) -> tuple[Data, np.ndarray, Verdicts]:
-    inputs = read_problem(options)
-    assert inputs.data.labels is not None
-    return inputs.data, inputs.data.labels, inputs.verdicts
 
 
 def _read_files(

@@ -10,9 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from noisygraph.files.verdicts import has_verdicts
 from noisygraph.files.writing import write_csv
-from noisygraph.report.page import GENERATOR
+from noisygraph.report.sheets import Sheet
 from noisygraph.storage.archive import replacing
 
 Writer = Callable[[Path], object]
@@ -30,24 +29,14 @@ def check_table_path(path: Path | None, inputs: Iterable[Path]) -> None:
 
 
 def check_path(path: Path, inputs: Iterable[Path]) -> None:
-    """Refuse a path that cannot be written, is an input, or holds verdicts."""
+    """Refuse a path that cannot be written, is an input, or holds a reviewer's work."""
     if path.exists():
         if any(map(path.samefile, inputs)):
             raise ValueError(f"{path} is an input, and is never overwritten; choose another output")
         if not path.is_file():
             raise ValueError(f"cannot write {path}: it is a folder or a device; name a file")
         _check_unreviewed(path)
-    _check_writable(path, path.resolve().parent)
-
-
-def check_folder(folder: Path, sheets: Iterable[str], page: str, inputs: list[Path]) -> None:
-    """Refuse a folder in which anything but an unreviewed audit would be replaced."""
-    _check_writable(folder, next(path for path in [folder, *folder.parents] if path.exists()))
-    for path in filter(Path.exists, (folder / name for name in [*sheets, page])):
-        check_path(path, inputs)
-        is_ours = GENERATOR.encode() in _head(path) if path.name == page else _is_sheet(path)
-        if not is_ours:
-            raise ValueError(f"{path} is not from an audit, so it is kept; name a new folder")
+    check_writable(path, path.resolve().parent)
 
 
 def write_all(writers: Mapping[Path, Writer]) -> None:
@@ -81,32 +70,30 @@ def emit(
         write_csv(sys.stdout, table)
 
 
-def _check_writable(path: Path, folder: Path) -> None:
+def check_writable(path: Path, folder: Path) -> None:
     if not folder.is_dir():
         raise ValueError(f"cannot write {path}: there is no folder {folder}")
     if not os.access(folder, os.W_OK):
         raise ValueError(f"cannot write {path}: the folder {folder} is read-only")
 
 
-def _head(path: Path) -> bytes:
+def is_sheet(path: Path) -> bool:
+    """Tell from its first lines, since it may be any file, whether `path` has a verdict column."""
     with path.open("rb") as file:  # Without its zero bytes, UTF-16 spells words as ASCII does.
-        return file.read(_HEAD_BYTES).replace(b"\0", b"").lower()
-
-
-def _is_sheet(path: Path) -> bool:
+        lines = file.read(_HEAD_BYTES).replace(b"\0", b"").lower().splitlines()
     header = rb"(^|[,;\t|])\W*verdict\W*($|[,;\t|])"
-    return any(re.search(header, line) for line in _head(path).splitlines()[:_HEADER_LINES])
+    return any(re.search(header, line) for line in lines[:_HEADER_LINES])
 
 
 def _check_unreviewed(path: Path) -> None:
-    if not _is_sheet(path):
+    if not is_sheet(path):
         return
     try:
-        reviewed = has_verdicts(path)
+        reviewed = any(Sheet(path).filled_rows())
     except ValueError:  # It no longer reads as it was written, so someone has worked on it.
         reviewed = True
     if reviewed:
         raise ValueError(
-            f"{path} holds a reviewer's verdicts, and is never overwritten; choose another "
-            f"output, and give --verified {path} to use them"
+            f"{path} holds a reviewer's verdicts or notes, and is never overwritten; choose "
+            f"another output, and give --verified {path} to use them"
         )

@@ -7,14 +7,15 @@ from typing import TextIO
 
 import numpy as np
 
-from noisygraph.files.columns import plain
+from noisygraph.files.header import plain
 
 PREDICTION_COLUMNS = ("id", "label", "probability")
 MEMBER_COLUMNS = ("id", "score")
 
 # A spreadsheet runs a cell that starts with one of these. A plain negative number is harmless.
 # Apostrophes before the mark count too, so that `unescape` undoes `escape` for every text.
-_FORMULA = re.compile(r"'*(?!-\d+(\.\d+)?\Z)[-=+@\t\r\uff0b\uff0d\uff1d\uff20]")
+# The review page's script uses this pattern too, so it keeps to what JavaScript also reads.
+FORMULA = re.compile(r"'*(?!-\d+(\.\d+)?(?![\s\S]))[-=+@\t\r\uff0b\uff0d\uff1d\uff20]")
 _ROWS_AT_ONCE = 50_000
 
 
@@ -24,11 +25,11 @@ def escape(text: str) -> str:
     >>> escape("=1+1"), escape("-3"), unescape(escape("'=1+1"))
     ("'=1+1", '-3', "'=1+1")
     """
-    return "'" + text if _FORMULA.match(text) else text
+    return "'" + text if FORMULA.match(text) else text
 
 
 def unescape(text: str) -> str:
-    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+    return text[1:] if text.startswith("'") and FORMULA.match(text) else text
 
 
 def written_here(names: Sequence[str]) -> bool:

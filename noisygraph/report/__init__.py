@@ -1,5 +1,10 @@
-"""An audit as one HTML page, with no script and nothing loaded from elsewhere."""
+"""Results for people to read, and the review loop.
+
+An audit goes out as a `page` of `cards` and as `sheets`, which both show the nodes' `titles`. The
+page's script saves a sheet too. What a reviewer wrote in any of them comes back as `verdicts`.
+"""
 
 from noisygraph.report.page import render_report
+from noisygraph.report.verdicts import Verdicts, read_verdicts
 
-__all__ = ["render_report"]
+__all__ = ["Verdicts", "read_verdicts", "render_report"]

@@ -1,0 +1,3 @@
+from tests.files.conftest import said, write
+
+__all__ = ["said", "write"]
