@@ -83,7 +83,7 @@ def submit(client: Any, function: Callable[..., Any], *arguments: Any, priority:
     plain bytes instead. It keeps them, so a result that dies with its worker can be made again,
     which scattered data cannot.
     """
-    import cloudpickle
+    import cloudpickle  # type: ignore[import-untyped]
     from distributed import Future
 
     inputs: list[Any] = []

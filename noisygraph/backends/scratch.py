@@ -33,7 +33,7 @@ class ScratchFile:
 
     def write(self, array: np.ndarray) -> "ScratchArray":
         """Append `array`. Writing to a mapping instead would kill the process on a full disk."""
-        offset, rest = self.file.seek(0, 2), memoryview(np.ascontiguousarray(array)).cast("B")
+        offset, rest = self.file.seek(0, 2), np.ascontiguousarray(array).data.cast("B")
         try:
             while rest:
                 rest = rest[self.file.write(rest) :]
@@ -60,4 +60,4 @@ class ScratchArray:
     def __getitem__(self, index: Any) -> np.ndarray:
         """Return a copy of a part. The mapping is dropped at once, and so holds no memory."""
         mapped = np.memmap(self.scratch.file, self.dtype, "r", self.offset, self.shape)
-        return np.require(np.asarray(mapped)[index], requirements="CO")
+        return np.require(np.asarray(mapped)[index], requirements=("C", "O"))

@@ -8,13 +8,16 @@ Along an edge, node j tells node i
 which holds nothing of i's own label. The slope of y_i on m_ij over the edges of one relation is
 near 0 if they are random pairs, and grows as they join like with like. Noise in the labels shrinks
 all slopes alike, so only their ratios are used. The weights w follow the trust, round by round.
+
+Few labels cannot settle a slope. The features then help: edges whose ends are no more alike than
+random pairs are presumed useless, until the labels show otherwise.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -28,9 +31,14 @@ from noisygraph.data.graph import Graph
 from noisygraph.stacking.propagation import HEAVY, neighbour_mean, relative, relative_weights
 from noisygraph.storage.schema import record
 
-_ROUNDS = 3
-_CLEAR = 3.0  # standard errors; while no slope is this far above 0, all edges are trusted alike
-_USELESS = 0.5  # the prior chance that a relation is no better than random pairs
+Similarity: TypeAlias = Callable[[ndarray, ndarray], ndarray]  # of the rows i[k] and j[k]
+
+_ROUNDS = 3  # of weighing and fitting again; a fourth changes nothing
+_SAMPLE = 40_000  # edges whose ends' features are compared, shared evenly among the types
+# Edges that were made from the features have far more alike ends than useful ones need. So any
+# type with this share of the best type's similarity has the full prior chance of being useful.
+_ALIKE_ENOUGH = 0.25
+_USEFUL = 0.5  # that chance
 _LEAST_TRUST = 1e-3  # so that a node with nothing but such edges still has neighbours
 _MOST_DESCRIBED = 8  # relations that get columns of their own; the smaller ones share one more set
 
@@ -57,7 +65,9 @@ class Relations:
         return cls([], np.zeros(0, np.int64), np.ones((0, 1)), np.zeros(0), np.ones(0), heavy)
 
     @classmethod
-    def fit(cls, graph: Graph, codes: ndarray, n_classes: int) -> Relations:
+    def fit(
+        cls, graph: Graph, codes: ndarray, n_classes: int, similarity: Similarity | None = None
+    ) -> Relations:
         """Learn from noisy labels, whose `codes` are -1 where there is none."""
         if (graph.types is None and not graph.directed) or not graph.n_edges:
             return cls.plain()
@@ -68,11 +78,14 @@ class Relations:
         fitted = replace(cls.plain(), types=types, n_edges=counts[counts > 0], trust=even)
         if even.size == 1:
             return fitted
+        prior = np.full(even.shape, _USEFUL)
+        if similarity is not None and len(types) > 1:
+            alike = _trust(*_similarities(fitted._edges(graph), graph.n_nodes, similarity), _USEFUL)
+            prior *= np.minimum(alike / _ALIKE_ENOUGH, 1)[:, None]
+        ends, fitted = fitted._ends(graph), replace(fitted, trust=prior / prior.max())
         for _ in range(_ROUNDS):
-            slopes = _slopes(
-                fitted._ends(graph), fitted.weights(graph), codes, n_classes, even.size
-            )
-            fitted = replace(fitted, trust=_trust(*slopes).reshape(even.shape))
+            slopes = _slopes(ends, fitted.weights(graph), codes, n_classes, even.size)
+            fitted = replace(fitted, trust=_trust(*slopes, prior.ravel()).reshape(even.shape))
         columns = fitted._degree_columns(graph)
         return replace(fitted, centre=columns.mean(axis=0), spread=columns.std(axis=0) + 1e-2)
 
@@ -208,17 +221,28 @@ def _slopes(
     return max(fits, key=lambda fit: (fit[0] / fit[1]).max())
 
 
-def _trust(slopes: ndarray, errors: ndarray) -> ndarray:
+def _similarities(edges: EdgeList, n_nodes: int, similarity: Similarity) -> tuple[ndarray, ndarray]:
+    """Return how much more alike than random pairs each type's ends are, and the standard error."""
+    counts, rng = np.bincount(edges.types), np.random.default_rng(0)
+    i, j, _, types = edges.select(rng.random(len(edges.types)) * counts[edges.types] * len(counts) < _SAMPLE)
+    excess = similarity(i, j) - similarity(i, rng.integers(n_nodes, size=len(i)))
+    sampled = np.bincount(types, minlength=len(counts)) + 1e-9
+    return np.bincount(types, excess, len(counts)) / sampled, (excess.std() + 1e-6) / np.sqrt(sampled)
+
+
+def _trust(slopes: ndarray, errors: ndarray, useful: ndarray | float) -> ndarray:
     """Return each slope's posterior mean, over the largest.
 
-    Under the prior a slope is 0, or else even between 0 and twice the best clear slope. So a
-    relation that few labels touch keeps a fair trust, and one that is surely random gets none.
+    With the prior chance `useful` a slope lies evenly between 0 and twice the best clear slope,
+    and otherwise it is 0. So a relation that few labels touch keeps a fair trust, and one that is
+    surely random gets none. If no slope is clear, the prior is all that there is.
     """
-    clear = slopes > _CLEAR * errors
-    if not clear.any():
-        return np.ones(len(slopes))
-    grid = np.linspace(0, 2 * slopes[clear].max(), 201)
-    prior = np.where(grid > 0, (1 - _USELESS) / (len(grid) - 1), _USELESS)
-    posterior = HOST.softmax(np.log(prior) - ((slopes[:, None] - grid) / errors[:, None]) ** 2 / 2)
-    mean = posterior @ grid
+    mean = useful * np.ones(len(slopes))
+    # By chance, the largest of k standard normal numbers is about sqrt(2 log k).
+    clear = slopes > (1 + np.sqrt(2 * np.log(len(slopes)))) * errors
+    if clear.any():
+        grid = np.linspace(0, 2 * slopes[clear].max(), 201)
+        prior = np.where(grid > 0, mean[:, None] / (len(grid) - 1), 1 - mean[:, None])
+        misfit = ((slopes[:, None] - grid) / errors[:, None]) ** 2 / 2
+        mean = HOST.softmax(np.log(prior) - misfit) @ grid
     return np.maximum(mean / mean.max(), _LEAST_TRUST)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
@@ -175,13 +175,16 @@ def fit_views(
     extra: Extra | None = None,
 ) -> Views:
     """Fit a `ViewModel`, and return the graph's views. The labels only weigh the types of edge."""
-    relations = Relations.fit(graph, codes, n_classes)
+    feature_map, structure, similarity = None, None, None
+    if features is not None:
+        feature_map = FeatureMap.fit(features, backend, rng)
+        similarity = partial(feature_map.cosines, features, backend)
+    relations = Relations.fit(graph, codes, n_classes, similarity)
     weights = relations.weights(graph)
     if features is None:
         structure = Structure.fit(weights, backend, rng)
-        model, features = ViewModel(relations, None, structure, []), structure.embedding
-    else:
-        model = ViewModel(relations, FeatureMap.fit(features, backend, rng), None, [])
+        features = structure.embedding
+    model = ViewModel(relations, feature_map, structure, [])
     return _make_views(model, graph, weights, features, backend, rng, extra)
 
 

@@ -34,7 +34,7 @@ def projections(arrays: Arrays, path: str) -> list[dict[str, Any]]:
 
 def view_model(arrays: Arrays, path: str) -> dict[str, Any]:
     """Format 1 knew no types of edge, and did not temper heavy weights."""
-    relations = {
+    relations: dict[str, Any] = {
         "record": "relations",
         "types": [],
         "n_edges": np.zeros(0, np.int64),
