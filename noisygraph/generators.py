@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from noisygraph.backends.memory import blocks
 from noisygraph.data.checks import check_count, check_number
 from noisygraph.data.graph import Graph
 
@@ -61,19 +62,25 @@ def block_model(
 
     # Nodes are numbered block by block while edges are drawn, and shuffled afterwards.
     i = rng.integers(n_nodes, size=round(n_nodes * check_number(degree, "degree") / 2))
-    size, start = sizes[block[i]], (np.cumsum(sizes) - sizes)[block[i]]
     inside = rng.random(len(i)) < check_number(homophily, "homophily", 0, 1)
-    j = (start + rng.integers(np.where(inside, 0, size), np.where(inside, size, n_nodes))) % n_nodes
+    j, starts = np.empty_like(i), np.cumsum(sizes) - sizes
+    for part in blocks(len(i), 1):
+        size, start, within = sizes[block[i[part]]], starts[block[i[part]]], inside[part]
+        steps = rng.integers(np.where(within, 0, size), np.where(within, size, n_nodes))
+        j[part] = (start + steps) % n_nodes
     order = rng.permutation(n_nodes)
     labels = block[np.argsort(order)]
-    graph = Graph.from_edges(order[i], order[j], nodes=np.arange(n_nodes))
+    i, j = order[i], order[j]
+    graph = Graph.from_edges(i, j, nodes=np.arange(n_nodes))
+    del i, j
 
     if check_count(n_features, "n_features", 0) == 0:
         return BlockModel(graph, None, labels)
     centres = rng.standard_normal((n_classes, n_features), np.float32)
     centres *= check_number(signal, "signal") / np.linalg.norm(centres, axis=1, keepdims=True)
     features = rng.standard_normal((n_nodes, n_features), np.float32)
-    features += centres[labels]
+    for part in blocks(n_nodes, n_features):
+        features[part] += centres[labels[part]]
     return BlockModel(graph, features, labels)
 
 

@@ -1,13 +1,20 @@
 """A strict stand-in for a CUDA device, on which the real `CupyBackend` runs.
 
 Arrays compute with NumPy but refuse to mix with host arrays. Only the names and keywords listed
-here exist; `test_backends.py` checks those lists against CuPy itself. Transfers and
+here exist; `test_backends.py` checks those lists against CuPy itself. The CUDA kernels are
+built by the host's C++ compiler and run one thread after another. Launches, transfers and
 synchronisations are counted. Races, memory use and speed are beyond it.
 """
 
+import ctypes
 import operator
+import subprocess
 import sys
+import tempfile
+import time
 from collections import Counter
+from functools import cache, wraps
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from unittest import mock
 
@@ -16,9 +23,11 @@ import scipy.sparse as sp
 
 from noisygraph.backends.cuda import CupyBackend
 
-events = Counter()  # "upload", "download" and "sync"
+events = Counter()  # "launch", "upload", "download", "sync", and the device's "seconds"
 
-UFUNCS = "abs add divide exp isfinite log log1p maximum minimum multiply sqrt subtract tanh"
+UFUNCS = (
+    "abs add divide exp isfinite log log1p logaddexp maximum minimum multiply sqrt subtract tanh"
+)
 FUNCTIONS = dict.fromkeys(UFUNCS.split(), "out dtype") | {
     "arange": "dtype",
     "argsort": "axis",
@@ -50,6 +59,19 @@ METHODS = dict.fromkeys(["all", "any", "argmax", "max", "mean", "min"], "axis ke
 }
 DTYPES = ["bool_", "float32", "float64", "int32", "int64"]
 _SYNCING = {"flatnonzero"}
+_LAUNCHING_NOTHING = {"empty", "empty_like", "ravel", "reshape", "transpose"}
+C_TYPES = {"float32": "float", "float64": "double", "int32": "int", "int64": "long long"}
+
+
+def _timed(function):
+    @wraps(function)
+    def call(*args, **options):
+        start = time.thread_time()
+        result = function(*args, **options)
+        events["seconds"] += time.thread_time() - start
+        return result
+
+    return call
 
 
 def _unwrap(value):
@@ -67,10 +89,12 @@ def _wrap(value):
 
 
 def _checked(name, function, keywords):
+    @_timed
     def call(*args, **options):
         if unknown := set(options) - set(keywords.split()):
             raise TypeError(f"the device's {name} has no keyword {unknown}")
         events["sync"] += name in _SYNCING
+        events["launch"] += name not in _LAUNCHING_NOTHING
         options = {key: _unwrap(value) for key, value in options.items()}
         with np.errstate(all="ignore"):  # A device raises no floating-point warnings.
             return _wrap(function(*_unwrap(args), **options))
@@ -106,10 +130,15 @@ class DeviceArray:
     def __len__(self):
         return len(self._array)
 
+    @_timed
     def __getitem__(self, key):
-        return _wrap(self._array[_index(key)])
+        parts = _index(key)
+        events["launch"] += any(isinstance(part, np.ndarray) for part in parts)
+        return _wrap(self._array[parts])
 
+    @_timed
     def __setitem__(self, key, value):
+        events["launch"] += 1
         self._array[_index(key)] = _unwrap(value)
 
 
@@ -137,30 +166,109 @@ _add_operators()
 
 
 class DeviceSparse:
+    @_timed
     def __init__(self, matrix):
         if matrix.dtype.kind not in "bfc":
             raise ValueError("the device's sparse matrices hold no integers")
         events["upload"] += 1
         self._matrix, self.shape, self.dtype = matrix.copy(), matrix.shape, matrix.dtype
         self.has_canonical_format = False
+        for name in "indptr", "indices", "data":
+            setattr(self, name, DeviceArray(getattr(self._matrix, name)))
 
+    @_timed
     def __matmul__(self, dense):
+        events["launch"] += 2 + (not dense.flags.f_contiguous)  # It zeroes, and transposes.
         events["sync"] += not self.has_canonical_format
         self.has_canonical_format = True
         return DeviceArray(np.asfortranarray(self._matrix @ _unwrap(dense)))
 
 
+class Kernel:
+    """`cupy.ElementwiseKernel`, for arguments that are raw arrays or scalars."""
+
+    def __init__(self, inputs, outputs, body, name):
+        self.parameters = [(part.split(), "const") for part in inputs.split(",")]
+        self.parameters += [(part.split(), "") for part in outputs.split(",")]
+        self.body = body
+
+    def source(self, dtypes, qualifier=""):
+        """Return a C++ function that runs every thread, where `dtypes` has each letter's type."""
+        typedefs = "".join(f"typedef {C_TYPES[kind]} {letter};" for letter, kind in dtypes.items())
+        declared = [
+            f"{const} {C_TYPES.get(words[-2], words[-2])} {'*' * (words[0] == 'raw')}{words[-1]}"
+            for words, const in self.parameters
+        ]
+        return (
+            f'{typedefs} extern "C" {qualifier} void run({", ".join(declared)}, long long n) '
+            f"{{ for (long long i = 0; i < n; i++) {{ {self.body} }} }}"
+        )
+
+    def __call__(self, *args, size):
+        dtypes, values = {}, list(_unwrap(args))
+        for (words, _), value in zip(self.parameters, values, strict=True):
+            if (words[0] == "raw") != isinstance(value, np.ndarray):
+                raise TypeError(f"{words[-1]} must be an array if it is raw, and else a number")
+            if words[0] == "raw" and dtypes.setdefault(words[1], value.dtype.name) != value.dtype:
+                raise TypeError(f"{words[-1]} is {value.dtype}, unlike the others of its type")
+        events["launch"] += 1
+        self._run(_compiled(self.source(dtypes)), dtypes, values, size)
+
+    @_timed
+    def _run(self, function, dtypes, values, size):
+        flat, passed = {}, []
+        for k, ((words, _), value) in enumerate(zip(self.parameters, values, strict=True)):
+            if words[0] == "raw":  # CuPy follows the strides of a raw array.
+                flat[k] = np.ascontiguousarray(value)
+                passed.append(ctypes.c_void_p(flat[k].ctypes.data))
+            else:
+                kind = np.dtype(dtypes.get(words[0], words[0]))
+                passed.append(np.ctypeslib.as_ctypes_type(kind)(value))
+        function(*passed, ctypes.c_longlong(size))
+        for k, array in flat.items():
+            if array is not values[k] and not self.parameters[k][1]:
+                values[k][...] = array
+
+
+@cache
+def _compiled(source):
+    preamble = """
+        #define MATH(g) static float g(float x) { return __builtin_##g##f(x); } \\
+                        static double g(double x) { return __builtin_##g(x); }
+        namespace device { MATH(exp) MATH(sqrt)
+        template <class T> void atomicAdd(T *sum, T x) { *sum += x; }
+    """
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        library = str(Path(folder) / "kernel.so")
+        command = [
+            "c++",
+            "-O1",
+            "-shared",
+            "-fPIC",
+            "-nostdlib",
+            "-xc++",
+            "-",
+            "-lm",
+            "-o",
+            library,
+        ]
+        subprocess.run(command, input=preamble + source + "}", text=True, check=True)
+        return ctypes.CDLL(library).run
+
+
+@_timed
 def _upload(array, order=None):
     events["upload"] += 1
     return DeviceArray(np.array(array, order=order))
 
 
+@_timed
 def _download(array):
     events["download"] += 1
     return _unwrap(array).copy()
 
 
-def modules(available=True):
+def modules(available=True, free_bytes=8 * 10**9):
     """Return the stand-ins for CuPy's modules, by name."""
     cupy = ModuleType("cupy")
     for name, keywords in FUNCTIONS.items():
@@ -169,11 +277,13 @@ def modules(available=True):
         setattr(cupy, name, getattr(np, name))
     cupy.add.at = _checked("add.at", np.add.at, "")
     cupy.asarray, cupy.asnumpy = _upload, _download
-    runtime = SimpleNamespace(memGetInfo=lambda: (2 * 10**9, 2 * 10**9))
+    cupy.ElementwiseKernel = Kernel
+    cupy.get_default_memory_pool = lambda: SimpleNamespace(free_bytes=lambda: 0)
+    runtime = SimpleNamespace(memGetInfo=lambda: (free_bytes, 8 * 10**10))
     cupy.cuda = SimpleNamespace(is_available=lambda: available, runtime=runtime)
     return {"cupy": cupy, "cupyx.scipy.sparse": SimpleNamespace(csr_array=DeviceSparse)}
 
 
-def standin_backend():
-    with mock.patch.dict(sys.modules, modules()):
+def standin_backend(**options):
+    with mock.patch.dict(sys.modules, modules(**options)):
         return CupyBackend()

@@ -8,27 +8,31 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from noisygraph.backends import Backend, get_backend
+from noisygraph.backends import Backend, cuda, get_backend
+from noisygraph.backends.cuda_kernels import SOURCES
 from tests import standin
 
 RNG = np.random.default_rng(0)
 X, Y, Z = RNG.standard_normal((3, 9, 6))
 MASK, ROW, COLUMN = (RNG.random((9, 6)) < 0.7) * 2.0, RNG.standard_normal(6), RNG.random(9) + 0.5
 TABLE = RNG.integers(9, size=(7, 3))
+SPARSE, PAIRS = sp.csr_array(X @ Y.T * (X @ Y.T > 0.1) * (1 - np.eye(9))), np.triu_indices(9, 1)
 OPERATIONS = {
     "add_product": (X, Y[:6], Z),
     "add_scaled": (0.3, X, Y),
     "row_sums": (X,),
     "column_sums": (X,),
     "unit_rows": (X * (COLUMN > 0.7)[:, None],),
-    "pair_dots": (X, TABLE[:, 0], TABLE[:, 1]),
+    "pair_dots": (X, TABLE[:, 0], TABLE[:, 1], Y),
+    "sparse_pair_dots": (SPARSE, *PAIRS),
+    "path_counts": (SPARSE, *PAIRS),
     "table_dots": (X, TABLE),
     "table_dots_backward": (Y[:7, :3], X, TABLE, Z),
     "layer_norm": (X,),
     "layer_norm_backward": (X, Y, COLUMN, Z),
     "softmax": (100 * X,),
     "softmax_backward": (X, Y),
-    "exp_columns": (100 * X,),
+    "exp_columns": (100 * RNG.standard_normal((600, 3)),),
     "exp_columns_backward": (X, Y, ROW),
     "activate": (X, ROW, MASK),
     "activate_backward": (X, Y, 2.0, ROW),
@@ -43,12 +47,14 @@ def run(backend, name):
     arguments = [
         backend.to_device(a.astype(np.float32 if a.dtype.kind == "f" else np.int32))
         if isinstance(a, np.ndarray)
+        else backend.csr(a.astype(np.float32))
+        if sp.issparse(a)
         else a
         for a in OPERATIONS[name]
     ]
     result = getattr(backend, name)(*arguments)
     everything = [*(result if isinstance(result, tuple) else [result]), *arguments]
-    return [backend.to_host(a) for a in everything if hasattr(a, "shape")]
+    return [backend.to_host(a) for a in everything if hasattr(a, "flags")]
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
@@ -58,7 +64,9 @@ def test_an_operation_matches_the_specification(backend, name):
         np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5)
 
 
-def test_a_sparse_product_matches_the_dense_one_and_is_in_c_order(backend):
+@pytest.mark.parametrize("longest_row", [0, 9])
+def test_a_sparse_product_matches_the_dense_one_in_c_order(backend, longest_row, monkeypatch):
+    monkeypatch.setattr(cuda, "_LONGEST_ROW", longest_row)
     matrix = sp.random_array((5, 9), density=0.7, format="csr", dtype=np.float32, rng=0)
     product = backend.spmm(backend.csr(matrix), backend.to_device(X.astype(np.float32)))
     assert product.flags.c_contiguous
@@ -109,3 +117,25 @@ def test_the_stand_in_offers_only_what_cupy_has():
             else:
                 signature = function.__doc__.strip().splitlines()[0]
             assert all(keyword in signature for keyword in keywords.split()), name
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_cupy_accepts_a_kernel_and_nvrtc_compiles_it(name):
+    cupy = pytest.importorskip("cupy")
+    nvrtc = pytest.importorskip("cupy_backends.cuda.libs.nvrtc")
+    cupy.ElementwiseKernel(*SOURCES[name], name)
+    try:
+        nvrtc.getVersion()
+    except RuntimeError:
+        pytest.skip("NVRTC is not installed")
+    for real, index in ("float32", "int32"), ("float64", "int64"):
+        types = {"T": real, "I": index, "J": "int64"}
+        source = standin.Kernel(*SOURCES[name], name).source(types, "__global__")
+        program = nvrtc.createProgram(source, "kernel.cu", [], [])
+        nvrtc.compileProgram(program, ["-arch=sm_90"])
+        assert nvrtc.getCUBIN(program)
+
+
+def test_a_job_must_fit_in_what_the_card_has_free():
+    with pytest.raises(MemoryError, match=r"CUDA device has 0\.01 GB free"):
+        standin.standin_backend(free_bytes=10**7).require_memory(10**8, "this fit")

@@ -12,17 +12,6 @@ from noisygraph.cluster import many
 from tests.cluster.toys import assert_same, planted
 
 
-@pytest.fixture(scope="module")
-def client():
-    distributed = pytest.importorskip("distributed")
-    options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
-    with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
-        distributed.Client(cluster) as client,
-    ):
-        yield client
-
-
 def test_threads_run_at_once_and_keep_the_order():
     def meet(barrier, job):
         barrier.wait(30)

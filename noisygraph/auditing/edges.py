@@ -1,109 +1,201 @@
 """Judging edges, by a model that tells the graph's edges from random pairs of nodes.
 
-A share s of the edges is taken to be random pairs. Clues x are then likelier among edges than
-among random pairs by the ratio s + exp(f(x)), and P(spurious | x) = s / (s + exp(f(x))).
+A share s of the edges is taken to be random pairs. A pair's features x are then likelier among
+edges than among random pairs by the ratio s + exp(f(x)), and P(spurious | x) = s / (s + exp(f(x))).
+f is quadratic in x. It is fitted, with s, by noise-contrastive estimation.
 """
 
-import numpy as np
-from numpy import ndarray
-from scipy.special import expit, log_expit
+from __future__ import annotations
 
-from noisygraph.auditing.clues import Clues
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+from numpy import ndarray
+from scipy.special import expit
+
+from noisygraph.auditing.pairs import Nodes, PairFeatures
+from noisygraph.backends import HOST, Array, Backend
 from noisygraph.backends.base import entry_rows
 from noisygraph.backends.memory import blocks, sample_rows
+from noisygraph.data.edge_list import pair_numbers
+from noisygraph.data.features import Features
 from noisygraph.network.neighbourhoods import multi_hop
+from noisygraph.stacking.embedding import FeatureMap
 from noisygraph.stacking.nearest import nearest_rows
 
-_SAMPLE = 30_000  # edges, and random pairs
+_SAMPLE = 30_000  # edges, and random pairs: hundreds for each of about 50 slopes
+_PARTNERS = 4  # random pairs that share their first node, and so the cost of its paths
+_FIRST_SHARE, _LOG_SHARES = 0.05, (-12, -0.1)  # where s starts, and the range of log s
+# With no telling feature any s fits. A cost of this much for each edge that s calls spurious
+# settles that tie for a small one, and is too slight to matter otherwise.
+_TIE_COST = 0.005
+_MOST_ITERATIONS = 500
+_DAMPING = 0.01  # added to each variance before whitening, since the prior governs the small ones
+_WEIGHT_TAILS = 0.01  # the shares of lightest and heaviest edges that count as no more extreme
+_CANDIDATES = 16, 4  # for a node's missing edges: nodes within two hops, and with like features
+_SEARCH_EFFORT = 100_000  # rows in all trees of that search
+
+
+@dataclass(frozen=True)
+class Score:
+    """The function f: `slopes` on the terms of features standardised by `mean` and `spread`."""
+
+    mean: ndarray
+    spread: ndarray
+    slopes: ndarray
+
+    def of(self, pairs: PairFeatures, count: int) -> ndarray:
+        """Return f for the first `count` pairs."""
+        backend, f = pairs.backend, np.empty(count, np.float32)
+        mean, spread, slopes = map(backend.to_device, (self.mean, self.spread, self.slopes))
+        for part in blocks(count, len(self.slopes), 2**23):
+            f[part] = backend.to_host(slopes @ _terms((pairs(part) - mean) / spread, backend))
+        return f
 
 
 class EdgeModel:
-    """f is quadratic in the clues. It is fitted by noise-contrastive estimation."""
+    """`edges` holds the rows i < j and the weight of each edge, in the order of `Graph.edges`."""
 
-    def __init__(self, clues: Clues, rng: np.random.Generator) -> None:
-        self.clues, self.seed = clues, int(rng.integers(2**32))
-        matrix, rows = clues.weights, entry_rows(clues.weights)
-        upper = rows < matrix.indices
-        self.edges = rows[upper], matrix.indices[upper], matrix.data[upper]
-        self.sample = sample_rows(len(self.edges[0]), _SAMPLE, rng)
+    def __init__(self, nodes: Nodes, rng: np.random.Generator, backend: Backend = HOST) -> None:
+        self.nodes, self.seed = nodes, int(rng.integers(2**32))
+        matrix, m = nodes.weights, nodes.weights.nnz // 2
+        sample = sample_rows(m, _SAMPLE, rng)
+        columns = _edges_then_random_pairs(matrix, len(sample), rng)
+        self.edges = tuple(column[:m] for column in columns)
+        pairs = PairFeatures(nodes, columns[0], columns[1], columns[2], backend)
 
-        a = np.repeat(rng.integers(clues.n, size=min(2 * len(self.sample) + 25, _SAMPLE // 4)), 4)
-        b = (a + rng.integers(1, clues.n, len(a))) % clues.n
-        real = clues.of(*(column[self.sample] for column in self.edges))
-        both = np.vstack([real, clues.of(a, b, matrix[a, b])])
-        self.mean, self.spread = both.mean(axis=0), both.std(axis=0) + np.float32(1e-3)
-        self.log_share, self.slopes = _fit_ratio(self._terms(both), len(real))
+        x = pairs(np.append(sample, np.arange(m, len(columns[0]))))
+        mean = x.mean(axis=1, keepdims=True)
+        spread = backend.xp.sqrt(((x - mean) ** 2).mean(axis=1, keepdims=True)) + 1e-3
+        log_share, slopes = _fit_ratio(_terms((x - mean) / spread, backend), len(sample), backend)
+        self.score = Score(backend.to_host(mean), backend.to_host(spread), slopes)
 
-    def plausibility(self, i: ndarray, j: ndarray, weight: ndarray) -> ndarray:
-        """Return f for each pair, whose edge has `weight` or 0."""
-        f = np.empty(len(i))
-        for part in blocks(len(i), 32):
-            f[part] = self._terms(self.clues.of(i[part], j[part], weight[part])) @ self.slopes
-        return f
+        log_odds = log_share - self.score.of(pairs, m)
+        del pairs
+        if m and np.ptp(self.edges[2]) > 0:
+            log_odds += _weight_effect(self.edges[2], log_odds, log_share, sample)
+        self._spurious = expit(log_odds, dtype=np.float64)
+
+    @classmethod
+    def fit(
+        cls,
+        weights: sp.csr_array,
+        features: Features | None,
+        feature_map: FeatureMap | None,
+        belief: ndarray,
+        backend: Backend,
+        rng: np.random.Generator,
+    ) -> EdgeModel:
+        """Judge every edge, given the class probabilities `belief` (n, C)."""
+        return cls(Nodes(weights, features, feature_map, belief), rng, backend)
 
     def spurious(self) -> ndarray:
-        """Return P(spurious) for each edge i < j, in the order of `Graph.edges`."""
-        log_odds = self.log_share - self.plausibility(*self.edges)
-        log_weight = np.log(self.edges[2])
-        if len(log_odds) and np.ptp(log_weight) > 0:
-            heaviness = (log_weight - log_weight.mean()) / (log_weight.std() + 1e-6)
-            slope = _fit_weight_slope(log_odds[self.sample], heaviness[self.sample], self.log_share)
-            log_odds += slope * heaviness
-        return expit(log_odds)
+        """Return P(spurious) for each of `edges`."""
+        return self._spurious
+
+    def matrix(self) -> sp.csr_array:
+        """Return P(spurious) as a symmetric matrix, with an entry for every edge."""
+        (i, j, _), weights = self.edges, self.nodes.weights
+        starts = np.searchsorted(i, np.arange(weights.shape[0] + 1, dtype=i.dtype)).astype(j.dtype)
+        upper = sp.csr_array((np.maximum(self._spurious, 1e-300), j, starts), weights.shape)
+        return upper + upper.T
 
     def missing(self, k: int) -> tuple[ndarray, ndarray, ndarray]:
         """Return the k most plausible unjoined pairs i < j, among near and alike nodes, and f."""
-        clues, n = self.clues, self.clues.n
-        table = multi_hop(clues.weights, 2, 16).table
-        if clues.profiles is not None:
-            rng = np.random.default_rng(self.seed)
-            table = np.hstack([table, nearest_rows(clues.profiles[:n], 4, rng, 100_000)[0]])
+        nodes, n = self.nodes, len(self.nodes.belief)
+        table = multi_hop(nodes.weights, 2, _CANDIDATES[0]).table
+        if nodes.features is not None and nodes.feature_map is not None:
+            z, rng = nodes.feature_map.apply(nodes.features, HOST), np.random.default_rng(self.seed)
+            table = np.hstack([table, nearest_rows(z, _CANDIDATES[1], rng, _SEARCH_EFFORT)[0]])
+            del z
         own = np.arange(n)[:, None]
-        pairs = (np.minimum(own, table) * n + np.maximum(own, table))[own != table]
-        i, j = np.divmod(np.setdiff1d(pairs, self.edges[0] * np.int64(n) + self.edges[1]), n)
-        f = self.plausibility(i, j, np.zeros(len(i), np.float32))
+        candidates = pair_numbers(own, table, n)[own != table]
+        i, j = np.divmod(np.setdiff1d(candidates, pair_numbers(self.edges[0], self.edges[1], n)), n)
+        f = self.score.of(PairFeatures(nodes, i, j, np.zeros(len(i), np.float32), HOST), len(i))
         best = np.argsort(-f, kind="stable")[:k]
-        return i[best], j[best], f[best]
-
-    def _terms(self, clues: ndarray) -> ndarray:
-        """Return 1, each clue, and its products with itself and with the two ends' degrees."""
-        x = (clues - self.mean) / self.spread
-        bent = np.tanh(x / 2)
-        return np.hstack(
-            [np.ones_like(x[:, :1]), x, bent * bent, x * bent[:, 1:2], x * bent[:, 2:3]]
-        )
+        return i[best], j[best], f[best].astype(np.float64)
 
 
-def _fit_ratio(terms: ndarray, n_edges: int) -> tuple[float, ndarray]:
-    """Return log s and the slopes of f. The first `n_edges` rows are edges, and the rest not."""
+def _edges_then_random_pairs(
+    matrix: sp.csr_array, n_sampled: int, rng: np.random.Generator
+) -> list[ndarray]:
+    """Return the two ends and the weight of each edge, and then of some random pairs."""
+    n, rows = matrix.shape[0], entry_rows(matrix)
+    upper = rows < matrix.indices
+    # A small graph affords eight random pairs for each edge, and one with no edges needs a few.
+    a = np.repeat(rng.integers(n, size=min(2 * n_sampled + 25, _SAMPLE // _PARTNERS)), _PARTNERS)
+    b = (a + rng.integers(1, n, len(a))) % n
+    columns = zip((rows, matrix.indices, matrix.data), (a, b, matrix[a, b]), strict=True)
+    return [np.concatenate([real[upper], drawn], dtype=real.dtype) for real, drawn in columns]
+
+
+def _terms(x: Array, backend: Backend) -> Array:
+    """Return 1, each feature, and its bounded products with itself and with the two degrees."""
+    xp, bent = backend.xp, backend.xp.tanh(x / 2)
+    return xp.concatenate([xp.ones_like(x[:1]), x, bent * bent, x * bent[1], x * bent[2]])
+
+
+def _fit_ratio(terms: Array, n_edges: int, backend: Backend) -> tuple[float, ndarray]:
+    """Return log s and the slopes of f. The first `n_edges` columns are edges, and the rest not."""
     from scipy.optimize import minimize  # Here, since it would slow down importing the package.
 
-    start = np.append(np.log(0.05), np.zeros(terms.shape[1]))
-    bounds = [(-12, -0.1)] + [(None, None)] * terms.shape[1]
-    search = {"method": "L-BFGS-B", "jac": True, "bounds": bounds, "options": {"maxiter": 100}}
-    theta = minimize(_ratio_loss, start, (terms, n_edges), **search).x
+    # The terms are strongly correlated. In whitened coordinates the search takes far fewer steps.
+    k, m = terms.shape
+    values, vectors = np.linalg.eigh(backend.to_host(terms @ terms.T).astype(np.float64))
+    basis = np.eye(k + 1)
+    basis[1:, 1:] = vectors / np.sqrt(np.maximum(values, 0) / m + _DAMPING)
+    sign = backend.to_device(np.where(np.arange(m) < n_edges, 1.0, -1.0))
+
+    def loss(point: ndarray) -> tuple[float, ndarray]:
+        value, gradient = ratio_loss(basis @ point, terms, sign, n_edges, backend)
+        return value, gradient @ basis
+
+    start, bounds = np.append(np.log(_FIRST_SHARE), np.zeros(k)), [_LOG_SHARES] + [(None, None)] * k
+    options = {"maxiter": _MOST_ITERATIONS, "ftol": 1e-7, "maxcor": 30}
+    found = minimize(loss, start, method="L-BFGS-B", jac=True, bounds=bounds, options=options)
+    if found.nit >= _MOST_ITERATIONS:
+        warnings.warn(
+            "the model of the edges did not converge; its figures are rough", stacklevel=2
+        )
+    theta = basis @ found.x
     return float(theta[0]), theta[1:].astype(np.float32)
 
 
-def _ratio_loss(theta: ndarray, terms: ndarray, n_edges: int) -> tuple[float, ndarray]:
-    """Return the mean logistic loss of telling edges from pairs by the ratio, and its gradient."""
-    log_share, slopes, m = theta[0], theta[1:], len(terms)
-    sign, f = np.where(np.arange(m) < n_edges, 1.0, -1.0), terms @ slopes.astype(terms.dtype)
-    margin = sign * (np.logaddexp(log_share, f) + np.log(max(n_edges, 1) / (m - n_edges)))
-    d_ratio, spurious = -sign * expit(-margin), expit(log_share - f)
-    # With no telling clue any s fits, so a slight cost settles that tie for a small one.
-    cost = (2 + 0.005 * n_edges) * np.exp(log_share)
-    value = -log_expit(margin).sum() + slopes @ slopes / 2 + cost - log_share / 2
-    d_slopes = (d_ratio * (1 - spurious)).astype(terms.dtype) @ terms + slopes
-    return value / m, np.append(d_ratio @ spurious + cost - 0.5, d_slopes) / m
+def ratio_loss(
+    theta: ndarray, terms: Array, sign: Array, n_edges: int, backend: Backend
+) -> tuple[float, ndarray]:
+    """Return the mean logistic loss of telling edges (sign 1) from pairs (-1), and its gradient.
+
+    `theta` is log s, with a Gamma prior on s, and then the slopes, with a standard normal prior.
+    """
+    xp, log_share, slopes, m = backend.xp, float(theta[0]), theta[1:], len(sign)
+    f = (backend.to_device(slopes.astype(terms.dtype)) @ terms).astype(np.float64)
+    log_ratio = xp.logaddexp(log_share, f)
+    margin = sign * (log_ratio + float(np.log(max(n_edges, 1) / (m - n_edges))))
+    losses = xp.logaddexp(0, -margin)
+    d_ratio = -sign * xp.exp(-margin - losses)
+    d_share = d_ratio * xp.exp(log_share - log_ratio)
+    d_slopes = (terms @ (d_ratio - d_share).astype(terms.dtype)).astype(np.float64)
+    sums = backend.to_host(xp.concatenate([xp.stack([losses.sum(), d_share.sum()]), d_slopes]))
+    cost = (2 + _TIE_COST * n_edges) * np.exp(log_share)
+    value = sums[0] + slopes @ slopes / 2 + cost - log_share
+    return value / m, (sums[1:] + np.append(cost - 1, slopes)) / m
 
 
-def _fit_weight_slope(log_odds: ndarray, heaviness: ndarray, log_share: float) -> float:
-    """Return how the log odds of being spurious change with an edge's standardised log weight."""
-    prior = log_share - np.log1p(-np.exp(log_share))
+def _weight_effect(
+    weights: ndarray, log_odds: ndarray, log_share: float, sample: ndarray
+) -> ndarray:
+    """Return the change in each edge's log odds of being spurious, linear in its log weight."""
+    log_weight = np.log(weights)
+    tails = np.quantile(log_weight[sample], [_WEIGHT_TAILS, 1 - _WEIGHT_TAILS], method="nearest")
+    np.clip(log_weight, *tails, out=log_weight)
+    heaviness = (log_weight - log_weight.mean()) / (log_weight.std() + np.float32(1e-3))
+    prior, x, odds = log_share - np.log1p(-np.exp(log_share)), heaviness[sample], log_odds[sample]
 
     def loss(slope: float) -> float:
-        shift = slope * heaviness
-        return (np.logaddexp(0, prior + shift) - np.logaddexp(0, log_odds + shift)).sum() + slope**2
+        shift = slope * x
+        return (np.logaddexp(0, prior + shift) - np.logaddexp(0, odds + shift)).sum() + slope**2
 
-    return min(np.linspace(-3, 3, 61), key=loss)
+    return np.float32(min(np.linspace(-3, 3, 61), key=loss)) * heaviness

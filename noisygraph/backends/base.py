@@ -1,6 +1,6 @@
 """The operations that a backend offers, each written once in plain array code.
 
-These versions are the specification, the oracle for the CPU kernels, and what runs on CUDA.
+These versions are the specification, and the oracle for the CPU and CUDA kernels.
 Dense arrays are C-ordered. `d_x` is the gradient of the loss with respect to `x`.
 """
 
@@ -9,14 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.backends.memory import blocks, memory_limit, require_memory
+from noisygraph.backends.memory import memory_limit, require_memory
 
 Array: TypeAlias = Any  # a dense array on the backend's device
 Sparse: TypeAlias = Any  # a CSR matrix on the backend's device
 
 NORM_EPSILON = 1e-5
 ADAM_DECAYS = 0.9, 0.999
-_GATHER_LIMIT = 2**25  # numbers in one gathered block
 # Bytes. While memory is plentiful the system caches scratch files, so a low limit costs little.
 _LARGEST_RESIDENT = 2**28
 
@@ -77,26 +76,35 @@ class Backend:
         x /= self.xp.sqrt((x * x).sum(axis=1, keepdims=True) + 1e-20)
         return x
 
-    def pair_dots(self, x: Array, i: Array, j: Array) -> Array:
-        """Return <x[i[k]], x[j[k]]> for each k."""
-        dots = self.xp.empty(len(i), x.dtype)
-        for part in blocks(len(i), x.shape[1], _GATHER_LIMIT):
-            dots[part] = (x[i[part]] * x[j[part]]).sum(axis=1)
-        return dots
+    def pair_dots(self, x: Array, i: Array, j: Array, y: Array = None) -> Array:
+        """Return <x[i[k]], y[j[k]]> for each k. The default y is x."""
+        return (x[i] * (x if y is None else y)[j]).sum(axis=1)
+
+    def sparse_pair_dots(self, matrix: Sparse, i: Array, j: Array) -> Array:
+        """Return the dot product of rows i[k] and j[k] for each k. Rows must be sorted."""
+        return (matrix[i] * matrix[j]).sum(axis=1)
+
+    def path_counts(self, matrix: Sparse, i: Array, j: Array) -> Array:
+        """Return (3, m): the paths between each pair a = i[k], b = j[k], other than their own edge.
+
+        With M = `matrix`, these are the number of u with M_au M_bu > 0, the sum of those products,
+        and the sum of M_au M_bv over all u != b and v != a with M_uv > 0. Sort i for speed.
+        """
+        columns = np.arange(matrix.shape[1])
+        first = matrix[i].toarray() * (columns != j[:, None])
+        second = matrix[j].toarray() * (columns != i[:, None])
+        products = [first * second > 0, first * second, (first @ (matrix > 0)) * second]
+        return np.array(products, matrix.dtype).sum(axis=2)
 
     def table_dots(self, x: Array, table: Array) -> Array:
         """Return s (m, k) with s[i, c] = <x[i], x[table[i, c]]>, for the first m rows of x."""
-        s = self.xp.empty(table.shape, x.dtype)
-        for part in blocks(len(table), table.shape[1] * x.shape[1], _GATHER_LIMIT):
-            s[part] = (x[table[part]] * x[part][:, None, :]).sum(axis=2)
-        return s
+        return (x[table] * x[: len(table), None, :]).sum(axis=2)
 
     def table_dots_backward(self, d_s: Array, x: Array, table: Array, d_x: Array) -> None:
         """Accumulate into d_x. Each dot product passes its gradient to both of its rows."""
-        for part in blocks(len(table), table.shape[1] * x.shape[1], _GATHER_LIMIT):
-            weight = d_s[part][:, :, None]
-            d_x[part] += (weight * x[table[part]]).sum(axis=1)
-            self.xp.add.at(d_x, table[part], weight * x[part][:, None, :])
+        m, weight = len(table), d_s[:, :, None]
+        d_x[:m] += (weight * x[table]).sum(axis=1)
+        self.xp.add.at(d_x, table, weight * x[:m, None, :])
 
     def layer_norm(self, x: Array) -> tuple[Array, Array]:
         """Return y = (x - mean) r and r = 1 / sqrt(variance + epsilon), row by row."""
@@ -145,7 +153,7 @@ class Backend:
         """Replace d_a by d_x, and overwrite d_bias. The mask's entries were 0 or `scale`."""
         d_a *= a > 0
         d_a *= scale
-        d_bias[...] = d_a.sum(axis=0)
+        d_bias[...] = self.column_sums(d_a)
         return d_a
 
     def add_branch(self, branch: Array, bias: Array, mask: Array, trunk: Array) -> Array:
@@ -158,7 +166,7 @@ class Backend:
     def add_branch_backward(self, d_y: Array, mask: Array, d_bias: Array) -> Array:
         """Return a new d_branch = d_y mask, and overwrite d_bias. d_trunk is d_y itself."""
         d_branch = d_y * mask
-        d_bias[...] = d_branch.sum(axis=0)
+        d_bias[...] = self.column_sums(d_branch)
         return d_branch
 
     def adam(

@@ -7,7 +7,10 @@ from noisygraph.backends.base import ADAM_DECAYS, NORM_EPSILON, Array, Backend, 
 from noisygraph.backends.memory import blocks
 from noisygraph.backends.parallel import map_jobs
 
+# Work for one thread at a time: some tens of milliseconds, which also lets Ctrl-C through.
 _PART_FLOPS = 2**25
+_PART_PAIRS = 2**15
+_LINE_BYTES = 64
 
 
 class NumpyBackend(Backend):
@@ -17,7 +20,7 @@ class NumpyBackend(Backend):
         if matrix.shape[1] != len(dense):
             raise ValueError(f"cannot multiply shapes {matrix.shape} and {dense.shape}")
         dtype = np.result_type(matrix.dtype, dense.dtype)
-        out = np.empty((matrix.shape[0], dense.shape[1]), dtype)
+        out = _aligned((matrix.shape[0], dense.shape[1]), dtype)
 
         def fill(x: Array, rows: slice) -> None:
             kernels.spmm(matrix.indptr[rows.start :], matrix.indices, matrix.data, x, out[rows])
@@ -40,10 +43,29 @@ class NumpyBackend(Backend):
         kernels.unit_rows(x)
         return x
 
-    def pair_dots(self, x: Array, i: Array, j: Array) -> Array:
+    def pair_dots(self, x: Array, i: Array, j: Array, y: Array = None) -> Array:
         dots = np.empty(len(i), x.dtype)
-        kernels.pair_dots(x, i, j, dots)
+
+        def fill(other: Array, part: slice) -> None:
+            kernels.pair_dots(x, other, i[part], j[part], dots[part])
+
+        list(map_jobs(fill, x if y is None else y, blocks(len(i), x.shape[1], _PART_FLOPS)))
         return dots
+
+    def sparse_pair_dots(self, matrix: Sparse, i: Array, j: Array) -> Array:
+        dots = np.empty(len(i), matrix.dtype)
+        kernels.sparse_pair_dots(matrix.indptr, matrix.indices, matrix.data, i, j, dots)
+        return dots
+
+    def path_counts(self, matrix: Sparse, i: Array, j: Array) -> Array:
+        counts = np.empty((len(i), 3), matrix.dtype)
+
+        def fill(parts: tuple[Array, ...], part: slice) -> None:
+            kernels.path_counts(*parts, i[part], j[part], counts[part])
+
+        parts = matrix.indptr, matrix.indices, matrix.data
+        list(map_jobs(fill, parts, blocks(len(i), 1, _PART_PAIRS)))
+        return counts.T
 
     def table_dots(self, x: Array, table: Array) -> Array:
         s = np.empty(table.shape, x.dtype)
@@ -103,3 +125,11 @@ class NumpyBackend(Backend):
     ) -> None:
         constants = np.array([rate, decay, eps, 1 - ADAM_DECAYS[0], 1 - ADAM_DECAYS[1]], x.dtype)
         kernels.adam(x, d_x, mean, square, constants)
+
+
+def _aligned(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
+    """Return an empty array that starts on a cache line, so that gathering a row fetches fewest."""
+    size = shape[0] * shape[1]
+    spare = np.empty(size + _LINE_BYTES // dtype.itemsize, dtype)
+    start = -spare.ctypes.data % _LINE_BYTES // dtype.itemsize
+    return spare[start : start + size].reshape(shape)

@@ -7,16 +7,18 @@ widen float32 arithmetic to float64 and halve the speed.
 import numpy as np
 from numpy import ndarray
 
-from noisygraph.backends.jit import kernel, prefetch
+from noisygraph.backends.jit import exact_kernel, kernel, prefetch
 
 _AHEAD = 32  # rows that a random gather asks for before it needs them
+_LINE = 64  # bytes
+_ROUNDING = 1e-5  # what a float32 sum of path weights can be off by
 _CACHED_BYTES = 2**22  # a matrix this small is in the cache already
 
 
 @kernel
 def _ask_for_row(start: int, row_bytes: int, row: int) -> None:
     """On a large graph, waiting for neighbours' rows would otherwise take most of the time."""
-    for offset in range(0, row_bytes + 63, 64):
+    for offset in range(0, row_bytes + _LINE - 1, _LINE):
         prefetch(start + row * row_bytes + offset)
 
 
@@ -65,15 +67,68 @@ def unit_rows(x: ndarray) -> None:
 
 
 @kernel
-def pair_dots(x: ndarray, first: ndarray, second: ndarray, dots: ndarray) -> None:
-    start, last = np.intp(x.ctypes.data), len(dots) - _AHEAD if x.nbytes > _CACHED_BYTES else 0
+def pair_dots(x: ndarray, y: ndarray, first: ndarray, second: ndarray, dots: ndarray) -> None:
+    start, last = np.intp(y.ctypes.data), len(dots) - _AHEAD if y.nbytes > _CACHED_BYTES else 0
     for k in range(len(dots)):
         if k < last:
-            _ask_for_row(start, x.strides[0], second[k + _AHEAD])
+            _ask_for_row(start, y.strides[0], second[k + _AHEAD])
         i, j, dot = first[k], second[k], x.dtype.type(0)
         for c in range(x.shape[1]):
-            dot += x[i, c] * x[j, c]
+            dot += x[i, c] * y[j, c]
         dots[k] = dot
+
+
+@kernel
+def sparse_pair_dots(
+    indptr: ndarray, indices: ndarray, data: ndarray, first: ndarray, second: ndarray, dots: ndarray
+) -> None:
+    for k in range(len(dots)):
+        e, f, dot = indptr[first[k]], indptr[second[k]], data.dtype.type(0)
+        while e < indptr[first[k] + 1] and f < indptr[second[k] + 1]:
+            u, v = indices[e], indices[f]
+            if u == v:
+                dot += data[e] * data[f]
+            e, f = e + (u <= v), f + (v <= u)
+        dots[k] = dot
+
+
+@exact_kernel
+def path_counts(
+    indptr: ndarray, indices: ndarray, data: ndarray, first: ndarray, second: ndarray, out: ndarray
+) -> None:
+    """Pairs with the same first node share its paths of one and of two steps, held by end node."""
+    one, two = np.zeros(len(indptr), data.dtype), np.zeros(len(indptr), data.dtype)
+    start, size = np.intp(indices.ctypes.data), indices.strides[0]
+    for k in range(len(first)):
+        a, b = first[k], second[k]
+        if k == 0 or a != first[k - 1]:
+            for e in range(indptr[a], indptr[a + 1]):
+                _ask_for_row(start + size * indptr[indices[e]], _LINE, 0)
+            if k > 0:
+                _mark_paths(indptr, indices, data, first[k - 1], False, one, two)
+            _mark_paths(indptr, indices, data, a, True, one, two)
+        common, short, long = 0.0, 0.0, 0.0
+        for f in range(indptr[b], indptr[b + 1]):
+            v = indices[f]
+            if v != a:
+                common += one[v] > 0
+                short += one[v] * data[f]
+                through = two[v] - one[b]  # The path by way of b does not count.
+                if through > _ROUNDING:
+                    long += through * data[f]
+        out[k, 0], out[k, 1], out[k, 2] = common, short, long
+
+
+@exact_kernel
+def _mark_paths(
+    indptr: ndarray, indices: ndarray, data: ndarray, a: int, on: bool, one: ndarray, two: ndarray
+) -> None:
+    """Write the weights of the paths from node a, or wipe them."""
+    for e in range(indptr[a], indptr[a + 1]):
+        u = indices[e]
+        one[u] = data[e] if on else 0
+        for f in range(indptr[u], indptr[u + 1]):
+            two[indices[f]] = two[indices[f]] + data[e] if on else 0
 
 
 @kernel

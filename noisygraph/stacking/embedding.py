@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.backends import Array, Backend
-from noisygraph.backends.memory import sample_rows
-from noisygraph.data.features import Features, Scaling, dense, has_features
+from noisygraph.backends import Array, Backend, Sparse
+from noisygraph.backends.executors import Block, Executor, executor_of
+from noisygraph.backends.memory import blocks, sample_rows
+from noisygraph.data.features import Features, Matrix, Scaling, dense, has_features
 from noisygraph.stacking.propagation import normalised
 from noisygraph.storage.schema import record
 
-WIDTH = 192
-_SAMPLE = 30_000
-_EIGENVECTORS = 128
+WIDTH = 192  # directions kept of wide features; time and memory grow with it
+_SAMPLE = 30_000  # rows, which is over a hundred for each direction
+_EIGENVECTORS = 128  # as many as a node's own view keeps
+_ROUNDS = 3  # of subspace iteration; only the span matters, and it need not be exact
 
 
 @record("feature map")
@@ -33,7 +35,7 @@ class FeatureMap:
         scaling = Scaling.fit(features, rng)
         rows = sample_rows(features.shape[0], _SAMPLE, rng)
         x = scaling.apply(features[rows])
-        mean = (x.sum(axis=0) / max(1, has_features(x).sum())).astype(np.float32)
+        mean = (x.sum(axis=0) / max(1, has_features(features[rows]).sum())).astype(np.float32)
         if len(mean) <= WIDTH:
             return cls(scaling, mean, None)
         forward, back = _upload(x, backend), _upload(x.T, backend)
@@ -43,7 +45,7 @@ class FeatureMap:
             scores = _product(forward, v, backend, sp.issparse(x)) - centre @ v
             return _product(back, scores, backend, sp.issparse(x))
 
-        axes = leading_subspace(covariance, (len(mean), WIDTH), 3, backend, rng)
+        axes = leading_subspace(covariance, (len(mean), WIDTH), backend, rng)
         return cls(scaling, mean, backend.to_host(axes))
 
     @property
@@ -68,10 +70,37 @@ class FeatureMap:
         """Return <z[i[k]], z[j[k]]> for each k, embedding only those rows."""
         rows, places = np.unique([i, j], return_inverse=True)
         first, second = map(backend.to_device, places.reshape(2, -1))
-        return backend.to_host(backend.pair_dots(self.apply(features[rows], backend), first, second))
+        return backend.to_host(
+            backend.pair_dots(self.apply(features[rows], backend), first, second)
+        )
 
 
-def _upload(x: Features, backend: Backend) -> Array:
+def embed_columns(
+    feature_map: FeatureMap | None, features: Features, executor: Executor
+) -> list[Block]:
+    """Return z as blocks of columns, reading a run of rows at a time. Without a map, z is given."""
+    n, width = features.shape[0], features.shape[1] if feature_map is None else feature_map.width
+    # Scaling takes a few copies of its rows, and makes dense ones no narrower than they were.
+    runs = executor.row_blocks(
+        n, 4 * max(width, features.shape[1] * isinstance(features, np.ndarray))
+    )
+    jobs = ((feature_map, features[run]) for run in runs)
+    (rows,) = executor.keep(_embed_rows, jobs, 4 * n * width)
+    strips = executor.column_blocks(n, width)
+    parts = (([executor.part(block, np.s_[:, strip]) for block in rows],) for strip in strips)
+    return executor.keep(_stacked, parts, 4 * n * width)[0]
+
+
+def _embed_rows(backend: Backend, feature_map: FeatureMap | None, x: Features) -> Iterator[Array]:
+    yield backend.to_device(np.asarray(x)) if feature_map is None else feature_map.apply(x, backend)
+
+
+def _stacked(backend: Backend, parts: list[Array]) -> Iterator[Array]:
+    xp = backend.xp
+    yield xp.ascontiguousarray(parts[0]) if len(parts) == 1 else xp.concatenate(parts)
+
+
+def _upload(x: Matrix, backend: Backend) -> Array:
     return backend.to_device(x) if isinstance(x, np.ndarray) else backend.csr(x.tocsr())
 
 
@@ -89,21 +118,32 @@ class Structure:
     @classmethod
     def fit(cls, weights: sp.csr_array, backend: Backend, rng: np.random.Generator) -> Structure:
         # Slack in the degrees keeps small components and dangling trees from filling the spectrum.
-        n, operator = weights.shape[0], backend.csr(normalised(weights, 1.0))
+        n, executor = weights.shape[0], executor_of(backend)
+        operator = executor.share(normalised(weights, 1.0))
 
         def four_steps(x: Array) -> Array:
-            for _ in range(4):
-                x = backend.spmm(operator, x)
+            strips = executor.column_blocks(*x.shape)
+            results = executor.run(_four_steps, ((operator, x[:, strip]) for strip in strips))
+            for strip, result in zip(strips, results, strict=True):
+                x[:, strip] = result
             return x
 
-        basis = leading_subspace(four_steps, (n, min(n, _EIGENVECTORS)), 3, backend, rng)
+        basis = leading_subspace(four_steps, (n, min(n, _EIGENVECTORS)), backend, rng)
         return cls(backend.to_host(backend.unit_rows(four_steps(basis))))
 
     def extend(self, seen: np.ndarray, weights: sp.csr_array, backend: Backend) -> Array:
         """Give node i the row `seen[i]`, or, if that is -1, the direction of its neighbours."""
-        z = backend.to_device(self.embedding[seen] * (seen >= 0)[:, None])
-        borrowed = backend.unit_rows(backend.spmm(backend.csr(weights), z))
-        return z + borrowed * backend.to_device((seen < 0)[:, None].astype(np.float32))
+        known, new = self.embedding[seen], np.flatnonzero(seen < 0)
+        known[new] = 0
+        z = backend.to_device(known)
+        z[backend.to_device(new)] = backend.unit_rows(backend.spmm(backend.csr(weights[new]), z))
+        return z
+
+
+def _four_steps(backend: Backend, operator: Sparse, x: Array) -> Array:
+    for _ in range(4):
+        x = backend.spmm(operator, x)
+    return x
 
 
 def principal_axes(x: Array, backend: Backend) -> tuple[np.ndarray, np.ndarray]:
@@ -115,7 +155,6 @@ def principal_axes(x: Array, backend: Backend) -> tuple[np.ndarray, np.ndarray]:
 def leading_subspace(
     multiply: Callable[[Array], Array],
     shape: tuple[int, int],
-    n_rounds: int,
     backend: Backend,
     rng: np.random.Generator,
 ) -> Array:
@@ -124,9 +163,11 @@ def leading_subspace(
     This is subspace iteration from a random start. Columns past the map's rank fade to zero.
     """
     basis = backend.to_device(rng.standard_normal(shape, np.float32))
-    for _ in range(n_rounds):
+    for _ in range(_ROUNDS):
         basis = multiply(basis)
         values, vectors = principal_axes(basis, backend)
         lengths = np.sqrt(len(basis) * np.maximum(values, 1e-6 * values[0])) + 1e-20
-        basis = basis @ backend.to_device((vectors / lengths).astype(np.float32))
+        rotation = backend.to_device((vectors / lengths).astype(np.float32))
+        for part in blocks(*shape):
+            basis[part] = basis[part] @ rotation
     return basis

@@ -40,7 +40,7 @@ _SAMPLE = 40_000  # edges whose ends' features are compared, shared evenly among
 _ALIKE_ENOUGH = 0.25
 _USEFUL = 0.5  # that chance
 _LEAST_TRUST = 1e-3  # so that a node with nothing but such edges still has neighbours
-_MOST_DESCRIBED = 8  # relations that get columns of their own; the smaller ones share one more set
+_MOST_DESCRIBED = 10  # relations with columns; the smallest types share the last, by direction
 
 
 @record("relations")
@@ -115,13 +115,13 @@ class Relations:
             return []
         degrees = (self._degree_columns(graph) - self.centre) / self.spread
         degrees = np.arcsinh(degrees, dtype=np.float32) / np.float32(np.sqrt(len(self.centre)))
-        means = [HOST.spmm(neighbour_mean(matrix), profile) for matrix in self._matrices(graph)]
+        means = [HOST.spmm(neighbour_mean(matrix), profile) for matrix in self.matrices(graph)]
         return [degrees, np.hstack(means)]
 
     @property
     def n_described(self) -> int:
         """How many relations have columns."""
-        return min(self.trust.size, _MOST_DESCRIBED + 1) if self.trust.size > 1 else 0
+        return min(self.trust.size, _MOST_DESCRIBED) if self.trust.size > 1 else 0
 
     def table(self) -> dict[str, ndarray]:
         """Return a row for each relation. The most trusted has 1, and random pairs have 0."""
@@ -160,16 +160,20 @@ class Relations:
         relations = np.concatenate([n_ends * types, n_ends * types + n_ends - 1])
         return EdgeList(np.append(i, j), np.append(j, i), np.tile(weights, 2), relations)
 
-    def _matrices(self, graph: Graph) -> Iterator[sp.csr_array]:
-        """Yield the weights of each described relation, the largest first."""
-        ends, sizes = self._ends(graph), np.repeat(self.n_edges, self.trust.shape[1])
-        rank = np.minimum(np.argsort(np.argsort(-sizes, kind="stable")), _MOST_DESCRIBED)
+    def matrices(self, graph: Graph) -> Iterator[sp.csr_array]:
+        """Yield each of the `n_described` relations, in an order that holds for a later graph.
+
+        Row i has the weights of node i's edges. Larger types come first, each out and then in.
+        """
+        ends, n_ends = self._ends(graph), self.trust.shape[1]
+        rank = np.argsort(np.argsort(-self.n_edges, kind="stable"))
+        place = n_ends * np.minimum(rank, _MOST_DESCRIBED // n_ends - 1)[:, None] + range(n_ends)
         for k in range(self.n_described):
-            i, j, weights, _ = ends.select((rank == k)[ends.types])
+            i, j, weights, _ = ends.select((place.ravel() == k)[ends.types])
             yield sp.csr_array((weights, (i, j)), shape=graph.adjacency.shape)
 
     def _degree_columns(self, graph: Graph) -> ndarray:
-        own = np.log1p(np.column_stack([matrix.sum(axis=1) for matrix in self._matrices(graph)]))
+        own = np.log1p(np.column_stack([matrix.sum(axis=1) for matrix in self.matrices(graph)]))
         mean = neighbour_mean(self.weights(graph))
         around = HOST.spmm(mean, own)
         return np.hstack([own, around, HOST.spmm(mean, around)])
@@ -224,10 +228,14 @@ def _slopes(
 def _similarities(edges: EdgeList, n_nodes: int, similarity: Similarity) -> tuple[ndarray, ndarray]:
     """Return how much more alike than random pairs each type's ends are, and the standard error."""
     counts, rng = np.bincount(edges.types), np.random.default_rng(0)
-    i, j, _, types = edges.select(rng.random(len(edges.types)) * counts[edges.types] * len(counts) < _SAMPLE)
+    i, j, _, types = edges.select(
+        rng.random(len(edges.types)) * counts[edges.types] * len(counts) < _SAMPLE
+    )
     excess = similarity(i, j) - similarity(i, rng.integers(n_nodes, size=len(i)))
     sampled = np.bincount(types, minlength=len(counts)) + 1e-9
-    return np.bincount(types, excess, len(counts)) / sampled, (excess.std() + 1e-6) / np.sqrt(sampled)
+    return np.bincount(types, excess, len(counts)) / sampled, (excess.std() + 1e-6) / np.sqrt(
+        sampled
+    )
 
 
 def _trust(slopes: ndarray, errors: ndarray, useful: ndarray | float) -> ndarray:

@@ -22,7 +22,13 @@ from noisygraph.backends.executors import Block, Executor, executor_of
 from noisygraph.backends.memory import blocks, sample_rows
 from noisygraph.data.features import Features
 from noisygraph.data.graph import Graph
-from noisygraph.stacking.embedding import FeatureMap, Structure, principal_axes
+from noisygraph.stacking.embedding import (
+    WIDTH,
+    FeatureMap,
+    Structure,
+    embed_columns,
+    principal_axes,
+)
 from noisygraph.stacking.propagation import neighbour_mean, pagerank, scaled, smoother
 from noisygraph.stacking.relations import Relations
 from noisygraph.storage.schema import record
@@ -188,6 +194,16 @@ def fit_views(
     return _make_views(model, graph, weights, features, backend, rng, extra)
 
 
+def memory_needed(graph: Graph, features: Features | None) -> float:
+    """Estimate the peak bytes of making the views, beyond the inputs. Their blocks can spill."""
+    n, n_columns = graph.n_nodes, 0 if features is None else features.shape[1]
+    return (
+        n * (5 * 4 * 4 + 512 * (features is None))  # five blocks of four columns, and a structure
+        + graph.n_edges * (60 + 140 * (graph.directed or graph.types is not None))  # operators
+        + n_columns * 12 * WIDTH  # the search for principal axes
+    )
+
+
 def make_views(
     weights: sp.csr_array,
     z: Array,
@@ -211,7 +227,9 @@ def _make_views(
     """With `rng`, fit the projections on the way. Without a feature map, `features` is z."""
     assert features is not None
     n, executor = weights.shape[0], executor_of(backend)
-    smoothed = _smooth(weights, *_embed(model.feature_map, features, executor), executor)
+    n_bytes = 4 * n * (model.feature_map.width if model.feature_map else features.shape[1])
+    z = embed_columns(model.feature_map, features, executor)
+    smoothed = _smooth(weights, z, n_bytes, executor)
     if rng is not None:
         projections = []
         for view, width in zip(smoothed, _WIDTHS, strict=True):
@@ -243,19 +261,6 @@ def _make_views(
     )
     (kept,) = executor.keep(_project, jobs, 4 * n * sum(widths))
     return Views(model, weights, columns, executor, runs, kept)
-
-
-def _embed(
-    feature_map: FeatureMap | None, features: Features, executor: Executor
-) -> tuple[list[Block], int]:
-    """Return the embedding z as blocks of columns, and its size in bytes."""
-    n, width = features.shape[0], features.shape[1] if feature_map is None else feature_map.width
-    n_bytes = 4 * n * width
-    runs = executor.row_blocks(n, 4 * width)  # Scaling takes a few copies of its rows.
-    (rows,) = executor.keep(_embed_rows, ((feature_map, features[run]) for run in runs), n_bytes)
-    strips = executor.column_blocks(n, width)
-    jobs = (([executor.part(block, np.s_[:, strip]) for block in rows],) for strip in strips)
-    return executor.keep(_stacked, jobs, n_bytes)[0], n_bytes
 
 
 def _smooth(
@@ -293,16 +298,6 @@ def _side_by_side(backend: Backend, parts: list[Array]) -> Array:
 
 
 # The tasks, which may run on another machine.
-
-
-def _embed_rows(backend: Backend, feature_map: FeatureMap | None, x: Features) -> Iterator[Array]:
-    yield backend.to_device(x) if feature_map is None else feature_map.apply(x, backend)
-
-
-def _stacked(backend: Backend, parts: list[Array]) -> Iterator[Array]:
-    yield (
-        backend.xp.ascontiguousarray(parts[0]) if len(parts) == 1 else backend.xp.concatenate(parts)
-    )
 
 
 def _edge_dots(

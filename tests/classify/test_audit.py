@@ -3,7 +3,6 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import noisygraph as ng
-from noisygraph.auditing import clues, edges
 from tests.classify.problems import problem
 
 DATA, LABELS = problem(1500, 4, share=0.9)
@@ -113,31 +112,6 @@ def test_the_smallest_graphs_are_audited(weight):
     assert report.suggested.tolist() == ["a", "b"]
     assert len(report.edge_table()["source"]) + len(report.missing_edges()["source"]) == 1
     assert "too few labels" in str(report)
-
-
-def test_path_counts_match_dense_products_without_the_pair_s_edge():
-    matrix = problem(30, degree=6)[0].graph.adjacency
-    i, j = np.triu_indices(30, 1)
-    got, degree = np.empty((len(i), 3), np.float32), np.maximum(np.diff(matrix.indptr), 1)
-    clues._count_paths(matrix.indptr, matrix.indices, i, j, got)
-    for row, a, b in zip(got, i, j, strict=True):
-        rest = matrix.toarray()
-        rest[a, b] = rest[b, a] = 0
-        damped = rest / np.sqrt(degree)
-        expected = rest[a] @ rest[b], damped[a] @ damped[b], damped[a] @ rest @ damped[b]
-        np.testing.assert_allclose(row, expected, atol=1e-5)
-
-
-def test_the_edge_model_s_gradient_matches_central_differences():
-    rng = np.random.default_rng(0)
-    terms, theta = rng.standard_normal((40, 3)), np.array([-1.0, 0.3, -0.5, 1.0])
-    steps = 1e-6 * np.eye(4)
-    ahead, behind = (
-        np.array([edges._ratio_loss(theta + s, terms, 15)[0] for s in d]) for d in (steps, -steps)
-    )
-    np.testing.assert_allclose(
-        edges._ratio_loss(theta, terms, 15)[1], (ahead - behind) / 2e-6, atol=1e-7
-    )
 
 
 @pytest.mark.parametrize(("homophily", "signal", "rough"), [(0.9, 3, False), (0.6, 0.7, True)])
