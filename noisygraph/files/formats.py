@@ -19,7 +19,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from noisygraph.backends.memory import require_memory
-from noisygraph.files.header import Top, is_usual
+from noisygraph.files.header import Top, is_usual, usual
 
 log = logging.getLogger("noisygraph.files")
 
@@ -109,7 +109,7 @@ def read_cells(path: Path, kind: str, find: FindTop, encoding: str, sheet: str |
         return _read_graphml(path, kind)
     limit = csv.field_size_limit(_MAX_CELL_LENGTH)
     try:
-        return _read_text(path, read_utf8(path, encoding), find)
+        return _read_text(path, kind, read_utf8(path, encoding), find)
     finally:
         csv.field_size_limit(limit)
 
@@ -151,14 +151,17 @@ def _refuse_other_formats(path: Path, head: bytes) -> None:
             )
 
 
-def _read_text(path: Path, text: bytes, find: FindTop) -> Cells:
+def _read_text(path: Path, kind: str, text: bytes, find: FindTop) -> Cells:
     def lines() -> Iterator[str]:
         return io.TextIOWrapper(io.BytesIO(text), "utf-8", newline="")
 
     head = list(islice(lines(), 10 * _SAMPLE_ROWS))
     content = ["\n" if _COMMENT.match(line) else line for line in head]
-    separator = _find_separator([line for line in content if line.strip()][:_SAMPLE_ROWS])
-    if separator == " ":
+    filled = [line for line in content if line.strip()][:_SAMPLE_ROWS]
+    separator = _find_separator(filled)
+    if separator == " " and (kind == "ids" or usual(filled[:1], "id")):
+        separator = ","  # In a list of ids, a space is part of one.
+    elif separator == " ":
         text = text.replace(b"\t", b" ")
         content = [line.replace("\t", " ") for line in content]
     sample = _sample(_split(path, chain(content, islice(lines(), len(head), None)), separator))
@@ -170,16 +173,12 @@ def _read_text(path: Path, text: bytes, find: FindTop) -> Cells:
         names = words if len(words) == len(names) and sum(map(is_usual, words)) > 1 else names
 
     start = start or len(text) + 2  # With no rows, start past the last line.
-    body = pa.py_buffer(text)[sum(len(line.encode()) for line in islice(lines(), start - 1)) :]
-    marks = [b'"'] + [b"  ", b"\n ", b"\n#", b"\n%"] * (separator == " ")
-    columns = None
-    if all(text.find(mark, len(text) - body.size) < 0 for mark in marks):
-        columns = _split_evenly(body, separator, len(names))
-    if columns is None:
+    offset = sum(len(line.encode()) for line in islice(lines(), start - 1))
+    if columns := _split_evenly(text, offset, separator, len(names)):
+        numbers = np.arange(start, start + len(columns[0]))
+    else:
         rows = _split(path, islice(lines(), start - 1, None), separator, start)
         columns, numbers = _gather(path, rows, len(names), separator)
-    else:
-        numbers = np.arange(start, start + len(columns[0]))
     return Cells(names, columns, numbers, separator, top, tuple(above))
 
 
@@ -221,19 +220,25 @@ def _split(path: Path, lines: Iterable[str], separator: str, first: int = 1) -> 
             start += 1
 
 
-def _split_evenly(text: Any, separator: str, width: int) -> list[Array] | None:
-    """Split text that has no quotes, many times as fast. Return None if its rows are uneven."""
+def _split_evenly(text: bytes, offset: int, separator: str, width: int) -> list[Array] | None:
+    """Split `text[offset:]` several times as fast as `_split`, if each line is one full row."""
+    irregular = [f'{separator} "'.encode()] if separator != " " else [b"  ", b"\n ", b"\n#", b"\n%"]
+    if text.count(b'"', offset) % 2 or any(text.find(mark, offset) >= 0 for mark in irregular):
+        return None
     names = list(map(str, range(width)))
     try:
         table = _arrow_csv.read_csv(
-            text,
+            pa.py_buffer(text)[offset:],
             _arrow_csv.ReadOptions(column_names=names, block_size=4 * _BLOCK),
-            _arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            _arrow_csv.ParseOptions(
+                delimiter=separator, newlines_in_values=True, ignore_empty_lines=False
+            ),
             _arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
     except pa.ArrowInvalid:
         return None
-    return list(table.columns)
+    n_lines = text.count(b"\n", offset) + (not text.endswith(b"\n"))
+    return list(table.columns) if len(table) == n_lines else None
 
 
 def _sample(rows: Rows) -> list[tuple[int, list[str]]]:

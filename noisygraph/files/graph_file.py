@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from noisygraph.data.graph import Graph
 from noisygraph.files.formats import log, pa, pc
 from noisygraph.files.header import Column
+from noisygraph.files.label_file import merge_spellings
 from noisygraph.files.matrix_file import is_matrix, read_matrix
 from noisygraph.files.table_file import TableFile, examples, read_table
 from noisygraph.files.values import read_numbers
@@ -92,7 +93,7 @@ def read_graph(
     return graph
 
 
-def _matrix_edges(path: Path, weighted: bool, directed: bool) -> tuple[list[str], dict[str, Any]]:
+def _matrix_edges(path: Path, weighted: bool, directed: bool) -> tuple[Any, dict[str, Any]]:
     matrix, ids = read_matrix(path)
     n_rows, n_columns = matrix.shape
     if n_rows != n_columns:
@@ -128,7 +129,7 @@ def _listed_edges(
     if "weight" in columns:
         edges["weights"] = _weights(table, columns["weight"], decimal)
     if "type" in columns:
-        names, (codes,) = table.distinct(columns["type"])
+        names, (codes,) = merge_spellings(*table.distinct(columns["type"]), (), table.path)
         # Gephi's column "Type" says how an edge is drawn.
         if {name.lower() for name in names} <= {"directed", "undirected"}:
             del columns["type"]

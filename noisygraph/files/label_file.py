@@ -93,7 +93,9 @@ def read_labels(
         texts, codes = np.array(["1"], object), np.zeros((1, len(table)), int)
     if written_here(table.names):
         ids, texts = (np.array([unescape(text) for text in part], object) for part in (ids, texts))
-    classes, codes = _merge_spellings(table.path, texts, codes, unlabelled)
+    classes, codes = merge_spellings(
+        texts, codes, _unlabelled_keys(table.path, texts, unlabelled), path
+    )
     which, row = np.nonzero(codes >= 0)
     said = codes[which, row]
     if len(said) == 0:
@@ -156,6 +158,26 @@ def find_class(text: str, classes: dict[str, str], place: str) -> str:
     return classes[class_key(text)]
 
 
+def merge_spellings(
+    texts: np.ndarray, codes: np.ndarray, blank: Iterable[str], path: PathLike | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give `texts` of one `class_key` one code, and `blank` ones -1. With a `path`, log that."""
+    counts = np.bincount(codes.ravel() + 1, minlength=len(texts) + 1)[1:]
+    spellings = defaultdict(list)
+    for k in np.argsort(-counts, kind="stable"):
+        spellings[class_key(texts[k])].append(k)
+    if (dropped := [k for key in sorted(blank) for k in spellings.pop(key, [])]) and path:
+        log.warning(
+            f"{path}: {examples(texts[dropped])} means unlabelled ({counts[dropped].sum():,})"
+        )
+    if path and (merged := [" = ".join(texts[ks]) for ks in spellings.values() if len(ks) > 1]):
+        log.warning(f"{path}: spellings that are read as one class: {examples(merged)}")
+    class_of = np.full(len(texts) + 1, -1, np.int32)
+    for code, ks in enumerate(spellings.values()):
+        class_of[ks] = code
+    return texts[[ks[0] for ks in spellings.values()]], class_of[codes]
+
+
 def as_number(text: str) -> float | None:
     """Return the value of a flag or a number, and None for any other text."""
     key = class_key(text)
@@ -208,7 +230,7 @@ def _are_sources(table: TableFile, positions: list[int]) -> bool:
     """Tell whether named columns draw on the same classes, and agree more often than by chance."""
     if not table.is_named:
         return False
-    classes, codes = _merge_spellings(None, *table.distinct(*positions), _UNLABELLED)
+    classes, codes = merge_spellings(*table.distinct(*positions), _UNLABELLED)
     numbers = np.array([*map(as_number, classes), 0], float)
     if np.allclose(numbers[codes].sum(axis=0), 1, atol=0.02):
         raise ValueError(f"{table.path} has rows that add up to 1; give it with --probabilities")
@@ -226,35 +248,11 @@ def _are_sources(table: TableFile, positions: list[int]) -> bool:
     return agreement(0) >= min(agreement(len(table) // 2) + 0.1, 1)
 
 
-def _merge_spellings(
-    path: Path | None, texts: np.ndarray, codes: np.ndarray, unlabelled: Collection[str] | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Turn `codes` of `texts` into codes of classes, with -1 for no label. Log it for a `path`."""
-    counts = np.bincount(codes.ravel() + 1, minlength=len(texts) + 1)[1:]
-    spellings = defaultdict(list)
-    for k in np.argsort(-counts, kind="stable"):
-        spellings[class_key(texts[k])].append(k)
-    if unlabelled is None:
-        blank = _UNLABELLED
-        _check_blanks(path, set(spellings))
-    else:
-        blank = {"-1", *map(class_key, [unlabelled] if isinstance(unlabelled, str) else unlabelled)}
-    dropped = [k for key in sorted(blank) for k in spellings.pop(key, [])]
-    if path and dropped:
-        n_cells = counts[dropped].sum()
-        log.warning(
-            f"{path}: {examples(texts[dropped])} means unlabelled; cells with it: {n_cells:,}"
-        )
-    if path and (merged := [" = ".join(texts[ks]) for ks in spellings.values() if len(ks) > 1]):
-        log.warning(f"{path}: spellings that are read as one class: {examples(merged)}")
-    class_of = np.full(len(texts) + 1, -1, np.int32)
-    for code, ks in enumerate(spellings.values()):
-        class_of[ks] = code
-    return texts[[ks[0] for ks in spellings.values()]], class_of[codes]
-
-
-def _check_blanks(path: Path | None, keys: set[str]) -> None:
-    """Ask about a value that could be a class or mean no label."""
+def _unlabelled_keys(path: Path, texts: np.ndarray, said: Collection[str] | None) -> set[str]:
+    """Return the `class_key` of all that means no label. Ask about what could also be a class."""
+    if said is not None:
+        return {"-1", *map(class_key, [said] if isinstance(said, str) else said)}
+    keys = set(map(class_key, texts))
     if keys in ({"-1", "1"}, {"-1", "+1"}):
         raise ValueError(
             f"{path} has the labels -1 and 1, but -1 means unlabelled; write two classes as 0 and "
@@ -266,6 +264,7 @@ def _check_blanks(path: Path | None, keys: set[str]) -> None:
                 f"{path} has the label {word.upper()}, which may be a class or mean no label; give "
                 f'--unlabelled {word.upper()}, or --unlabelled "" if it is a class'
             )
+    return _UNLABELLED
 
 
 def _check_classes(table: TableFile, positions: list[int], classes: np.ndarray, n: int) -> None:

@@ -1,4 +1,6 @@
+import csv
 import gzip
+import io
 import re
 import sys
 
@@ -249,19 +251,16 @@ def test_a_byte_order_mark_overrules_the_encoding(write, encoding):
     ]
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
-@given(
-    st.lists(st.lists(st.text("ab1 #é", max_size=3), min_size=2, max_size=2), min_size=1),
-    st.sampled_from(["\n", "\r\n", "\r"]),
-)
-def test_the_fast_split_equals_the_general_one(rows, end):
-    lines = [",".join(row) + end for row in rows]
-    fast = formats._split_evenly(formats.pa.py_buffer("".join(lines).encode()), ",", 2)
-    general, numbers = formats._gather("", formats._split("", lines, ","), 2, ",")
-    assert numbers.tolist() == list(range(1, len(rows) + 1))
-    assert [[cell.lstrip() for cell in c.to_pylist()] for c in fast] == [
-        c.to_pylist() for c in general
-    ]
+@settings(max_examples=300, deadline=None, derandomize=True)
+@given(st.lists(st.lists(st.text('a1é",\n', max_size=3), min_size=2, max_size=2), min_size=1))
+def test_the_fast_split_equals_the_general_one_or_declines(rows):
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    fast = formats._split_evenly(text.getvalue().encode(), 0, ",", 2)
+    text.seek(0)
+    general, _ = formats._gather("", formats._split("", text, ","), 2, ",")
+    assert [column.to_pylist() for column in general] == list(map(list, zip(*rows, strict=True)))
+    assert fast == (None if "\n" in "".join(map("".join, rows)) else general)
 
 
 @pytest.mark.parametrize("cell", ["{}.0", "{:.18e}"])
