@@ -186,6 +186,7 @@ def _shown_columns(
     if names is None:
         columns = [name for file in files for name in file.names]
         names = [columns[k] for k in usual(columns, "title")[:1]] or _first_prose(data.features)
+        names = [name for name in names if name in columns]
     shown = {}
     for name in names:
         if not files:

@@ -1,5 +1,6 @@
 """Reading a row of features for each id: a table of any kinds of column, or a matrix."""
 
+import re
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
@@ -43,8 +44,9 @@ class NodeFeatures:
         """The numbers among the features as float32, with NaN for a gap."""
         if self.bare is not None:
             return self.bare
-        matrix = np.empty((len(self.table), len(self._numbers)), np.float32)
-        for k, column in enumerate(self._numbers.values()):
+        numbers = _number_columns(self.table)
+        matrix = np.empty((len(self.table), len(numbers)), np.float32)
+        for k, column in enumerate(numbers.values()):
             matrix[:, k] = column.cast("float64", safe=False)
         is_sparse = np.count_nonzero(matrix) < _SPARSE_SHARE * matrix.size
         return sp.csr_array(matrix) if is_sparse and not np.isnan(matrix).any() else matrix
@@ -52,24 +54,13 @@ class NodeFeatures:
     @property
     def names(self) -> list[str] | None:
         """The names of the columns of `matrix`, or None for a matrix file."""
-        return None if self.table is None else list(self._numbers)
+        return None if self.table is None else list(_number_columns(self.table))
 
     @property
     def is_matrix(self) -> bool:
         """Whether `matrix` holds all the features, and has no gaps."""
         columns = [] if self.table is None else self.table.columns
         return not any(c.null_count or not _holds_numbers(c.type) for c in columns)
-
-    @cached_property
-    def _numbers(self) -> dict[str, Array]:
-        numbers = {}
-        for name, column in zip(self.table.column_names, self.table.columns, strict=True):
-            if _holds_numbers(column.type) and pa.types.is_nested(column.type):
-                length = pc.min(pc.list_value_length(column)).as_py() or 0
-                numbers |= {f"{name}[{k}]": pc.list_element(column, k) for k in range(length)}
-            elif _holds_numbers(column.type):
-                numbers[name] = column
-        return numbers
 
 
 def read_features(
@@ -136,29 +127,25 @@ def read_features(
     names = {k: all_names[k] for k in positions}
     if fitted:
         names = _fitted_columns(file, fitted, positions if columns else None)
-        as_text = [k for k, name in names.items() if fitted[name] in (CATEGORY, TEXT)]
+        as_text = [k for k, name in names.items() if fitted.get(name) in (CATEGORY, TEXT)]
     table: dict[str, Array] = {}
     for k, name in names.items():
-        # As a dictionary, a column is taken for categories even if its words are numbers.
-        column = (
-            read_text(file, k).dictionary_encode()
-            if k in as_text
-            else read_values(file, k, decimal)
-        )
+        column = read_text(file, k) if k in as_text else read_values(file, k, decimal)
         if pa.types.is_floating(column.type) and (huge := np.abs(column) > np.finfo("f").max).any():
             remedy = "a feature is a finite number below 3e38; correct it, or leave the cell empty"
             raise file.fault(int(huge.argmax()), k, remedy)
         if len(first) < len(rows):
-            cells = np.asarray(
-                file.text(k) if pa.types.is_nested(column.type) else column.cast("string")
-            )
+            cells = np.array(list(map(str, column.to_pylist())), object)
             if (differs := cells != cells[first[rows]]).any():
                 remedy = "that id has other features further up, so keep one of its rows"
                 raise file.fault(int(differs.argmax()), key, remedy)
-        table[name] = column.take(first)
+        # As a dictionary, a column is taken for categories even if its words are numbers.
+        table[name] = (column.dictionary_encode() if k in as_text else column).take(first)
     if len(first) < len(rows):
         log.info(f"{path}: repeated rows merged: {len(rows) - len(first):,}")
     log.info(f"{path}: {len(first):,} rows of {len(table):,} {kind} ({examples(table)})")
+    if fitted and not table.keys() <= fitted.keys():
+        table = _number_columns(pa.table(table))
     return NodeFeatures(path, node_ids, table=pa.table(table), file=file, rows=first)
 
 
@@ -218,6 +205,8 @@ def _fitted_columns(
     if chosen is not None and len(chosen) == len(used):
         return dict(zip(chosen, used, strict=True))
     names = _distinct_names(file.names)
+    # A model that was fitted on `matrix` knows the entries of a list as "v[0]", "v[1]", ...
+    used = [name if name in names else re.sub(r"\[\d+\]$", "", name) for name in used]
     if missing := [name for name in used if not named(names, name)]:
         raise ValueError(
             f"{file.path} has no column {examples(missing)}, which the model was fitted on; "
@@ -230,6 +219,18 @@ def _distinct_names(names: list[str]) -> list[str]:
     """Number the names that repeat, and "id", which a fit would take for the ids of the rows."""
     counts = Counter([*names, "id"])
     return [f"{name} (column {k})" if counts[name] > 1 else name for k, name in enumerate(names, 1)]
+
+
+def _number_columns(table: Any) -> dict[str, Array]:
+    """Return the columns of numbers, with one for each entry of a column of lists."""
+    numbers: dict[str, Array] = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if _holds_numbers(column.type) and pa.types.is_nested(column.type):
+            length = pc.min(pc.list_value_length(column)).as_py() or 0
+            numbers |= {f"{name}[{k}]": pc.list_element(column, k) for k in range(length)}
+        elif _holds_numbers(column.type):
+            numbers[name] = column
+    return numbers
 
 
 def _holds_numbers(kind: Any) -> bool:

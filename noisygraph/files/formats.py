@@ -222,7 +222,9 @@ def _split(path: Path, lines: Iterable[str], separator: str, first: int = 1) -> 
 
 def _split_evenly(text: bytes, offset: int, separator: str, width: int) -> list[Array] | None:
     """Split `text[offset:]` several times as fast as `_split`, if each line is one full row."""
-    irregular = [f'{separator} "'.encode()] if separator != " " else [b"  ", b"\n ", b"\n#", b"\n%"]
+    irregular = [b"  ", b"\n "] if separator == " " else [f'{separator} "'.encode()]
+    if separator == " " or width == 1:  # Only here can a comment pass for a full row.
+        irregular += [b"\n#", b"\n%", b"\n`"]
     if text.count(b'"', offset) % 2 or any(text.find(mark, offset) >= 0 for mark in irregular):
         return None
     names = list(map(str, range(width)))

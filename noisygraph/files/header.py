@@ -99,7 +99,7 @@ def find_top(
     first = tried[start]
     for k, row in enumerate(tried if header is not False else []):
         # Below a row that is as wide, one usual name could be chance.
-        needed = 1 if row is first or len(row.cells) > len(first.cells) else 2
+        needed = 1 if row is first or len(row.cells) > len(first.cells) else min(2, len(roles))
         if (n_roles := row.count_roles(roles)) >= needed:
             return Top(k, True, True, n_roles)
         if row.alike[0]:

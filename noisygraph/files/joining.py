@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.data.features import Matrix
+from noisygraph.data.features import Matrix, dense
 from noisygraph.data.graph import Graph
 from noisygraph.files.feature_file import NodeFeatures, read_features
 from noisygraph.files.formats import log, pa
@@ -218,5 +218,10 @@ def _by_class(probabilities: NodeFeatures, classes: list[str]) -> Any:
             f"{path} has the columns {examples(names)}, and the labels are {examples(classes)}; "
             "name each column after its class"
         )
-    matrix = probabilities.matrix
-    return pa.table(list((matrix.toarray() if sp.issparse(matrix) else matrix).T), spelled)
+    matrix = dense(probabilities.matrix)
+    if set(spelled) - set(classes) and np.median(np.nansum(matrix, axis=1)) > 1.05:
+        raise ValueError(
+            f"the rows of {path} add up to more than 1; keep only the ids and a probability for "
+            f"each class, of its columns {examples(names, 8)}"
+        )
+    return pa.table(list(matrix.T), spelled)

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from noisygraph.files.formats import log
-from noisygraph.files.header import GAPS, Column, is_usual
+from noisygraph.files.header import GAPS, Column, is_usual, usual
 from noisygraph.files.table_file import TableFile, examples, read_table
 from noisygraph.files.writing import unescape, written_here
 from noisygraph.storage.archive import PathLike
@@ -93,15 +93,12 @@ def read_labels(
         texts, codes = np.array(["1"], object), np.zeros((1, len(table)), int)
     if written_here(table.names):
         ids, texts = (np.array([unescape(text) for text in part], object) for part in (ids, texts))
-    classes, codes = merge_spellings(
-        texts, codes, _unlabelled_keys(table.path, texts, unlabelled), path
-    )
+    blank = _unlabelled_keys(table.path, texts, unlabelled)
+    classes, codes = merge_spellings(texts, codes, blank, path)
     which, row = np.nonzero(codes >= 0)
     said = codes[which, row]
     if len(said) == 0:
-        raise ValueError(
-            f"{path} has no labels in {table.names[positions[0]]!r}; {table.describe()}"
-        )
+        raise table.ask(f"there are no labels in {table.names[positions[0]]!r}", "label")
     if not chosen:
         _check_classes(table, positions, classes, len(said))
 
@@ -109,8 +106,8 @@ def read_labels(
     if len(positions) > 1 or "source" in columns:
         sources = np.array(table.names, object)[positions][which]
         if "source" in columns:
-            names, (named,) = table.ids(columns["source"])
-            sources = names[named[row]]
+            names, (named,) = merge_spellings(*table.distinct(columns["source"]), (), path)
+            sources = np.append(names, "unnamed")[named[row]]
         votes = {"id": ids[rows[row]], "source": sources, "label": classes[said]}
     if "group" in columns:
         names, (batches,) = table.distinct(columns["group"])
@@ -125,11 +122,8 @@ def read_labels(
     table.log_columns(columns)
     given_by = "" if votes is None else f" from {len(set(votes['source'])):,} sources"
     log.info(f"{path}: {len(said):,} labels{given_by}, with {len(classes):,} distinct values")
-    values, first = (
-        np.append(classes, np.array([None]))[winners],
-        np.unique(rows, return_index=True)[1],
-    )
-    return NodeLabels(ids, values, votes, groups, table, columns, first)
+    values = np.append(classes, np.array([None]))[winners]
+    return NodeLabels(ids, values, votes, groups, table, columns, np.unique(rows, True)[1])
 
 
 def read_ids(path: PathLike, *, encoding: str = "utf-8", nodes: Container[str] = ()) -> list[str]:
@@ -171,7 +165,7 @@ def merge_spellings(
             f"{path}: {examples(texts[dropped])} means unlabelled ({counts[dropped].sum():,})"
         )
     if path and (merged := [" = ".join(texts[ks]) for ks in spellings.values() if len(ks) > 1]):
-        log.warning(f"{path}: spellings that are read as one class: {examples(merged)}")
+        log.warning(f"{path}: spellings that are read as one: {examples(merged)}")
     class_of = np.full(len(texts) + 1, -1, np.int32)
     for code, ks in enumerate(spellings.values()):
         class_of[ks] = code
@@ -198,26 +192,26 @@ def as_scores(labels: np.ndarray, path: PathLike) -> np.ndarray:
 
 def _choose_columns(table: TableFile, chosen: list[str | int]) -> tuple[dict[str, int], list[int]]:
     """Return the column of each role, and the columns of labels."""
-    width = len(table.names)
-    positions = table.positions(chosen)
+    width, positions = len(table.names), table.positions(chosen)
     if not chosen and (found := table.find("label")) is not None:
-        positions = [found]
+        # A column "group" holds the classes, unless it stands beside the labels of several sources.
+        others = [k for k in range(table.has_index, width) if k != found][1:]
+        is_batch = usual([table.names[found]], "group") and _are_sources(table, others)
+        positions = [] if is_batch else [found]
     columns = {"group": table.find("group", positions)}
-    source = table.find("label-source", positions) if len(positions) < 2 else None
-    key = columns["id"] = table.find_ids([*positions, columns["group"], source])
+    sources = [k for k in usual(table.names, "label-source") if k not in positions]
+    key = columns["id"] = table.find_ids([*positions, columns["group"], *sources])
     if key in positions:
         raise ValueError(f"{table.path}: {table.names[key]!r} cannot be both id and label")
-    is_repeated = len(table.ids(key)[0]) < len(table)
-    # In a table with a row for each id and more besides, "model" may mean something else.
-    if table.roles["label-source"] or is_repeated or (width == 3 and positions):
-        columns["source"] = source
+    is_repeated = len(table.distinct(key)[0]) < len(table)
+    # With a row for each id, a column "model" or "source" may well mean something else.
+    if len(positions) < 2 and (table.roles["label-source"] or is_repeated):
+        columns["source"] = table.find("label-source", [*positions, key])
     spare = [k for k in range(table.has_index, width) if k not in columns.values()]
     if not positions:
         positions = spare
         if not spare and (width > 1 or (is_repeated and not is_usual(table.names[key]))):
-            raise ValueError(
-                f"{table.path} needs a column each for the id and the label; {table.describe()}"
-            )
+            raise table.ask("it needs a column each for the id and the label", "label")
         if len(spare) > 1 and (columns.get("source") is not None or not _are_sources(table, spare)):
             doubt = "cannot tell which column is the label (several may be, one for each source)"
             raise table.ask(doubt, "label")
@@ -228,7 +222,7 @@ def _choose_columns(table: TableFile, chosen: list[str | int]) -> tuple[dict[str
 
 def _are_sources(table: TableFile, positions: list[int]) -> bool:
     """Tell whether named columns draw on the same classes, and agree more often than by chance."""
-    if not table.is_named:
+    if not table.is_named or len(positions) < 2:
         return False
     classes, codes = merge_spellings(*table.distinct(*positions), _UNLABELLED)
     numbers = np.array([*map(as_number, classes), 0], float)

@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from noisygraph.files.formats import Array, Cells, log, pa, pc, read_cells
-from noisygraph.files.header import Roles, find_top, named, plain, usual
+from noisygraph.files.header import GAPS, Roles, find_top, named, plain, usual
 from noisygraph.storage.archive import PathLike
 
 _SPACES = " \t\r\n\0\u00a0\u202f\u3000\ufeff"
 _WHOLE = r"^-?\d{1,18}$"
+_MANY_IDS = 5  # With so many whole numbers and no words, the ids are numbers.
 _ID_RIVALS = 20  # how many of the first columns may hold the ids in place of row numbers
 
 
@@ -68,17 +69,16 @@ class TableFile:
         self.is_named = any(cells.names)
         self.has_index = self.is_named and not cells.names[0]  # as pandas and R write theirs
         if self.above:
-            log.info(
-                f"{path}: lines above the table: {len(self.above)} ({examples(self.above, 1)})"
-            )
+            log.info(f"{path}: above the table, and left out: {examples(self.above, 1)}")
         self._drop(self._rows_with([""] * len(self.names)))
         if self.is_named and self.separator:  # Files joined end to end repeat their header.
             self._drop(self._rows_with(cells.names))
         last = self._row(len(self) - 1) if len(self) > 2 else [""]
-        if plain(last[0]) in ("total", "grandtotal", "sum") and "" in last and last[0] not in nodes:
+        is_no_node = last[0] not in nodes if nodes else "" in last
+        if plain(last[0]) in ("total", "grandtotal") and is_no_node:
             log.warning(f"{self.place(-1)} is a row of totals, and is left out")
             self._drop(np.array([len(self) - 1]))
-        if cells.top and not cells.top.certain:
+        if cells.top and not cells.top.certain and kind != "ids":  # A stray id is named later.
             self._confirm_top(kind, cells.names if cells.top.is_header else self._row(0))
 
     def __len__(self) -> int:
@@ -141,16 +141,14 @@ class TableFile:
         # A tie, as when no graph is known, is in doubt only if the numbers have no real name.
         is_nameless = plain(self.names[key]) in ("", "column1", "unnamed0", "index", "row", "no")
         if best != key and (n_nodes[best] > n_nodes[key] or (is_nameless and self.is_named)):
-            rivals = (
-                f"{self.names[key]!r} holds row numbers, and {self.names[best]!r} could hold ids"
-            )
-            raise self.ask(f"cannot tell which column is the id: {rivals}", option)
+            rival = f"{self.names[best]!r} could hold ids"
+            raise self.ask(f"{self.names[key]!r} holds row numbers, and {rival}", option)
         return key
 
     def numbers_rows(self, position: int) -> bool:
         """Tell whether a column counts the rows, or is an index of pandas that once did."""
         cells = self.text(position)
-        if len(self) == 0 or not matches(cells[:1], _WHOLE)[0] or not matches(cells, _WHOLE).all():
+        if len(self) == 0 or not all(matches(part, _WHOLE).all() for part in (cells[:1], cells)):
             return False
         values = np.asarray(cells.cast("int64"))
         counts_up = values[0] in (0, 1) and (np.diff(values) == 1).all()
@@ -177,9 +175,7 @@ class TableFile:
         if len(self) == 0:
             raise ValueError(f"{self.path} has a header but no rows")
         columns = [self.columns[k] if self.separator else self.text(k) for k in positions]
-        encoded = pa.chunked_array(
-            [c for column in columns for c in column.chunks]
-        ).dictionary_encode()
+        encoded = pa.chunked_array([part for c in columns for part in c.chunks]).dictionary_encode()
         values = pc.utf8_normalize(pc.utf8_trim(encoded.chunks[-1].dictionary, _SPACES), "NFC")
         values = self._whole_ids(values) if are_ids else values
         number = pc.if_else(matches(values, _WHOLE), values, None).cast("int64")
@@ -193,15 +189,25 @@ class TableFile:
         return texts[is_new], codes.reshape(len(positions), -1)
 
     def ids(self, *positions: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return `distinct` for columns of ids, which are never empty and never span lines."""
+        """Return `distinct` for columns of ids, which are never missing and never span lines."""
         values, codes = self.distinct(*positions, are_ids=True)
-        broken = np.array(["\n" in text for text in values] + [True])
-        for position, column in zip(positions, codes, strict=True):
-            if (bad := broken[column]).any():
-                remedy = "fill in the id or delete the row"
-                if column[row := int(bad.argmax())] >= 0:
-                    remedy = "an id cannot span lines, so check the quotes"
-                raise self.fault(row, position, remedy)
+        texts = pa.array([*values, ""], "string")
+        is_whole, is_gap = (
+            matches(texts, _WHOLE),
+            np.array(pc.is_in(pc.utf8_lower(texts), pa.array(GAPS))),
+        )
+        is_grouped = matches(texts, r"^\d{1,3}([.,\pZ]\d{3})+$")
+        # Among words, NA or 1,500 may be an id. Among many numbers, it is what is left of one.
+        if is_whole.sum() < _MANY_IDS or not (is_whole | is_gap | is_grouped).all():
+            is_gap, is_grouped = matches(texts, r"^(#N/A|#REF!|)$"), is_grouped & False
+        for is_bad, remedy in (
+            (is_gap, "fill in the id or delete the row"),
+            (is_grouped, "write ids without a mark between thousands"),
+            (matches(texts, "\n"), "an id cannot span lines, so check the quotes"),
+        ):
+            for position, column in zip(positions, codes, strict=True):
+                if is_bad.any() and (bad := is_bad[column]).any():
+                    raise self.fault(int(bad.argmax()), position, remedy)
         return values, codes
 
     def place(self, row: int) -> str:
@@ -263,14 +269,16 @@ class TableFile:
         """Count the known nodes in a column. Return -1 if it does not look like ids."""
         if pa.types.is_nested(self.columns[position].type):
             return -1
-        cells = pc.unique(self.text(position))
+        cells = self.text(position)
+        if matches(cells[:100], r"^$|^-?\d*[.,]\d").any() or len(pc.unique(cells)) < len(self):
+            return -1
         n_nodes = sum(cell in self.nodes for cell in cells.to_pylist())
-        could_be = len(cells) == len(self) and not matches(cells, r"\s|^$|^-?\d*[.,]\d").any()
-        return n_nodes if could_be or (n_nodes and self.numbers_rows(position)) else -1
+        return -1 if not n_nodes and matches(cells[:100], " ").any() else n_nodes
 
     def _whole_ids(self, values: Array) -> Array:
         """Turn 7.0 back into 7 where all ids are whole numbers: pandas and NumPy write them so."""
         is_float = matches(values, r"^-?\d+([.,]\d+([eE]\+\d+)?|[eE]\+\d+)$")
+        is_float = is_float & ~matches(values, r"^\d{1,3}[.,]\d{3}$")  # That may be a thousand.
         if not is_float.any() or not (is_float | matches(values, r"^-?\d*$")).all():
             return values
         floats = values.filter(is_float)

@@ -1,6 +1,7 @@
 """From a column of text to numbers, dates or truth values, however a country spells them."""
 
 import re
+from functools import partial
 
 import numpy as np
 
@@ -31,10 +32,12 @@ def read_numbers(table: TableFile, position: int, decimal: str | None) -> tuple[
     """
     if decimal not in (None, ".", ","):
         raise ValueError(f'decimal must be "." or ",", not {decimal!r}')
+    column = table.columns[position]
+    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+        return column.cast("float64", safe=False), np.zeros(len(column), bool)
     cells = _filled(table, position)
     bare = _without_unit(cells)
-    if decimal is None and (row := _doubtful(table, bare)) is not None:
-        decimal = _decimal_mark(table, row, position)
+    decimal = decimal or _decimal_mark(table, position, bare)
     numbers = _parse(bare, decimal or ".")
     if decimal is None and numbers.null_count > cells.null_count:
         numbers = min(numbers, _parse(bare, ","), key=lambda found: found.null_count)
@@ -65,12 +68,8 @@ def read_values(table: TableFile, position: int, decimal: str | None) -> Array:
     n_words, n_numbers = np.count_nonzero(is_word), len(numbers) - numbers.null_count
     if 0 < n_words < n_numbers:
         if n_words <= max(1, _STRAY_SHARE * n_numbers):
-            raise table.fault(
-                int(is_word.argmax()), position, f"the others are numbers; {_ways(position)}"
-            )
-        log.warning(
-            f"{table.path}: {table.names[position]!r} mixes numbers and words, so it is text"
-        )
+            raise _stray(table, int(is_word.argmax()), position, "the others are numbers")
+        log.warning(f"{table.path}: {table.names[position]!r} has words among its numbers")
     return read_text(table, position)
 
 
@@ -79,8 +78,9 @@ def read_text(table: TableFile, position: int) -> Array:
     return pc.if_else(pc.equal(cells, ""), None, cells)
 
 
-def _ways(position: int) -> str:
-    return f"correct it, or give --text-columns {position + 1} or --ignore-columns {position + 1}"
+def _stray(table: TableFile, row: int, position: int, cause: str) -> ValueError:
+    options = f"--text-columns {position + 1} or --ignore-columns {position + 1}"
+    return table.fault(row, position, f"{cause}; correct it, or give {options}")
 
 
 def _filled(table: TableFile, position: int) -> Array:
@@ -101,35 +101,27 @@ def _parse(cells: Array, mark: str) -> Array:
     return pc.replace_substring(cells, ",", ".").cast("float64")
 
 
-def _doubtful(table: TableFile, cells: Array) -> int | None:
-    """Return a row whose mark could part thousands or decimals, if no other row tells which."""
+def _decimal_mark(table: TableFile, position: int, cells: Array) -> str | None:
+    """Return the mark that the file's first rows use if the column itself fits both, or ask."""
     either = rf"{_EITHER_WAY}|^[-+]?\d+$"
     if not all(matches(part.drop_null(), either).all() for part in (cells[:_HEAD], cells)):
         return None
-    marked = matches(cells, _EITHER_WAY)
-    # A point is decimal unless semicolons point to a country that writes it otherwise, or whole
-    # numbers lack it in a file that such a country might write.
+    if not (marked := matches(cells, _EITHER_WAY)).any():
+        return None
+    # Who writes three decimals writes them in every row, so whole numbers beside them raise doubt.
     has_whole = np.count_nonzero(marked) < len(cells) - cells.null_count
-    points_too = table.separator == ";" or (table.separator in ("\t", "|") and has_whole)
-    if marked.any() and (points_too or matches(cells, ",").any()):
-        return int(marked.argmax())
-    return None
-
-
-def _decimal_mark(table: TableFile, row: int, position: int) -> str:
-    """Return the decimal mark that the first rows of the file use, or ask."""
-    used = set()
-    for column in table.columns:
-        if column.type == pa.string():
-            cells = pc.utf8_trim_whitespace(column[:_HEAD])
-            point, comma = (matches(cells, _NUMBERS[mark]) for mark in ".,")
-            used |= {
-                mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()
-            }
-    if len(used) != 1:
-        remedy = "its mark could part thousands or decimals; give --decimal . or --decimal ,"
-        raise table.fault(row, position, f"{remedy} (in Python, decimal=)")
-    return used.pop()
+    has_comma = matches(cells, ",").any()
+    if not (has_whole or has_comma or table.separator == ";"):
+        return "."
+    heads = [column[:_HEAD].to_pylist() for column in table.columns if column.type == pa.string()]
+    head = pa.array([(cell or "").strip() for cells in heads for cell in cells], "string")
+    point, comma = (matches(head, _NUMBERS[mark]) for mark in ".,")
+    if (point > comma).any() != (comma > point).any():
+        return "." if (point > comma).any() else ","
+    if table.separator in (",", " ", None) and not has_comma:  # not where commas are decimal
+        return "."
+    remedy = "its mark could part thousands or decimals; give --decimal . or --decimal ,"
+    raise table.fault(int(marked.argmax()), position, f"{remedy} (in Python, decimal=)")
 
 
 def _without_unit(cells: Array) -> Array:
@@ -150,10 +142,13 @@ def _read_dates(table: TableFile, position: int, cells: Array) -> Array | None:
             return cells.cast(pa.timestamp("us", zone))
         except pa.ArrowInvalid:
             pass
-    readings = []
+    readings, head = [], cells.drop_null()[:_HEAD]
+    parse = partial(pc.strptime, unit="us", error_is_null=True)
     for day in _DAYS + _DAYS_IN_WORDS:
-        tried = (pc.strptime(cells, day + time, "us", error_is_null=True) for time in _TIMES)
-        readings.append(pc.coalesce(*tried))
+        if forms := [day + t for t in _TIMES if len(parse(head, format=day + t).drop_null())]:
+            readings.append(pc.coalesce(*(parse(cells, format=form) for form in forms)))
+    if not readings:
+        return None
     fewest = min(dates.null_count for dates in readings)
     dates, *others = (dates for dates in readings if dates.null_count == fewest)
     n_dates, n_words = len(dates) - fewest, fewest - cells.null_count
@@ -161,10 +156,11 @@ def _read_dates(table: TableFile, position: int, cells: Array) -> Array | None:
         return None
     if n_words:
         row = pc.index(pc.and_(dates.is_null(), cells.is_valid()), True).as_py()
-        raise table.fault(row, position, f"the others are dates; {_ways(position)}")
+        raise _stray(table, row, position, "the others are dates")
     if others and (row := pc.index(pc.not_equal(dates, others[0]), True).as_py()) >= 0:
-        remedy = "the day or the month could come first, so write dates as 2024-01-31"
-        raise table.fault(row, position, f"{remedy}; {_ways(position)}")
+        raise _stray(
+            table, row, position, "the day or the month could come first, unlike 2024-01-31"
+        )
     return dates
 
 

@@ -58,6 +58,8 @@ def test_a_column_of_lists_is_a_matrix(edges, tmp_path):
         data = ng.read_data(edges, features=tmp_path / name)
         np.testing.assert_array_equal(data.features, MATRIX)
         assert data.feature_names == ["v[0]", "v[1]"]
+        fitted = dict.fromkeys(data.feature_names, "number")
+        assert ng.read_features(tmp_path / name, fitted=fitted).table.column_names == list(fitted)
 
 
 def test_unmatched_ids_become_isolated_nodes(edges, write, said):
@@ -213,5 +215,7 @@ def test_without_a_graph_the_other_files_give_the_nodes(write):
         "green": [0.25, None, 0],
     }
     assert data.classes == ["Blue", "Red", "green"]
+    with pytest.raises(ValueError, match="add up to more than 1"):
+        ng.read_data(None, labels, probabilities=write("id,red,blue,best\na,0.2,0.8,0.8\n"))
     with pytest.raises(ValueError, match="name each column after its class"):
         ng.read_data(None, labels, probabilities=write("id,0,1\na,0.5,0.5\n"))

@@ -35,7 +35,7 @@ def test_an_id_of_the_graph_shows_that_the_first_row_is_data(write):
 def test_spellings_of_a_class_are_merged_and_said(write, said):
     text = "id,label\na,Café\nb, café \nc,Café\nd,CAFE\u0301\ne,3\nf,3.0\ng,3\nh,3.1\ni,3.10\n"
     assert list(read(write(text)).values()) == ["Café"] * 4 + ["3"] * 3 + ["3.1", "3.10"]
-    assert "read as one class: '3 = 3.0', 'Café = " in said.text
+    assert "read as one: '3 = 3.0', 'Café = " in said.text
 
 
 def test_conflicts_go_to_the_majority_and_are_said(write, said):
@@ -61,7 +61,7 @@ def test_na_is_missing_among_numbers_and_a_question_among_words(write):
         ("id,label\n,x\n", "line 2: 'id' is empty"),
         ("id,label,category\na,x,y\n", "any of 'label', 'category' could be the label"),
         ("1,0,x\n2,1,y\n", "numbered 1 to 3.*--label-column"),
-        (",sku,label\n0,7,x\n", "which column is the id"),
+        (",sku,label\n0,7,x\n", "row numbers, and 'sku' could hold ids"),
         ("id,label\na,None\nb,high\n", "--unlabelled NONE"),
         ("Id,Label\n" + "".join(f"{k},Person {k}\n" for k in range(20)), "names or measurements"),
         ("id,y\n" + "".join(f"{k},{k % 20}.5\n" for k in range(90)), "names or measurements"),
@@ -93,6 +93,7 @@ def test_flags_and_scores_become_numbers_and_classes_stay():
     "text",
     [
         "id,gpt,rule\na,red,Red\nb,blue,red\nc,blue,\n",
+        "id,gpt,rule,group\na,red,red,p\nb,blue,red,p\nc,blue,,q\n",
         "id,source,label\na,gpt,red\na,rule,Red\nb,gpt,blue\nb,rule,red\nc,gpt,blue\nc,rule,-1\n",
         "worker,task,answer\ngpt,a,red\nrule,a,red\ngpt,b,blue\nrule,b,red\ngpt,c,blue\n",
     ],
@@ -121,7 +122,13 @@ def test_a_chosen_column_may_have_a_class_for_each_id(write):
     assert len(set(read(path, label="label").values())) == 20
 
 
-@pytest.mark.parametrize("text", ["b\n007\n", "id\nb\n007\n", "# known\nb\n\n007\n"])
+@pytest.mark.parametrize(
+    "text", ["b\n007\n", "id\nb\n007\n", "# known\nb\n\n007\n", "```\nb\n007\n```\n"]
+)
 def test_a_list_of_ids_gives_seeds_or_positives(write, text):
     assert read_ids(write(text), nodes={"007", "b"}) == ["b", "007"]
     assert read(write(text), nodes={"007", "b"}) == {"007": "1", "b": "1"}
+
+
+def test_a_listed_id_keeps_its_spaces(write):
+    assert read_ids(write("Ann Lee\nBo Chen\n")) == ["Ann Lee", "Bo Chen"]
