@@ -3,48 +3,33 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.backends.memory import blocks, sample_rows
+from noisygraph.backends.memory import sample_rows
 from noisygraph.data import columns
 from noisygraph.data.column_encoders import (
-    Calendar,
-    Categories,
-    ColumnEncoder,
-    Vectors,
-    Words,
     keep_columns,
 )
-from noisygraph.data.columns import as_dates, as_numbers, as_texts, column_values, kind_of
+from noisygraph.data.columns import as_texts, column_values, kind_of
 from noisygraph.data.features import (
-    CONSTANT,
-    Encoded,
     Features,
     Matrix,
-    Scaling,
     check_features,
-    dense,
-    has_features,
-    unit_rows,
 )
 from noisygraph.data.graph import Graph
 from noisygraph.data.labels import Annotations
-from noisygraph.data.relevance import explained_share, explained_shares, targets
+from noisygraph.data.mixed_table import Cells, MixedTable, number_matrix, take
+from noisygraph.data.relevance import targets
 from noisygraph.data.rows import ID, as_table, table_rows
 from noisygraph.storage.schema import record
 
-Cells: TypeAlias = Mapping[str, np.ndarray]  # each column's values, by its name
-
 _SAMPLE = 50_000  # rows, from which the kinds, the categories and the vocabulary are learnt
-_BLOCK = 2**15  # rows that are encoded at once
-_NARROW = 256  # Up to this many columns of categories and words, the result is dense.
-_FEW_FLAGS = 24
 _WORDING = {
     columns.NUMBER: "read as numbers",
     columns.CATEGORY: "read as categories",
@@ -58,101 +43,6 @@ _WORDING = {
 }
 
 _log = logging.getLogger("noisygraph")
-
-
-@record("mixed table")
-@dataclass(frozen=True)
-class MixedTable:
-    """Sets a table's `numbers` and `dates`, under one `scaling`, beside its other `parts`.
-
-    Each resulting column is multiplied by its entry in `weights`. A constant column follows,
-    and rows get length 1.
-    """
-
-    numbers: list[str]
-    dates: list[str]
-    scaling: Scaling | None
-    parts: list[ColumnEncoder]
-    weights: np.ndarray
-
-    @classmethod
-    def fit(cls, sample: Cells, kinds: Mapping[str, str], rng: np.random.Generator) -> MixedTable:
-        """Learn each column's encoder. All weights are 1."""
-        named = {kind: [name for name in kinds if kinds[name] == kind] for kind in _WORDING}
-        numbers, dates = named[columns.NUMBER], named[columns.DATE]
-        parts: list[ColumnEncoder] = [
-            *(Categories.fit(name, sample[name]) for name in named[columns.CATEGORY]),
-            *(Words.fit(name, sample[name]) for name in named[columns.TEXT]),
-            *(Vectors.fit(name, sample[name]) for name in named[columns.EMBEDDING]),
-            *(cycle for name in dates for cycle in Calendar.cycles(name)),
-        ]
-        parts = sorted((part for part in parts if part.width), key=_is_small, reverse=True)
-        scaling = Scaling.fit(_numbers(sample, numbers, dates), rng) if numbers or dates else None
-        return cls(numbers, dates, scaling, parts, np.ones(1, np.float32))
-
-    def weighed(self, sample: Cells, examples: Iterable[tuple[Cells, np.ndarray]]) -> MixedTable:
-        """Give each block the share of the variance that it explains in the `examples`' targets.
-
-        Measurements are weighed one by one. Without examples all blocks count alike.
-        """
-        sampled = self.blocks(sample)[0]
-        singly = [k == 0 and self._has_measurements for k in range(len(sampled))]
-        variances = [_variances(block) for block in sampled]
-        variances = [
-            v if one else v.sum(keepdims=True) for v, one in zip(variances, singly, strict=True)
-        ]
-        shares = [np.full(len(variance), 1e-9) for variance in variances]
-        for cells, y in examples:
-            for share, block, one in zip(shares, self.blocks(cells)[0], singly, strict=True):
-                share += explained_shares(dense(block), y) if one else explained_share(block, y)
-        shares = [s * (v > 1e-6) for s, v in zip(shares, variances, strict=True)]
-        total = max(sum(share.sum() for share in shares), 1e-30)
-        weights = [
-            np.broadcast_to(np.sqrt(share / total / np.maximum(variance, 0.05)), block.shape[1])
-            for share, variance, block in zip(shares, variances, sampled, strict=True)
-        ]
-        return replace(self, weights=np.concatenate(weights, dtype=np.float32))
-
-    @property
-    def _has_measurements(self) -> bool:
-        return self.scaling is not None and self.scaling.centre is not None
-
-    @property
-    def _n_measurements(self) -> int:
-        if self.scaling is not None and not self._has_measurements:
-            return 0
-        n_numbers = 0 if self.scaling is None else self.scaling.width - 1
-        return n_numbers + sum(part.width for part in self.parts if _is_small(part))
-
-    def blocks(self, cells: Cells) -> tuple[list[Matrix], np.ndarray]:
-        """Return the unweighted blocks of columns, and a mask of the rows that have any value."""
-        found: list[Matrix] = [part.apply(cells[part.name]) for part in self.parts]
-        present = [abs(block).sum(axis=1) > 0 for block in found]
-        if self.scaling is not None:
-            numbers = _numbers(cells, self.numbers, self.dates)
-            found.insert(0, self.scaling.columns(numbers))
-            present.append(has_features(numbers))
-        return found, np.any(present, axis=0)
-
-    def apply(self, cells: Cells, rows: np.ndarray) -> Encoded:
-        """Encode the table's `rows`, where -1 stands for a node that has none."""
-        width, weights = len(self.weights) + 1, np.append(self.weights, np.float32(CONSTANT))
-        n_sparse = sum(part.width for part in self.parts if not isinstance(part, Vectors))
-        sparse = n_sparse > _NARROW or (self.scaling is not None and not self._has_measurements)
-        matrix, runs = np.empty((0 if sparse else len(rows), width), np.float32), []
-        for run in blocks(len(rows), 1, _BLOCK):
-            found, present = self.blocks(_take(cells, rows[run]))
-            present &= rows[run] >= 0
-            found.append(np.ones((len(present), 1), np.float32))
-            if sparse:
-                x = sp.hstack([sp.csr_array(block) for block in found], "csr")
-                x.data *= weights[x.indices] * np.repeat(present, np.diff(x.indptr))
-                x.eliminate_zeros()
-                runs.append(unit_rows(x, x.data))
-            else:
-                x = np.hstack([dense(block) for block in found]) * weights
-                matrix[run] = x * (present / np.linalg.norm(x, axis=1))[:, None]
-        return Encoded(sp.vstack(runs, "csr") if sparse else matrix, self._n_measurements)
 
 
 @record("encoder")
@@ -217,7 +107,7 @@ class Encoder:
             return self.mixed.apply(cells, rows)
         if not cells:
             return None
-        matrix = _numbers(cells, list(cells), [], rows)
+        matrix = number_matrix(take(cells, rows), list(cells), [])
         matrix[rows < 0] = np.nan
         return self._compact(matrix)
 
@@ -272,7 +162,7 @@ def read_features(
     rng, rows, given = np.random.default_rng(0), table_rows(graph, table), _columns_of(table)
     cells = {name: column_values(column) for name, column in given.items()}
     present = rows[rows >= 0]
-    sample = _take(cells, present[sample_rows(len(present), _SAMPLE, rng)])
+    sample = take(cells, present[sample_rows(len(present), _SAMPLE, rng)])
     kinds = {name: kind_of(name, given[name], sample[name]) for name in cells}
     if said is not None:
         kinds |= dict.fromkeys(_label_columns(cells, rows, *said), columns.LABEL)
@@ -287,8 +177,8 @@ def read_features(
     if mixed.parts:
         nodes = [] if said is None else targets(graph, said[1], len(said[0]), rng)
         known = ((rows[some], y) for some, y in nodes)
-        examples = ((_take(cells, r[r >= 0]), y[r >= 0]) for r, y in known if (r >= 0).any())
-        few = _take(cells, present[sample_rows(len(present), _SAMPLE // 10, rng)])
+        examples = ((take(cells, r[r >= 0]), y[r >= 0]) for r, y in known if (r >= 0).any())
+        few = take(cells, present[sample_rows(len(present), _SAMPLE // 10, rng)])
         encoder = replace(encoder, mixed=mixed.weighed(few, examples))
     for kind, wording in _WORDING.items():
         if found := [name for name in kinds if kinds[name] == kind]:
@@ -309,38 +199,8 @@ def _label_columns(
     return found
 
 
-def _is_small(part: ColumnEncoder) -> bool:
-    """Tell whether `part` makes a few flags, which can stand among the measurements."""
-    return isinstance(part, Categories | Calendar) and part.width <= _FEW_FLAGS
-
-
 def _columns_of(table: nw.DataFrame[Any]) -> dict[str, nw.Series[Any]]:
     return {str(name): table.get_column(name) for name in table.columns if name != ID}
-
-
-def _take(cells: Cells, rows: np.ndarray) -> Cells:
-    return {name: values[rows] for name, values in cells.items()}
-
-
-def _numbers(
-    cells: Cells, numbers: list[str], dates: list[str], rows: Any = slice(None)
-) -> np.ndarray:
-    """Return a matrix of the named numbers, and of the named dates in seconds."""
-    found = [as_numbers(cells[name][rows], name) for name in numbers]
-    found += [
-        as_numbers(as_dates(cells[name], name) - np.datetime64(0, "s"), name) for name in dates
-    ]
-    for name, values in zip(numbers, found, strict=False):
-        if np.isinf(values).any():
-            raise ValueError(
-                f"features[{name!r}] holds infinity; give a finite number there, or leave a gap"
-            )
-    return np.array(found).T
-
-
-def _variances(block: Matrix) -> np.ndarray:
-    block = block.astype(np.float64)
-    return (block * block).mean(axis=0) - block.mean(axis=0) ** 2
 
 
 def _listed(names: list[Any], most: int = 8) -> str:

@@ -6,7 +6,8 @@ without features. A dense matrix may be mapped from a file, so it is only ever r
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,6 +22,9 @@ Matrix: TypeAlias = np.ndarray | sp.csr_array
 
 CONSTANT = 0.5  # A column of this value keeps a row's length recoverable once it is made 1.
 _GAP = 0.3  # marks a gap, and is about the size of a scaled measurement
+_RAMP = 0.4  # is a ramp's height, at which a column's ramps together vary about as much as it does
+_FEWEST_PIECES, _MOST_PIECES = 4, 8  # ramps a column
+_RAMP_COLUMNS = 96  # at most, so that the embedding keeps them all. Wider matrices get none.
 _SAMPLE = 30_000  # rows, which place a median to within 1% of the spread
 _FEW_COLUMNS = 32  # Up to here, columns that are mostly zero are flags and not words.
 _LARGEST = float(np.finfo(np.float32).max)
@@ -30,12 +34,11 @@ _LARGEST = float(np.finfo(np.float32).max)
 class Encoded:
     """The rows of a mixed table, which its encoder has scaled already. A zero row has no value.
 
-    The first `n_measurements` columns are numbers, dates and small categories. The last is the
-    constant.
+    The columns `measured` are numbers, dates and small categories. The last is a constant.
     """
 
     matrix: Matrix
-    n_measurements: int
+    measured: np.ndarray
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -46,7 +49,7 @@ class Encoded:
         return self.matrix.size
 
     def __getitem__(self, rows: slice | np.ndarray) -> Encoded:
-        return Encoded(self.matrix[rows], self.n_measurements)
+        return Encoded(self.matrix[rows], self.measured)
 
 
 Features: TypeAlias = Matrix | Encoded
@@ -121,21 +124,25 @@ class Scaling:
     """Removes each column's unit and tames its tail, for any block of rows.
 
     Counts, which are wide and mostly zero, become log(1 + x / scale) times their `rarity`, an
-    inverse document frequency. Measurements become asinh((x - centre) / scale). A gap among them
-    takes the centre, and is marked in a further column if the fit saw `gaps` there. Rows then
-    get length 1, and a row with no value stays zero. An `Encoded` table needs nothing more.
+    inverse document frequency. Measurements become asinh((x - centre) / scale), followed by a
+    mark for each column in which the fit saw `gaps`. Where they are few, they are also cut at
+    their quantiles into `ramps`, so that a linear model can bend (Gorishniy, Rubachev and Babenko
+    2022). A gap takes its column's mean, which is in `fill`. Rows then get length 1, and a row
+    with no value stays zero. An `Encoded` table needs nothing more.
     """
 
     scale: np.ndarray
     centre: np.ndarray | None
     rarity: np.ndarray | None
-    gaps: np.ndarray
+    gaps: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    ramps: np.ndarray = field(default_factory=lambda: np.empty((3, 0)))  # column, start, end
+    fill: np.ndarray = field(default_factory=lambda: np.zeros(1))
 
     @classmethod
     def fit(cls, features: Features, rng: np.random.Generator) -> Scaling:
-        (n, d), no_gaps = features.shape, np.empty(0, np.int64)
+        n, d = features.shape
         if isinstance(features, Encoded):
-            return cls(np.ones(d), None, None, no_gaps)
+            return cls(np.ones(d), None, None)
         if _are_counts(features):
             uses, total = np.zeros((2, d))
             for part in blocks(n, features.size // n):
@@ -143,18 +150,27 @@ class Scaling:
                 uses += np.bincount(counts.indices, minlength=d)
                 total += np.bincount(counts.indices, np.abs(counts.data), d)
             scale = np.where(uses > 0, total, 1) / np.maximum(uses, 1)
-            return cls(scale, None, inverse_frequency(uses, n) * (uses > 0), no_gaps)
+            return cls(scale, None, inverse_frequency(uses, n) * (uses > 0))
         present = has_features(features)
         rows = np.flatnonzero(present) if present.any() else np.arange(n)
         sample = dense(features[rows[sample_rows(len(rows), _SAMPLE, rng)]])
         centre, spread = np.array([_centre_and_spread(column) for column in sample.T]).T
         gaps = np.flatnonzero(np.isnan(sample).any(axis=0) & ~np.isnan(sample).all(axis=0))
-        return cls(np.where(spread > 0, 3 * spread, np.inf), centre.copy(), None, gaps)
+        plain = cls(np.where(spread > 0, 3 * spread, np.inf), centre.copy(), None, gaps)
+        bent = replace(plain, ramps=_ramps(plain._tamed(sample)), fill=np.full(1, np.nan))
+        columns = dense(bent.columns(sample))
+        n_known = np.maximum(1, np.sum(columns == columns, axis=0))
+        return replace(bent, fill=np.nansum(columns, axis=0) / n_known)
+
+    @property
+    def origins(self) -> np.ndarray:
+        """The column of measurements behind each of `columns`."""
+        return np.r_[: len(self.scale), self.gaps, self.ramps[0].astype(np.int64)]
 
     @property
     def width(self) -> int:
         """The number of columns that `apply` returns."""
-        return len(self.scale) + len(self.gaps) + (self.centre is not None)
+        return len(self.origins) + (self.centre is not None)
 
     def apply(self, features: Features) -> Matrix:
         """Return float32 rows of length 1: sparse for counts and text, and otherwise dense."""
@@ -174,13 +190,13 @@ class Scaling:
     def measurements(self, block: Features) -> np.ndarray:
         """Return the columns that are neither words nor embeddings, before rows get length 1."""
         if isinstance(block, Encoded):
-            x = dense(block.matrix[:, [*range(block.n_measurements), block.shape[1] - 1]])
+            x = dense(block.matrix[:, np.append(block.measured, block.shape[1] - 1)])
             # Rounding undoes the error of the division, so that equal values stay equal.
             x = x[:, :-1] / np.maximum(x[:, -1:], 1e-30)
             return x.astype(np.float16).astype(np.float32)
         if self.rarity is not None:
             return np.empty((block.shape[0], 0), np.float32)
-        return dense(self.columns(block))
+        return dense(self.columns(block))[:, : len(self.scale) + len(self.gaps)]
 
     def columns(self, block: Matrix) -> Matrix:
         """Return unit rows of counts, or measurements and their gaps with rows of any length."""
@@ -189,10 +205,18 @@ class Scaling:
             values = np.log1p(np.abs(counts.data) / self.scale[counts.indices])
             values *= np.sign(counts.data) * self.rarity[counts.indices]
             return unit_rows(counts, values)
-        scaled = np.arcsinh(((dense(block) - self.centre) / self.scale).clip(-_LARGEST, _LARGEST))
-        missing = np.isnan(scaled)
-        scaled[missing] = 0
-        return np.hstack([scaled, _GAP * missing[:, self.gaps]], dtype=np.float32)
+        tamed, (cut, start, end) = self._tamed(dense(block)), self.ramps
+        ramps = np.clip((tamed[:, cut.astype(np.int64)] - start) / (end - start), 0, 1) - 0.5
+        marks = np.isnan(tamed[:, self.gaps])
+        columns = np.hstack([tamed, _GAP * marks, _RAMP * ramps], dtype=np.float32)
+        np.copyto(columns, self.fill, where=np.isnan(columns))
+        return columns
+
+    def _tamed(self, block: np.ndarray) -> np.ndarray:
+        assert self.centre is not None
+        with np.errstate(over="ignore"):
+            standard = ((block - self.centre) / self.scale).astype(np.float32)
+        return np.arcsinh(standard.clip(-_LARGEST, _LARGEST, out=standard), out=standard)
 
 
 def has_features(features: Features) -> np.ndarray:
@@ -253,3 +277,14 @@ def _centre_and_spread(column: np.ndarray) -> tuple[float, float]:
     # Clipping keeps a stray huge value from flattening the rest of its column.
     cap = np.quantile(deviation, 0.98)
     return centre, np.minimum(deviation, cap if cap > 0 else np.inf).mean()
+
+
+def _ramps(sample: np.ndarray) -> np.ndarray:
+    """Return the column, the start and the end of each ramp, as the rows of an array."""
+    found: list[tuple[float, ...]] = []
+    if (n_pieces := min(_MOST_PIECES, _RAMP_COLUMNS // sample.shape[1])) >= _FEWEST_PIECES:
+        for k, column in enumerate(sample.T):
+            if len(np.unique(known := column[column == column])) > 2:
+                knots = np.quantile(known, np.linspace(0, 1, n_pieces + 1), method="nearest")
+                found += [(k, *ends) for ends in pairwise(np.unique(knots))]
+    return np.array(found).reshape(-1, 3).T

@@ -10,7 +10,8 @@ Arrays = Mapping[str, np.ndarray]
 
 def scaling(arrays: Arrays, path: str) -> dict[str, Any]:
     parts = {name: arrays.get(f"{path}.{name}") for name in ("scale", "centre", "rarity")}
-    return {"record": "scaling", **parts, "gaps": np.empty(0, np.int64)}
+    unused = {"gaps": np.empty(0, np.int64), "ramps": np.empty((3, 0)), "fill": np.zeros(1)}
+    return {"record": "scaling", **parts, **unused}
 
 
 def fitted_nodes(arrays: Arrays) -> dict[str, Any]:

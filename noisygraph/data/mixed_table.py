@@ -1,0 +1,167 @@
+"""A table's numbers, categories, text, dates and embeddings, side by side in one matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+from noisygraph.backends.memory import blocks
+from noisygraph.data.column_encoders import Calendar, Categories, ColumnEncoder, Vectors, Words
+from noisygraph.data.columns import CATEGORY, DATE, EMBEDDING, NUMBER, TEXT, as_dates, as_numbers
+from noisygraph.data.features import (
+    CONSTANT,
+    Encoded,
+    Matrix,
+    Scaling,
+    dense,
+    has_features,
+    unit_rows,
+)
+from noisygraph.data.relevance import explained_share, explained_shares
+from noisygraph.storage.schema import record
+
+Cells: TypeAlias = Mapping[str, np.ndarray]  # each column's values, by its name
+
+_BLOCK = 2**15  # rows that are encoded at once
+_NARROW = 128  # Up to this many columns of categories and words, the result is dense.
+_FEW_FLAGS = 24  # Categories up to this size are offered to the network as measurements.
+_LEAST_VARIANCE = 0.02  # A column that varies less, such as a rare flag, is not blown up further.
+_NO_VARIANCE = 1e-6  # is what rounding leaves in a constant column
+
+
+@record("mixed table")
+@dataclass(frozen=True)
+class MixedTable:
+    """Sets a table's `numbers` and `dates`, under one `scaling`, beside its other `parts`.
+
+    Each resulting column is multiplied by its entry in `weights`. A constant column follows,
+    and rows get length 1.
+    """
+
+    numbers: list[str]
+    dates: list[str]
+    scaling: Scaling | None
+    parts: list[ColumnEncoder]
+    weights: np.ndarray
+
+    @classmethod
+    def fit(cls, sample: Cells, kinds: Mapping[str, str], rng: np.random.Generator) -> MixedTable:
+        """Learn each column's encoder. The result has no weights until it is `weighed`."""
+
+        def named(kind: str) -> list[str]:
+            return [name for name in kinds if kinds[name] == kind]
+
+        numbers, dates = named(NUMBER), named(DATE)
+        parts: list[ColumnEncoder] = [
+            *(Categories.fit(name, sample[name]) for name in named(CATEGORY)),
+            *(Words.fit(name, sample[name]) for name in named(TEXT)),
+            *(Vectors.fit(name, sample[name]) for name in named(EMBEDDING)),
+            *(cycle for name in dates for cycle in Calendar.cycles(name)),
+        ]
+        parts, scaling = [part for part in parts if part.width], None
+        if parts and (numbers or dates):
+            scaling = Scaling.fit(number_matrix(sample, numbers, dates), rng)
+        return cls(numbers, dates, scaling, parts, np.empty(0, np.float32))
+
+    def weighed(self, sample: Cells, examples: Iterable[tuple[Cells, np.ndarray]]) -> MixedTable:
+        """Give each block a variance in proportion to what it explains of the examples' targets.
+
+        Measurements are weighed one by one. Without examples, all blocks count alike.
+        """
+        variances = [_variances(block) for block in self._blocks(sample)[0]]
+        widths, origins = [len(variance) for variance in variances], self._origins
+        singly = [k == 0 and len(origins) > 0 for k in range(len(widths))]
+        variances = [
+            v if one else v.sum(keepdims=True) for v, one in zip(variances, singly, strict=True)
+        ]
+        shares = [np.full(len(variance), 1e-9) for variance in variances]
+        for cells, y in examples:
+            for share, block, one in zip(shares, self._blocks(cells)[0], singly, strict=True):
+                share += explained_shares(dense(block), y) if one else explained_share(block, y)
+        if len(origins):
+            # A measurement's ramps repeat each other, so together they get what the best one has.
+            best = np.zeros(origins.max() + 1)
+            np.maximum.at(best, origins, shares[0])
+            shares[0] *= (best / np.bincount(origins, shares[0]))[origins]
+        shares = [s * (v > _NO_VARIANCE) for s, v in zip(shares, variances, strict=True)]
+        total = max(sum(share.sum() for share in shares), 1e-30)
+        weights = [
+            np.broadcast_to(np.sqrt(share / total / np.maximum(variance, _LEAST_VARIANCE)), width)
+            for share, variance, width in zip(shares, variances, widths, strict=True)
+        ]
+        return replace(self, weights=np.concatenate(weights, dtype=np.float32))
+
+    def apply(self, cells: Cells, rows: np.ndarray) -> Encoded:
+        """Encode the table's `rows`, where -1 stands for a node that has none."""
+        weights = np.append(self.weights, np.float32(CONSTANT))
+        embedded = sum(part.width for part in self.parts if isinstance(part, Vectors))
+        sparse = len(self.weights) - len(self._origins) - embedded > _NARROW
+        matrix, runs = np.empty((0 if sparse else len(rows), len(weights)), np.float32), []
+        for run in blocks(len(rows), 1, _BLOCK):
+            found, present = self._blocks(take(cells, rows[run]))
+            present &= rows[run] >= 0
+            found.append(np.ones((len(present), 1), np.float32))
+            if sparse:
+                x = sp.hstack([sp.csr_array(block) for block in found], "csr")
+                x.data *= weights[x.indices] * np.repeat(present, np.diff(x.indptr))
+                x.eliminate_zeros()
+                runs.append(unit_rows(x, x.data))
+            else:
+                x = np.hstack([dense(block) for block in found]) * weights
+                matrix[run] = x * (present / np.linalg.norm(x, axis=1))[:, None]
+        return Encoded(sp.vstack(runs, "csr") if sparse else matrix, self._measured())
+
+    @property
+    def _origins(self) -> np.ndarray:
+        """The measurement behind each column of the first block. Empty if there are none."""
+        if self.scaling is None or self.scaling.centre is None:
+            return np.empty(0, np.int64)
+        return self.scaling.origins
+
+    def _measured(self) -> np.ndarray:
+        """Return the columns that are measurements, marks of gaps, or flags of small categories."""
+        n_ramps = 0 if self.scaling is None else self.scaling.ramps.shape[1]
+        found = list(range(len(self._origins) - n_ramps))
+        start = len(self.weights) - sum(part.width for part in self.parts)
+        for part in self.parts:
+            if isinstance(part, Categories | Calendar) and part.width <= _FEW_FLAGS:
+                found += range(start, start + part.width)
+            start += part.width
+        return np.array([k for k in found if self.weights[k] > 0], np.int64)
+
+    def _blocks(self, cells: Cells) -> tuple[list[Matrix], np.ndarray]:
+        """Return the unweighted blocks of columns, and a mask of the rows that have any value."""
+        found: list[Matrix] = [part.apply(cells[part.name]) for part in self.parts]
+        present = [abs(block).sum(axis=1) > 0 for block in found]
+        if self.scaling is not None:
+            numbers = number_matrix(cells, self.numbers, self.dates)
+            found.insert(0, self.scaling.columns(numbers))
+            present.append(has_features(numbers))
+        return found, np.any(present, axis=0)
+
+
+def take(cells: Cells, rows: np.ndarray) -> Cells:
+    """Return some rows of every column."""
+    return {name: values[rows] for name, values in cells.items()}
+
+
+def number_matrix(cells: Cells, numbers: list[str], dates: list[str]) -> np.ndarray:
+    """Return a matrix of the named numbers, and then of the named dates in seconds."""
+    found = [as_numbers(cells[name], name) for name in numbers]
+    for name, values in zip(numbers, found, strict=True):
+        if np.isinf(values).any():
+            raise ValueError(
+                f"features[{name!r}] holds infinity; give a finite number there, or leave a gap"
+            )
+    epoch = np.datetime64(0, "s")
+    found += [as_numbers(as_dates(cells[name], name) - epoch, name) for name in dates]
+    return np.stack(found, axis=1)
+
+
+def _variances(block: Matrix) -> np.ndarray:
+    block = block.astype(np.float64)
+    return (block * block).mean(axis=0) - block.mean(axis=0) ** 2
