@@ -83,3 +83,17 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatc
     with pytest.raises(OSError, match="no space"):
         GRAPH.save(tmp_path / "g")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("kind", [ng.RNCGLN, ng.DiffusionClassifier])
+def test_a_subclass_opens_as_the_class_that_it_extends(kind, tmp_path):
+    class Mine(kind):
+        def __init__(self, seed=3):
+            super().__init__(random_state=seed)
+            self.seed = seed
+
+    model = Mine().fit(GRAPH, FEATURES["measurements"], LABELS)
+    model.save(tmp_path / "m")
+    again = ng.load(tmp_path / "m")
+    assert (type(again), again.random_state) == (kind, 3)
+    assert (again.predict_proba() == model.predict_proba()).all()

@@ -11,7 +11,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.backends.memory import sample_rows
+from noisygraph.backends.memory import blocks, sample_rows
 from noisygraph.data import columns
 from noisygraph.data.column_encoders import (
     keep_columns,
@@ -21,11 +21,12 @@ from noisygraph.data.features import (
     Features,
     Matrix,
     check_features,
+    dense,
 )
 from noisygraph.data.graph import Graph
 from noisygraph.data.labels import Annotations
 from noisygraph.data.mixed_table import Cells, MixedTable, number_matrix, take
-from noisygraph.data.relevance import targets
+from noisygraph.data.relevance import sample_edges, targets
 from noisygraph.data.rows import ID, as_table, table_rows
 from noisygraph.storage.schema import record
 
@@ -37,7 +38,7 @@ _WORDING = {
     columns.DATE: "read as dates",
     columns.EMBEDDING: "read as embeddings",
     columns.IDENTIFIER: "left out as ids, since no value repeats",
-    columns.EMPTY: "left out, since they are empty or alike in every row",
+    columns.EMPTY: "left out, since they are empty",
     columns.LABEL: "left out, since they are the labels",
     columns.UNKNOWN: "left out, since they hold no numbers, text, dates or lists",
 }
@@ -57,7 +58,8 @@ class Encoder:
     names, kinds : lists, or None
         Each column's name, by which a later table is matched, and how it was read.
     mixed : MixedTable or None
-        For a table with more than numbers. A table of numbers is read as a matrix.
+        For a table whose columns are weighed. A table of numbers alone is read as a matrix, unless
+        a few of its columns say nearly all.
     used : ndarray or None
         The columns that are kept of a sparse matrix, if some had no entry.
     zero_rows_are_gaps : bool
@@ -88,8 +90,7 @@ class Encoder:
         if table is None:
             return self._read_matrix(check_features(features, graph.n_nodes))
         given = _columns_of(table)
-        kinds = {str(name): kind for name, kind in self.column_kinds().items()}
-        wanted = [name for name in kinds if kinds[name] in columns.USED_KINDS]
+        wanted = self._names_in_use()
         if self.names is None:
             self._check_width(len(given))
             wanted = list(given)
@@ -107,22 +108,31 @@ class Encoder:
             return self.mixed.apply(cells, rows)
         if not cells:
             return None
-        matrix = number_matrix(take(cells, rows), list(cells), [])
+        single = all(np.can_cast(values.dtype, np.float32) for values in cells.values())
+        matrix = np.empty((len(rows), len(cells)), np.float32 if single else np.float64)
+        for part in blocks(*matrix.shape):
+            matrix[part] = number_matrix(take(cells, rows[part]), list(cells), [])
         matrix[rows < 0] = np.nan
         return self._compact(matrix)
 
-    def _read_matrix(self, matrix: Matrix | None) -> Matrix | None:
-        if self.mixed is not None:
+    def _names_in_use(self) -> list[str]:
+        kinds = self.column_kinds()
+        return [str(name) for name in kinds if kinds[name] in columns.USED_KINDS]
+
+    def _read_matrix(self, matrix: Matrix | None) -> Features | None:
+        wanted = self._names_in_use()
+        if self.mixed is not None and self.mixed.parts:
             raise TypeError(
                 "the model was fitted on a table, so features must be a table with the columns "
-                + _listed([n for n, k in self.column_kinds().items() if k in columns.USED_KINDS])
+                + _listed(wanted)
             )
         self._check_width(0 if matrix is None else matrix.shape[1])
         if matrix is None:
             return None
-        if self.kinds is not None and not all(kept := np.equal(self.kinds, columns.NUMBER)):
-            return matrix[:, kept] if kept.any() else None
-        return self._compact(matrix)
+        if self.mixed is None and len(wanted) == len(self.names or []):
+            return self._compact(matrix)
+        cells = dict(zip(map(str, self.names or []), dense(matrix).T, strict=True))
+        return self.encode({name: cells[name] for name in wanted}, np.arange(matrix.shape[0]))
 
     def _compact(self, matrix: Matrix) -> Matrix:
         if self.zero_rows_are_gaps and isinstance(matrix, np.ndarray):
@@ -148,42 +158,57 @@ def read_features(
 
     `said` is the classes and the labels, by which the columns of a mixed table are weighed.
     """
-    table = as_table(features)
-    if table is None:
-        matrix = check_features(features, graph.n_nodes)
-        if matrix is None or isinstance(matrix, np.ndarray) or not matrix.nnz:
-            return Encoder(0 if matrix is None else matrix.shape[1]), matrix
+    if (table := as_table(features)) is not None:
+        return _fit_table(graph, table, said)
+    matrix = check_features(features, graph.n_nodes)
+    if matrix is None:
+        return Encoder(0), None
+    if not isinstance(matrix, np.ndarray):
         used = np.unique(matrix.indices)
-        if len(used) == matrix.shape[1]:
-            return Encoder(len(used)), matrix
-        return Encoder(matrix.shape[1], used=used), keep_columns(matrix, used)
+        if 0 < len(used) < matrix.shape[1]:
+            return Encoder(matrix.shape[1], used=used), keep_columns(matrix, used)
+    return Encoder(matrix.shape[1]), matrix
 
+
+def _fit_table(
+    graph: Graph, table: nw.DataFrame[Any], said: tuple[np.ndarray, Annotations] | None
+) -> tuple[Encoder, Features | None]:
     # The samples are the same in every fit, so that a table is always read the same way.
     rng, rows, given = np.random.default_rng(0), table_rows(graph, table), _columns_of(table)
     cells = {name: column_values(column) for name, column in given.items()}
-    present = rows[rows >= 0]
-    sample = take(cells, present[sample_rows(len(present), _SAMPLE, rng)])
+    sample = _sample(cells, rows, _SAMPLE, rng)
     kinds = {name: kind_of(name, given[name], sample[name]) for name in cells}
     if said is not None:
         kinds |= dict.fromkeys(_label_columns(cells, rows, *said), columns.LABEL)
     mixed = MixedTable.fit(sample, kinds, rng)
-    encoded = {part.name for part in mixed.parts}
-    for name, kind in kinds.items():
-        if kind in (columns.CATEGORY, columns.TEXT) and name not in encoded:
+    for name in kinds.keys() - {part.name for part in mixed.parts}:
+        if kinds[name] in (columns.CATEGORY, columns.TEXT):
             kinds[name] = columns.IDENTIFIER
-    cells = {name: cells[name] for name in cells if kinds[name] in columns.USED_KINDS}
-    names = [name if isinstance(name, int) else str(name) for name in table.columns if name != ID]
-    encoder = Encoder(len(names), names, list(kinds.values()))
-    if mixed.parts:
-        nodes = [] if said is None else targets(graph, said[1], len(said[0]), rng)
-        known = ((rows[some], y) for some, y in nodes)
-        examples = ((take(cells, r[r >= 0]), y[r >= 0]) for r, y in known if (r >= 0).any())
-        few = take(cells, present[sample_rows(len(present), _SAMPLE // 10, rng)])
-        encoder = replace(encoder, mixed=mixed.weighed(few, examples))
     for kind, wording in _WORDING.items():
         if found := [name for name in kinds if kinds[name] == kind]:
             _log.info(f"columns {wording}: {_listed(found)}")
+
+    cells = {name: cells[name] for name in cells if kinds[name] in columns.USED_KINDS}
+    names = [name if isinstance(name, int) else str(name) for name in table.columns if name != ID]
+    encoder = Encoder(len(names), names, list(kinds.values()))
+    if mixed.parts or len(mixed.origins):
+        few = _sample(cells, rows, _SAMPLE // 10, rng)
+        ends = rows[sample_edges(graph, rng)]
+        ends = ends[:, (ends >= 0).all(axis=0)]
+        examples = []
+        for nodes, y in [] if said is None else targets(graph, said[1], len(said[0]), rng):
+            if (listed := rows[nodes] >= 0).any():
+                examples.append((take(cells, rows[nodes[listed]]), y[listed]))
+        shares = mixed.shares(few, [take(cells, end) for end in ends if len(end)], examples)
+        if mixed.parts or mixed.drowns(shares):
+            encoder = replace(encoder, mixed=mixed.weighed(few, shares))
     return encoder, encoder.encode(cells, rows)
+
+
+def _sample(cells: Cells, rows: np.ndarray, limit: int, rng: np.random.Generator) -> Cells:
+    """Draw rows in the order of the nodes, so that the table's own order does not matter."""
+    rows = rows[rows >= 0]
+    return take(cells, rows[sample_rows(len(rows), limit, rng)])
 
 
 def _label_columns(
@@ -191,10 +216,11 @@ def _label_columns(
 ) -> list[str]:
     """Return the columns that have a source's name and labels, and would confirm every mistake."""
     found = []
-    for source, name in enumerate(said.source_names):
+    for source, name in [*enumerate(said.source_names), (0, "label")]:
         if isinstance(name, str) and name in cells:
             own = np.flatnonzero((said.sources == source) & (rows[said.nodes] >= 0))[:_SAMPLE]
-            if as_texts(cells[name][rows[said.nodes[own]]]) == as_texts(classes[said.codes[own]]):
+            labels = as_texts(classes[said.codes[own]])
+            if labels and as_texts(cells[name][rows[said.nodes[own]]]) == labels:
                 found.append(name)
     return found
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import TypeAlias
 
 import numpy as np
@@ -21,7 +22,7 @@ from noisygraph.data.features import (
     has_features,
     unit_rows,
 )
-from noisygraph.data.relevance import explained_share, explained_shares
+from noisygraph.data.relevance import follows_edges, posterior_shares, share_likelihood
 from noisygraph.storage.schema import record
 
 Cells: TypeAlias = Mapping[str, np.ndarray]  # each column's values, by its name
@@ -29,6 +30,7 @@ Cells: TypeAlias = Mapping[str, np.ndarray]  # each column's values, by its name
 _BLOCK = 2**15  # rows that are encoded at once
 _NARROW = 128  # Up to this many columns of categories and words, the result is dense.
 _FEW_FLAGS = 24  # Categories up to this size are offered to the network as measurements.
+_FEW_OF_MANY = 1 / 8  # Columns that all matter, to random degrees, give 1/3 or more.
 _LEAST_VARIANCE = 0.02  # A column that varies less, such as a rare flag, is not blown up further.
 _NO_VARIANCE = 1e-6  # is what rounding leaves in a constant column
 
@@ -63,43 +65,59 @@ class MixedTable:
             *(cycle for name in dates for cycle in Calendar.cycles(name)),
         ]
         parts, scaling = [part for part in parts if part.width], None
-        if parts and (numbers or dates):
+        if numbers or dates:
             scaling = Scaling.fit(number_matrix(sample, numbers, dates), rng)
         return cls(numbers, dates, scaling, parts, np.empty(0, np.float32))
 
-    def weighed(self, sample: Cells, examples: Iterable[tuple[Cells, np.ndarray]]) -> MixedTable:
-        """Give each block a variance in proportion to what it explains of the examples' targets.
+    def shares(
+        self, sample: Cells, ends: list[Cells], examples: Iterable[tuple[Cells, np.ndarray]]
+    ) -> np.ndarray:
+        """Return what each measurement, and then each other block, says about the classes.
 
-        Measurements are weighed one by one. Without examples, all blocks count alike.
+        `ends` holds the two ends of some edges, if there are any. `examples` holds rows with
+        targets. Without any, all count alike.
         """
-        variances = [_variances(block) for block in self._blocks(sample)[0]]
-        widths, origins = [len(variance) for variance in variances], self._origins
-        singly = [k == 0 and len(origins) > 0 for k in range(len(widths))]
-        variances = [
-            v if one else v.sum(keepdims=True) for v, one in zip(variances, singly, strict=True)
-        ]
-        shares = [np.full(len(variance), 1e-9) for variance in variances]
-        for cells, y in examples:
-            for share, block, one in zip(shares, self._blocks(cells)[0], singly, strict=True):
-                share += explained_shares(dense(block), y) if one else explained_share(block, y)
+        sampled, origins = self._blocks(sample)[0], self.origins
+        singly = [k == 0 and len(origins) > 0 for k in range(len(sampled))]
+        wide = np.array([block.shape[1] > _FEW_FLAGS for block in sampled])
         if len(origins):
+            wide = np.append(np.zeros(len(origins), bool), wide[1:])
+        linked = np.zeros_like(wide)
+        if ends:
+            first, second = (self._blocks(cells)[0] for cells in ends)
+            means = [np.asarray(block.mean(axis=0), np.float64) for block in sampled]
+            linked = np.concatenate(list(map(follows_edges, first, second, means, singly)))
+        shares = np.full(len(wide), 1e-9)
+        for cells, y in examples:
+            likelihood = map(share_likelihood, self._blocks(cells)[0], repeat(y), singly)
+            shares += posterior_shares(np.vstack(list(likelihood)), linked, wide)
+        if k := len(origins):
             # A measurement's ramps repeat each other, so together they get what the best one has.
             best = np.zeros(origins.max() + 1)
-            np.maximum.at(best, origins, shares[0])
-            shares[0] *= (best / np.bincount(origins, shares[0]))[origins]
-        shares = [s * (v > _NO_VARIANCE) for s, v in zip(shares, variances, strict=True)]
-        total = max(sum(share.sum() for share in shares), 1e-30)
-        weights = [
-            np.broadcast_to(np.sqrt(share / total / np.maximum(variance, _LEAST_VARIANCE)), width)
-            for share, variance, width in zip(shares, variances, widths, strict=True)
-        ]
-        return replace(self, weights=np.concatenate(weights, dtype=np.float32))
+            np.maximum.at(best, origins, shares[:k])
+            shares[:k] *= (best / np.bincount(origins, shares[:k]))[origins]
+        return shares
+
+    def drowns(self, shares: np.ndarray) -> bool:
+        """Tell whether a few measurements say nearly all, so that the rest would drown them."""
+        each = np.bincount(self.origins, shares[: len(self.origins)])
+        return bool(each.sum() ** 2 < _FEW_OF_MANY * len(each) * (each @ each))
+
+    def weighed(self, sample: Cells, shares: np.ndarray) -> MixedTable:
+        """Return the table in which variances are in proportion to `shares`, and sum to 1."""
+        each = [_variances(block) for block in self._blocks(sample)[0]]
+        if len(self.origins):
+            each[:1] = each[0][:, None]
+        variances = np.array([block.sum() for block in each])
+        shares = shares * (variances > _NO_VARIANCE)
+        weights = np.sqrt(shares / (shares.sum() or 1) / np.maximum(variances, _LEAST_VARIANCE))
+        return replace(self, weights=np.repeat(weights, list(map(len, each))).astype(np.float32))
 
     def apply(self, cells: Cells, rows: np.ndarray) -> Encoded:
         """Encode the table's `rows`, where -1 stands for a node that has none."""
         weights = np.append(self.weights, np.float32(CONSTANT))
         embedded = sum(part.width for part in self.parts if isinstance(part, Vectors))
-        sparse = len(self.weights) - len(self._origins) - embedded > _NARROW
+        sparse = len(self.weights) - len(self.origins) - embedded > _NARROW
         matrix, runs = np.empty((0 if sparse else len(rows), len(weights)), np.float32), []
         for run in blocks(len(rows), 1, _BLOCK):
             found, present = self._blocks(take(cells, rows[run]))
@@ -116,7 +134,7 @@ class MixedTable:
         return Encoded(sp.vstack(runs, "csr") if sparse else matrix, self._measured())
 
     @property
-    def _origins(self) -> np.ndarray:
+    def origins(self) -> np.ndarray:
         """The measurement behind each column of the first block. Empty if there are none."""
         if self.scaling is None or self.scaling.centre is None:
             return np.empty(0, np.int64)
@@ -125,7 +143,7 @@ class MixedTable:
     def _measured(self) -> np.ndarray:
         """Return the columns that are measurements, marks of gaps, or flags of small categories."""
         n_ramps = 0 if self.scaling is None else self.scaling.ramps.shape[1]
-        found = list(range(len(self._origins) - n_ramps))
+        found = list(range(len(self.origins) - n_ramps))
         start = len(self.weights) - sum(part.width for part in self.parts)
         for part in self.parts:
             if isinstance(part, Categories | Calendar) and part.width <= _FEW_FLAGS:

@@ -7,24 +7,30 @@ targets Y (m, C) centred, K = XX' scaled to trace m, and Y scaled to |Y|^2 = m,
 
     T = |X'Y|^2 has the mean m + h S, where S is the sum of K_ij^2 over i != j.
 
-T is taken to be gamma distributed, and h is its posterior mean on a grid. So where labels are
-few, blocks count about alike. One number is learnt for a block, which is too little to carry a
-node's own label into its features.
+T is taken to be gamma distributed, and h is its posterior mean on a grid. Where labels are few
+the prior decides, and it favours blocks that are correlated along edges, as classes are. One number
+is learnt for a block, which is too little to carry a node's own label into its features.
 """
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.special import softmax
 
+from noisygraph.backends.memory import sample_rows
 from noisygraph.data.features import Matrix, dense
 from noisygraph.data.graph import Graph
 from noisygraph.data.labels import UNLABELLED, Annotations
 
-_SHARES = np.geomspace(1e-4, 1, 25)  # The prior is even over these.
+_SHARES = np.geomspace(1e-4, 1, 25)  # the grid of h
 _ROWS = 2000  # They show a share of 0.5%, and their Gram matrix is quick to make.
-_PRIOR_COLUMNS = 2.0  # the weight of the even prior among measurements, which learn their own
+_EDGES = 5000  # They show a correlation of 0.04 in a single column.
+_SIGNIFICANT = 3.0  # standard errors, which one junk column in 400 passes
+_TILT = 0.4  # The prior goes as h^0.4 for a block that follows the edges, and else as h^-0.4.
+_PRIOR_BLOCKS = 2.0  # the weight of that prior against what similar blocks show
+_EM_ROUNDS = 10  # Stopping early keeps the learnt prior smooth.
 
 
 def targets(
@@ -63,37 +69,60 @@ def _shares_of(votes: sp.csr_array) -> np.ndarray:
     return votes.toarray() / votes.sum(axis=1)[:, None]
 
 
-def explained_share(block: Matrix, y: np.ndarray) -> float:
-    """Return the share of the variance of `y` that the columns of `block` explain together."""
+def sample_edges(graph: Graph, rng: np.random.Generator) -> np.ndarray:
+    """Return the two ends (2, m) of a few distinct edges."""
+    matrix = graph.adjacency
+    entries = sample_rows(matrix.nnz, 2 * _EDGES, rng)
+    ends = np.array([np.searchsorted(matrix.indptr, entries, "right") - 1, matrix.indices[entries]])
+    return ends[:, ends[0] < ends[1]]
+
+
+def follows_edges(first: Matrix, second: Matrix, mean: np.ndarray, singly: bool) -> np.ndarray:
+    """Tell whether a block, or `singly` each column, is correlated between the ends of edges."""
+    if singly:
+        products = (dense(first) - mean) * (dense(second) - mean)
+    else:
+        products = (first * second).sum(axis=1) - (first + second) @ mean + mean @ mean
+        products = products[:, None]
+    return np.abs(products.sum(axis=0)) > _SIGNIFICANT * np.sqrt(np.sum(products**2, axis=0))
+
+
+def share_likelihood(block: Matrix, y: np.ndarray, singly: bool) -> np.ndarray:
+    """Return the log likelihood of each share: a row for the block, or `singly` for each column."""
     m, d = block.shape
-    if d < m / 4:
+    y = y - y.mean(axis=0)
+    aligned, own = np.sum((block.T @ y) ** 2, axis=1), np.sum(y**2, axis=1)
+    if singly or d < m / 4:
         x = dense(block) - np.asarray(block.mean(axis=0), np.float64)
+        if singly:
+            trace = np.sum(x**2, axis=0)
+            return _log_likelihood(trace, trace**2 - np.sum(x**4, axis=0), aligned - own @ x**2, y)
         lengths, total = np.sum(x**2, axis=1), np.sum((x.T @ x) ** 2)
     else:
         gram = dense(block @ block.T).astype(np.float64)
         gram -= gram.mean(axis=0)
         gram -= gram.mean(axis=1, keepdims=True)
-        lengths, total = gram.diagonal(), np.sum(gram**2)
-    y = y - y.mean(axis=0)
-    aligned = np.sum((block.T @ y) ** 2) - lengths @ np.sum(y**2, axis=1)
+        lengths, total = gram.diagonal(), np.vdot(gram, gram)
     trace, off_diagonal = np.array([[lengths.sum()], [total - lengths @ lengths]])
-    return float(softmax(_log_likelihood(trace, off_diagonal, aligned, y))[0] @ _SHARES)
+    return _log_likelihood(trace, off_diagonal, aligned.sum() - lengths @ own, y)
 
 
-def explained_shares(columns: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Return the share that each column explains alone, under a prior that they learn together.
+def posterior_shares(likelihood: np.ndarray, linked: np.ndarray, wide: np.ndarray) -> np.ndarray:
+    """Return each block's expected share, under a prior that it learns with blocks like it.
 
     So many weak columns all count, and a few strong ones stand out from many that are noise.
+    Blocks are alike if they agree in being `wide`, and in being `linked`: following the edges.
     """
-    x, y = columns - columns.mean(axis=0, dtype=np.float64), y - y.mean(axis=0)
-    trace = np.sum(x**2, axis=0)
-    aligned = np.sum((x.T @ y) ** 2, axis=1) - np.sum(y**2, axis=1) @ x**2
-    likelihood = _log_likelihood(trace, trace**2 - np.sum(x**4, axis=0), aligned, y)
-    prior = np.ones(len(_SHARES))
-    for _ in range(10):  # Rounds of EM. Stopping early keeps the prior smooth.
-        posterior = softmax(likelihood + np.log(prior), axis=1)
-        prior = posterior.sum(axis=0) + _PRIOR_COLUMNS / len(_SHARES)
-    return posterior @ _SHARES
+    shares = np.empty(len(likelihood))
+    for follows, is_wide in product((False, True), repeat=2):
+        alike = (linked == follows) & (wide == is_wide)
+        start = softmax(np.log(_SHARES) * _TILT * (2 * follows - 1) * linked.any())
+        prior = start
+        for _ in range(_EM_ROUNDS):
+            posterior = softmax(likelihood[alike] + np.log(prior), axis=1)
+            prior = posterior.sum(axis=0) + _PRIOR_BLOCKS * start
+        shares[alike] = posterior @ _SHARES
+    return shares
 
 
 def _log_likelihood(
