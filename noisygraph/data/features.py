@@ -157,6 +157,7 @@ class Scaling:
         centre, spread = np.array([_centre_and_spread(column) for column in sample.T]).T
         gaps = np.flatnonzero(np.isnan(sample).any(axis=0) & ~np.isnan(sample).all(axis=0))
         plain = cls(np.where(spread > 0, 3 * spread, np.inf), centre.copy(), None, gaps)
+        sample = sample[sample_rows(len(sample), _SAMPLE // 4, np.random.default_rng(0))]
         bent = replace(plain, ramps=_ramps(plain._tamed(sample)), fill=np.full(1, np.nan))
         columns = dense(bent.columns(sample))
         n_known = np.maximum(1, np.sum(columns == columns, axis=0))
@@ -254,7 +255,7 @@ def _are_counts(features: Matrix) -> bool:
     n, d = features.shape
     if d <= _FEW_COLUMNS:
         return False
-    sample = features[:: max(1, min(features.size // 2**22, n // 1000))]
+    sample = features[:: max(1, min(features.size // 2**20, n // 1000))]
     nonzero = _as_counts(sample)
     in_use = np.diff(nonzero.indptr) > 0
     n_gaps = np.isnan(sample[in_use]).sum() if isinstance(sample, np.ndarray) else 0

@@ -82,7 +82,9 @@ class FittedNodes:
             unmoved = same.all() and len(shared) == len(ids) and kept.sum() >= lost.sum()
             unique = uses[places[seen[shared]]] == 1
             # If most nodes have changed, the rows were renumbered, and the rest stayed by chance.
-            same &= (same.sum() >= len(same) / 2) & (unique | (kept & continues) | unmoved)
+            same &= (same.sum() >= len(same) / 2) & (
+                unique | (kept & continues) | (~lost & unmoved)
+            )
         seen[shared[~same]] = -1
         return seen
 

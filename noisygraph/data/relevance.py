@@ -8,8 +8,7 @@ targets Y (m, C) centred, K = XX' scaled to trace m, and Y scaled to |Y|^2 = m,
     T = |X'Y|^2 has the mean m + h S, where S is the sum of K_ij^2 over i != j.
 
 T is taken to be gamma distributed, and h is its posterior mean on a grid. Where labels are few
-the prior decides, and it favours blocks that are correlated along edges, as classes are. One number
-is learnt for a block, which is too little to carry a node's own label into its features.
+the prior decides, and it favours blocks that are correlated along edges, as classes are.
 """
 
 from collections.abc import Iterator
@@ -30,6 +29,7 @@ _EDGES = 5000  # They show a correlation of 0.04 in a single column.
 _SIGNIFICANT = 3.0  # standard errors, which one junk column in 400 passes
 _TILT = 0.4  # The prior goes as h^0.4 for a block that follows the edges, and else as h^-0.4.
 _PRIOR_BLOCKS = 2.0  # the weight of that prior against what similar blocks show
+_BY_CHANCE = 8  # Of n junk blocks, fewer than one has a likelihood ratio above n / 8.
 _EM_ROUNDS = 10  # Stopping early keeps the learnt prior smooth.
 
 
@@ -121,7 +121,13 @@ def posterior_shares(likelihood: np.ndarray, linked: np.ndarray, wide: np.ndarra
         for _ in range(_EM_ROUNDS):
             posterior = softmax(likelihood[alike] + np.log(prior), axis=1)
             prior = posterior.sum(axis=0) + _PRIOR_BLOCKS * start
-        shares[alike] = posterior @ _SHARES
+        own = posterior @ _SHARES
+        # Among many blocks some fit the labels by chance. Favouring those would make held-out
+        # labels look predictable, so all that do not stand out get the same share.
+        gain = likelihood[alike].max(axis=1) - likelihood[alike, 0]
+        if (ordinary := gain < np.log(max(1, len(own) / _BY_CHANCE))).any():
+            own[ordinary] = own[ordinary].mean()
+        shares[alike] = own
     return shares
 
 

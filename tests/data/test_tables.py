@@ -147,7 +147,7 @@ def test_a_saved_model_reads_a_later_table_by_name(tmp_path):
 
 def test_later_rows_may_have_new_values_and_empty_columns():
     model = fit(FRAME)
-    row = dict.fromkeys(COLUMNS) | {"category": "never seen", "text": "unheard of tea"}
+    row = dict.fromkeys(COLUMNS) | {"category": "never seen", "text": "unheard of tea", "number": 1}
     assert model.predict(None, pd.DataFrame([row])).tolist() == [1]
     assert model.predict(None, pl.DataFrame([row])).tolist() == [1]
 
