@@ -18,6 +18,7 @@ from contextlib import ExitStack
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 
@@ -36,9 +37,9 @@ class Result(NamedTuple):
 
 
 def library(root: Path | None) -> Any:
-    if root is not None:
-        sys.path.insert(0, str(root))
-    return importlib.import_module("noisygraph")
+    """Import the noisygraph in the folder `root`, or this one. A process can do only one."""
+    with mock.patch.object(sys, "path", sys.path if root is None else [str(root), *sys.path]):
+        return importlib.import_module("noisygraph")
 
 
 def generate(ng: Any, n_nodes: int, n_classes: int) -> tuple[Any, ...]:
