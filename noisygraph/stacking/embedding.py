@@ -64,15 +64,10 @@ class FeatureMap:
         z *= backend.to_device(has_features(features)[:, None].astype(np.float32))
         return backend.unit_rows(z)
 
-    def cosines(
-        self, features: Features, backend: Backend, i: np.ndarray, j: np.ndarray
-    ) -> np.ndarray:
-        """Return <z[i[k]], z[j[k]]> for each k, embedding only those rows."""
-        rows, places = np.unique([i, j], return_inverse=True)
-        first, second = map(backend.to_device, places.reshape(2, -1))
-        return backend.to_host(
-            backend.pair_dots(self.apply(features[rows], backend), first, second)
-        )
+    def rows(self, features: Features, backend: Backend, rows: np.ndarray) -> np.ndarray:
+        """Return z[rows] on the host, embedding only those."""
+        distinct, places = np.unique(rows, return_inverse=True)
+        return backend.to_host(self.apply(features[distinct], backend))[places]
 
 
 def embed_columns(

@@ -5,9 +5,10 @@ Along an edge, node j tells node i
 
     m_ij = y_j + (sum over j's other neighbours k of w_jk y_k) / sqrt(sum of their w_jk^2 + 1),
 
-which holds nothing of i's own label. The slope of y_i on m_ij over the edges of one relation is
-near 0 if they are random pairs, and grows as they join like with like. Noise in the labels shrinks
-all slopes alike, so only their ratios are used. The weights w follow the trust, round by round.
+which holds nothing of i's own label. What i's features leave unexplained of y_i is regressed on
+m_ij, over the edges of one relation. The slope is near 0 if they are random pairs, and grows as
+they join like with like. Noise in the labels shrinks all slopes alike, so only their ratios are
+used. The weights w follow the trust, round by round.
 
 Few labels cannot settle a slope. The features then help: edges whose ends are no more alike than
 random pairs are presumed useless, until the labels show otherwise.
@@ -25,16 +26,17 @@ from numpy import ndarray
 
 from noisygraph.backends import HOST
 from noisygraph.backends.base import with_weights
-from noisygraph.backends.memory import blocks
+from noisygraph.backends.memory import blocks, sample_rows
 from noisygraph.data.edge_list import EdgeList, symmetric_matrix
 from noisygraph.data.graph import Graph
 from noisygraph.stacking.propagation import HEAVY, neighbour_mean, relative, relative_weights
 from noisygraph.storage.schema import record
 
-Similarity: TypeAlias = Callable[[ndarray, ndarray], ndarray]  # of the rows i[k] and j[k]
+Embed: TypeAlias = Callable[[ndarray], ndarray]  # gives the feature embedding z of some rows
 
 _ROUNDS = 3  # of weighing and fitting again; a fourth changes nothing
-_SAMPLE = 40_000  # edges whose ends' features are compared, shared evenly among the types
+_SAMPLE = 40_000  # labels, and edges whose ends' features are compared
+_PENALTY = 2.0  # of the ridge regression on unit rows z: as much as two labels weigh
 # Edges that were made from the features have far more alike ends than useful ones need. So any
 # type with this share of the best type's similarity has the full prior chance of being useful.
 _ALIKE_ENOUGH = 0.25
@@ -66,7 +68,7 @@ class Relations:
 
     @classmethod
     def fit(
-        cls, graph: Graph, codes: ndarray, n_classes: int, similarity: Similarity | None = None
+        cls, graph: Graph, codes: ndarray, n_classes: int, embed: Embed | None = None
     ) -> Relations:
         """Learn from noisy labels, whose `codes` are -1 where there is none."""
         if (graph.types is None and not graph.directed) or not graph.n_edges:
@@ -79,12 +81,15 @@ class Relations:
         if even.size == 1:
             return fitted
         prior = np.full(even.shape, _USEFUL)
-        if similarity is not None and len(types) > 1:
-            alike = _trust(*_similarities(fitted._edges(graph), graph.n_nodes, similarity), _USEFUL)
+        if embed is not None and len(types) > 1:
+            alike = _trust(*_similarities(fitted._edges(graph), graph.n_nodes, embed), _USEFUL)
             prior *= np.minimum(alike / _ALIKE_ENOUGH, 1)[:, None]
-        ends, fitted = fitted._ends(graph), replace(fitted, trust=prior / prior.max())
+        fitted = replace(fitted, trust=prior / prior.max())
+        targets = _Targets(codes, n_classes, embed)
+        ends = fitted._ends(graph)
+        ends = ends.select(targets.place[ends.sources] >= 0)
         for _ in range(_ROUNDS):
-            slopes = _slopes(ends, fitted.weights(graph), codes, n_classes, even.size)
+            slopes = _slopes(ends, fitted.weights(graph), targets, even.size)
             fitted = replace(fitted, trust=_trust(*slopes, prior.ravel()).reshape(even.shape))
         columns = fitted._degree_columns(graph)
         return replace(fitted, centre=columns.mean(axis=0), spread=columns.std(axis=0) + 1e-2)
@@ -183,36 +188,57 @@ def _names(graph: Graph) -> list[Any]:
     return [""] if graph.types is None else graph.types.tolist()
 
 
+class _Targets:
+    """`table[codes]` is y. Row `place[i]` of `residuals` is what the features leave of y_i."""
+
+    def __init__(self, codes: ndarray, n_classes: int, embed: Embed | None) -> None:
+        rows = np.flatnonzero(codes >= 0)
+        shares = np.bincount(codes[rows], minlength=n_classes) / max(len(rows), 1)
+        self.table = np.vstack([np.eye(n_classes) - shares, np.zeros(n_classes)], dtype=np.float32)
+        rows = rows[sample_rows(len(rows), _SAMPLE, np.random.default_rng(0))]
+        self.codes, self.place = codes, np.full(len(codes), -1, np.int32)
+        self.place[rows], self.residuals = np.arange(len(rows)), self.table[codes[rows]]
+        if embed is not None and len(rows):  # These are ridge regression's leave-one-out residuals.
+            z = embed(rows)
+            solved = z @ np.linalg.inv(z.T @ z + _PENALTY * np.eye(z.shape[1], dtype=np.float32))
+            self.residuals -= solved @ (z.T @ self.residuals)
+            self.residuals /= 1 - HOST.row_sums(solved * z)[:, None]
+
+
 def _slopes(
-    ends: EdgeList, weights: sp.csr_array, codes: ndarray, n_classes: int, n_relations: int
+    ends: EdgeList, weights: sp.csr_array, targets: _Targets, n_relations: int
 ) -> tuple[ndarray, ndarray]:
     """Return each relation's slope and its standard error.
 
     Where edges join unlike nodes, y_j misleads while j's other neighbours resemble i. So the
     slopes are also found with y_j left out of m_ij, and the version with the clearest one wins.
     """
-    n, labelled = len(codes), codes >= 0
-    ends = ends.select(labelled[ends.sources])
     if not len(ends.sources):
         return np.zeros(n_relations), np.full(n_relations, np.inf)
-    shares = np.bincount(codes[labelled], minlength=n_classes) / labelled.sum()
-    table = np.vstack([np.eye(n_classes) - shares, np.zeros(n_classes)]).astype(np.float32)
+    codes, table, (n, n_classes) = (
+        targets.codes,
+        targets.table,
+        (len(targets.codes), len(targets.table) - 1),
+    )
     around = HOST.spmm(weights, table[codes])
-    energy = with_weights(weights, weights.data**2) @ labelled.astype(np.float32)
+    energy = with_weights(weights, weights.data**2) @ (codes >= 0).astype(np.float32)
     products, squares = np.empty((2, 2, len(ends.sources)), np.float32)
     for part in blocks(len(ends.sources), n_classes):
         i, j = ends.sources[part], ends.targets[part]
         own, w = table[codes[i]], weights[i, j][:, None]
         beyond = (around[j] - w * own) / np.sqrt(np.abs(energy[j, None] - w * w) + 1)
         for version, message in enumerate([beyond + table[codes[j]], beyond]):
-            products[version, part] = HOST.row_sums(own * message)
+            products[version, part] = HOST.row_sums(targets.residuals[targets.place[i]] * message)
             squares[version, part] = HOST.row_sums(message * message)
 
     # A node's edges of one relation are far from independent, so together they count as one row.
     rows, row_of, sizes = np.unique(
         ends.types * np.int64(n) + ends.sources, return_inverse=True, return_counts=True
     )
-    relation_of, variance = rows // n, (1 - shares @ shares) / max(n_classes - 1, 1)
+    relation_of, variance = (
+        rows // n,
+        np.square(targets.residuals).sum() / len(targets.residuals) / max(n_classes - 1, 1),
+    )
     fits = []
     for product, square in zip(products, squares, strict=True):
         moment, size = (np.bincount(row_of, x) / np.sqrt(sizes) for x in (product, square))
@@ -225,13 +251,13 @@ def _slopes(
     return max(fits, key=lambda fit: (fit[0] / fit[1]).max())
 
 
-def _similarities(edges: EdgeList, n_nodes: int, similarity: Similarity) -> tuple[ndarray, ndarray]:
+def _similarities(edges: EdgeList, n_nodes: int, embed: Embed) -> tuple[ndarray, ndarray]:
     """Return how much more alike than random pairs each type's ends are, and the standard error."""
     counts, rng = np.bincount(edges.types), np.random.default_rng(0)
     i, j, _, types = edges.select(
         rng.random(len(edges.types)) * counts[edges.types] * len(counts) < _SAMPLE
     )
-    excess = similarity(i, j) - similarity(i, rng.integers(n_nodes, size=len(i)))
+    excess = HOST.row_sums(embed(i) * (embed(j) - embed(rng.integers(n_nodes, size=len(i)))))
     sampled = np.bincount(types, minlength=len(counts)) + 1e-9
     return np.bincount(types, excess, len(counts)) / sampled, (excess.std() + 1e-6) / np.sqrt(
         sampled

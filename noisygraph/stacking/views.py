@@ -181,11 +181,11 @@ def fit_views(
     extra: Extra | None = None,
 ) -> Views:
     """Fit a `ViewModel`, and return the graph's views. The labels only weigh the types of edge."""
-    feature_map, structure, similarity = None, None, None
+    feature_map, structure, embed = None, None, None
     if features is not None:
         feature_map = FeatureMap.fit(features, backend, rng)
-        similarity = partial(feature_map.cosines, features, backend)
-    relations = Relations.fit(graph, codes, n_classes, similarity)
+        embed = partial(feature_map.rows, features, backend)
+    relations = Relations.fit(graph, codes, n_classes, embed)
     weights = relations.weights(graph)
     if features is None:
         structure = Structure.fit(weights, backend, rng)
