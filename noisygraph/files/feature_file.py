@@ -13,10 +13,10 @@ import scipy.sparse as sp
 
 from noisygraph.data.columns import CATEGORY, TEXT, USED_KINDS
 from noisygraph.data.features import Matrix, check_features
-from noisygraph.files.formats import Array, log, pa, pc, read_utf8
+from noisygraph.files.cells import Array, log, pa, pc, read_utf8
+from noisygraph.files.formats import is_matrix, read_matrix
 from noisygraph.files.header import Column, named
 from noisygraph.files.label_file import NodeLabels
-from noisygraph.files.matrix_file import is_matrix, read_matrix
 from noisygraph.files.table_file import TableFile, clean_id, examples, read_table
 from noisygraph.files.values import read_text, read_values
 from noisygraph.storage.archive import PathLike
@@ -154,7 +154,7 @@ def _read_bare(path: Path, id_file: PathLike | None, encoding: str) -> NodeFeatu
     n_rows, n_columns = matrix.shape
     if id_file is not None:
         lines = read_utf8(Path(id_file), encoding).splitlines()
-        ids = [clean_id(line.decode()) for line in lines if line.strip()]
+        ids = [line.decode() for line in lines if line.strip()]
         if len(ids) != n_rows:
             raise ValueError(
                 f"{id_file} has {len(ids):,} lines for the {n_rows:,} rows of {path}; "
@@ -164,6 +164,7 @@ def _read_bare(path: Path, id_file: PathLike | None, encoding: str) -> NodeFeatu
         matrix = check_features(matrix, n_rows)
     except ValueError as error:
         raise ValueError(f"{path}: {error} (rows and columns count from 0)") from None
+    ids = None if ids is None else list(map(clean_id, ids))
     if ids is not None and len(set(ids)) < n_rows:
         repeated = [node for node, count in Counter(ids).items() if count > 1]
         raise ValueError(f"the ids of {path} repeat {examples(repeated)}; give each row its own")

@@ -9,19 +9,20 @@ import numpy as np
 import scipy.sparse as sp
 
 from noisygraph.data.graph import Graph
-from noisygraph.files.formats import log, pa, pc
-from noisygraph.files.header import Column
+from noisygraph.files.cells import log, pa, pc
+from noisygraph.files.formats import is_matrix, read_matrix
+from noisygraph.files.header import Column, is_usual
 from noisygraph.files.label_file import merge_spellings
-from noisygraph.files.matrix_file import is_matrix, read_matrix
-from noisygraph.files.table_file import TableFile, examples, read_table
+from noisygraph.files.table_file import TableFile, clean_id, examples, read_table
 from noisygraph.files.values import read_numbers
 from noisygraph.storage.archive import PathLike
 
 _MOST_UNNAMED_COLUMNS = 4  # source, target, weight and time; a wider table is likely a matrix
 _NODE_KINDS = re.compile(
     "user|customer|account|author|person|item|product|movie|film|book|song|artist|paper|page|"
-    "device|card|merchant|shop|tag|group|gene|drug|disease"
+    "device|card|merchant|shop|tag|group|gene|drug|disease|student|course"
 )
+_FEW_EDGES = 10  # In a graph this small, a pattern in the ids may be chance.
 _UNIX_SECONDS = (6e8, 2.5e9)  # from 1989 to 2049
 
 
@@ -75,7 +76,7 @@ def read_graph(
     else:
         roles = {"source": source, "target": target, "weight": weight, "type": type}
         table = read_table(path, "edges", roles, header=header, encoding=encoding, sheet=sheet)
-        ids, edges = _listed_edges(table, bipartite, decimal)
+        ids, edges = _listed_edges(table, header, bipartite, decimal)
         del table  # Its cells take more memory than the graph.
         pa.default_memory_pool().release_unused()
     try:
@@ -104,15 +105,18 @@ def _matrix_edges(path: Path, weighted: bool, directed: bool) -> tuple[Any, dict
     first = int(".mtx" in path.name.lower())
     weights = entries.data if weighted else entries.data != 0
     edges = {"sources": entries.row, "targets": entries.col, "weights": weights}
-    return ids or list(map(str, range(first, first + n_rows))), edges
+    return list(map(clean_id, ids or map(str, range(first, first + n_rows)))), edges
 
 
 def _listed_edges(
-    table: TableFile, bipartite: bool | None, decimal: str | None
+    table: TableFile, header: bool | None, bipartite: bool | None, decimal: str | None
 ) -> tuple[np.ndarray, dict[str, Any]]:
     columns = _choose_columns(table)
     ends = columns["source"], columns["target"]
-    ids, (i, j) = table.ids(*ends)
+    ids, codes = table.ids(*ends)
+    i, j = codes
+    if header is None and not table.is_named and len(table) > _FEW_EDGES:
+        _check_first_row(table, ids, codes)
     if bipartite:
         (left, i), (right, j) = (np.unique(end, return_inverse=True) for end in (i, j))
         side = table.names[ends[1]] if table.is_named else "target"
@@ -178,16 +182,27 @@ def _doubt_about_ends(table: TableFile, spare: list[int]) -> str | None:
             return matrix
     if spare[:3] != [0, 1, 2]:
         return None
-    if len(table) > _MOST_UNNAMED_COLUMNS and table.numbers_rows(0):
-        return ", since the first holds row numbers"
     texts, codes = table.distinct(0, 1, 2)
-    first, middle, third = (np.bincount(c + 1, minlength=len(texts) + 1)[1:] > 0 for c in codes)
-    # A relation takes few values. The column after it shares ids with the first, or it is a word.
-    if third.sum() > middle.sum() and not any(re.search(r"\d[.,]", text) for text in texts[third]):
-        is_word = third.sum() >= 2 * middle.sum() and not (middle & first).any()
-        if is_word or 2 * (third & first).sum() > third.sum():
-            return ", since the second may hold a relation (--type-column 2 reads it so)"
+    first, middle, third = (set(texts[np.unique(column[column >= 0])]) for column in codes)
+    if any(re.search(r"\d[.,]", text) for text in third):  # Fractions are weights.
+        return None
+    if len(table) > 4 and table.numbers_rows(0) and 2 * len(third & middle) > len(middle):
+        return ", since the first holds row numbers"
+    # A relation takes few values. It is a word among numbered ids, or ids follow it.
+    is_word = re.search(r"\d", min(first)) and not any(re.search(r"\d", text) for text in middle)
+    ids_follow = 2 * len(third & first) > len(third) or not all(map(str.isdecimal, third))
+    if len(third) >= 2 * len(middle) and (is_word or ids_follow):
+        return ", since the second may hold a relation (--type-column 2 reads it so)"
     return None
+
+
+def _check_first_row(table: TableFile, ids: np.ndarray, ends: np.ndarray) -> None:
+    """Ask about a first row of numbers that counts the nodes and edges, or numbers the columns."""
+    source, target = ids[ends[:, 0]]
+    is_alone = [np.count_nonzero(ends == end) == 1 for end in ends[:, 0]]
+    are_counts = target == str(len(table) - 1) and is_alone[1] and source.isdecimal()
+    if are_counts or ((source, target) == ("0", "1") and all(is_alone)):
+        raise table.ask_about_header("edges", [source, target])
 
 
 def _sign_of_two_sides(
@@ -195,18 +210,21 @@ def _sign_of_two_sides(
 ) -> str | None:
     """Return what suggests that the source 1 and the target 1 are different nodes."""
     is_source, is_target = (np.bincount(end, minlength=len(ids)) > 0 for end in (i, j))
-    if not ids[0].isdecimal() or not ids[-1].isdecimal() or not (is_source & is_target).any():
+    if not all(map(str.isdecimal, ids)) or not (is_source & is_target).any():
         return None
     if any(re.match(r"%\s*bip\b", line) for line in table.above):  # as in KONECT's files
         return "its first lines say so"
     kinds = [_NODE_KINDS.findall(table.names[k].lower()) for k in ends]
     if all(kinds) and not set(kinds[0]) & set(kinds[1]):
         return f"its columns are {examples(table.names[k] for k in ends)}"
-    sizes = sorted([is_source.sum(), is_target.sum()])
+    low, high = sorted(map(int, ids[[i.max(), j.max()]]))
+    is_large = min(is_source.sum(), is_target.sum()) >= _FEW_EDGES
     has_no_gaps = all(side[: side.sum()].all() for side in (is_source, is_target))
-    # In a small graph of one kind that could be chance, but loops then are not.
-    if has_no_gaps and sizes[0] < sizes[1] and (sizes[0] >= 10 or (i == j).any()):
-        return f"both count up from {ids[0]}, one to {ids[sizes[0] - 1]} and one to {ids[-1]}"
+    if low < 0.95 * high and has_no_gaps and (is_large or (i == j).any()):
+        return f"both count up from {ids[0]}, one to {low} and one to {high}"
+    has_own_names = table.is_named and not any(is_usual(table.names[k]) for k in ends)
+    if is_large and has_own_names and 3 * low < high:
+        return f"the numbers of one side end at {low}, and those of the other at {high}"
     return None
 
 

@@ -10,8 +10,8 @@ import scipy.sparse as sp
 
 from noisygraph.data.features import Matrix, dense
 from noisygraph.data.graph import Graph
+from noisygraph.files.cells import log, pa
 from noisygraph.files.feature_file import NodeFeatures, read_features
-from noisygraph.files.formats import log, pa
 from noisygraph.files.graph_file import read_graph
 from noisygraph.files.label_file import NodeLabels, class_key, classes_by_key, read_labels
 from noisygraph.files.table_file import examples

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.files.formats import log
+from noisygraph.files.cells import log
 from noisygraph.files.header import GAPS, Column, is_usual, usual
 from noisygraph.files.table_file import TableFile, examples, read_table
 from noisygraph.files.writing import unescape, written_here
@@ -20,6 +20,7 @@ _UNLABELLED = GAPS | {"-1", "unlabelled", "unlabeled", "abstain"}
 _MAY_BE_CLASSES = ("na", "none")  # North America, or a level of risk
 _FLAGS = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
+_MEASURES = re.compile(r"(?i)(\b|_)(age|price|cost|amount|count|score|income|size|value)(\b|_)")
 _FEW_CLASSES = 10  # So few values could be classes even if each is given once.
 
 
@@ -263,13 +264,15 @@ def _unlabelled_keys(path: Path, texts: np.ndarray, said: Collection[str] | None
 
 def _check_classes(table: TableFile, positions: list[int], classes: np.ndarray, n: int) -> None:
     """Refuse names and measurements in a column that the user did not choose. Scores may stay."""
-    if len(classes) <= _FEW_CLASSES:
+    are_titles = len(table.names) > 2 and 4 < n == len(classes)
+    if len(classes) <= _FEW_CLASSES and not are_titles:
         return
     numbers = np.array([as_number(text) for text in classes], float)
     are_scores = ((numbers >= 0) & (numbers <= 1)).mean() > 0.5
     # Codes such as 3.1 and 3.2 are classes too, but there are few of them for their labels.
     least_per_class = 10 if (numbers % 1 > 0).mean() > 0.5 else 2
-    if not are_scores and n < least_per_class * len(classes):
+    is_measured = _MEASURES.search(table.names[positions[0]]) and not np.isnan(numbers).any()
+    if not are_scores and (is_measured or n < least_per_class * len(classes)):
         doubt = (
             f"{table.names[positions[0]]!r} has {len(classes):,} distinct values among {n:,} "
             f"({examples(classes)}), so it holds names or measurements rather than classes"

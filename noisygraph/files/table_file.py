@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from noisygraph.files.formats import Array, Cells, log, pa, pc, read_cells
+from noisygraph.files.cells import Array, Cells, log, pa, pc
+from noisygraph.files.formats import read_cells
 from noisygraph.files.header import GAPS, Roles, find_top, named, plain, usual
 from noisygraph.storage.archive import PathLike
 
@@ -134,13 +135,15 @@ class TableFile:
         key = spare.pop(0) if found is None else found
         if self.roles.get("id") is not None or not self.numbers_rows(key):
             return key
-        n_nodes = {k: self._count_nodes(k) for k in [key, *spare[:_ID_RIVALS]]}
-        best = max(n_nodes, key=lambda k: (n_nodes[k], k != key))
-        if n_nodes[key] == 0 < n_nodes[best] and found is None:
+        rivals = {k: self._count_nodes(k) for k in spare[:_ID_RIVALS]}
+        best, own = max(rivals, key=rivals.__getitem__, default=None), self._count_nodes(key)
+        if best is None or rivals[best] < 0:
+            return key
+        if own == 0 < rivals[best] and found is None:
             return best
-        # A tie, as when no graph is known, is in doubt only if the numbers have no real name.
+        # Numbers with a real name need only match as many nodes. Others must match far more.
         is_nameless = plain(self.names[key]) in ("", "column1", "unnamed0", "index", "row", "no")
-        if best != key and (n_nodes[best] > n_nodes[key] or (is_nameless and self.is_named)):
+        if rivals[best] > own or (is_nameless and self.is_named and 2 * rivals[best] >= own):
             rival = f"{self.names[best]!r} could hold ids"
             raise self.ask(f"{self.names[key]!r} holds row numbers, and {rival}", option)
         return key
@@ -157,9 +160,11 @@ class TableFile:
     def text(self, position: int) -> Array:
         """Return a column as Arrow text without outer spaces. An empty cell is ""."""
         column = self.columns[position]
-        if pa.types.is_nested(column.type):
+        try:
+            column = column.cast("string")
+        except pa.ArrowException:  # Parquet also holds lists, records and bytes.
             column = pa.chunked_array([[str(cell or "") for cell in column.to_pylist()]], "string")
-        return pc.utf8_trim(column.cast("string"), _SPACES).fill_null("")
+        return pc.utf8_trim(column, _SPACES).fill_null("")
 
     def texts(self, column: str | int) -> np.ndarray:
         """Return the column with this name, or at this position, as Python text."""
@@ -235,6 +240,12 @@ class TableFile:
         choice = f"choose with --{role}-column (in Python, {keyword}=)"
         return ValueError(f"{self.path}: {doubt}; {self.describe()}; {choice}")
 
+    def ask_about_header(self, kind: str, first: list[str]) -> ValueError:
+        return ValueError(
+            f"{self.path}: cannot tell whether the first row, {examples(first)}, is a header or "
+            f"data; give --header {kind} or --no-header {kind} (in Python, header=True or False)"
+        )
+
     def _row(self, row: int) -> list[str]:
         cells = (column[row].as_py() for column in self.columns)
         return ["" if cell is None else clean_id(str(cell)) for cell in cells]
@@ -259,11 +270,7 @@ class TableFile:
         cells = pa.array([cell for cell in first[:2] if cell and not cell.isdecimal()], "string")
         below = (self.text(k)[0 if self.is_named else 1 :] for k in range(len(first[:2])))
         if any(pc.any(pc.is_in(column, cells)).as_py() for column in below) == self.is_named:
-            raise ValueError(
-                f"{self.path}: cannot tell whether the first row, {examples(first)}, is a header "
-                f"or data; give --header {kind} or --no-header {kind} (in Python, header=True or "
-                "False)"
-            )
+            raise self.ask_about_header(kind, first)
 
     def _count_nodes(self, position: int) -> int:
         """Count the known nodes in a column. Return -1 if it does not look like ids."""

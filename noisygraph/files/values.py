@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from noisygraph.files.formats import Array, log, pa, pc
+from noisygraph.files.cells import Array, log, pa, pc
 from noisygraph.files.header import GAPS
 from noisygraph.files.table_file import TableFile, matches
 

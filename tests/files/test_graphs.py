@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import noisygraph as ng
 from noisygraph.backends import memory
-from noisygraph.files import formats
+from noisygraph.files import cells
 
 EDGES = {("ann", "bob"): 1.5, ("bob", "cy"): 2.0, ("ann", "cy"): 30.0}
 ROWS = "ann,bob,1.5\nbob,cy,2\ncy,ann,30\n"
@@ -50,6 +50,8 @@ FORMS = {
     "pandas index": ",source,target,weight\n0,ann,bob,1.5\n1,bob,cy,2\n2,cy,ann,30\n",
     "other names": "payer,payee,weight\n" + ROWS,
     "totals": CLEAN + "Total,,33.5\n",
+    "Markdown": "|from|to|weight|\n|---|---|---|\n"
+    + re.sub("(.+)", r"|\1|", ROWS.replace(",", "|")),
     "code fence": f"```csv\n{CLEAN}```\n",
     "R's row names": "from to weight\n1 ann bob 1.5\n2 bob cy 2\n3 cy ann 30\n",
     "spaces and quotes": 'source, target, weight\n"ann" , "bob" , 1.5\nbob, "cy", 2\ncy, ann, 30\n',
@@ -173,6 +175,8 @@ def test_a_file_of_many_blocks_equals_its_arrays(write):
         ("u1 buys 51\nu1 buys 52\nu2 buys 53\nu3 buys 51\n", "second may hold a relation"),
         ("ann likes bob\nbob hates cy\ncy likes ann\nann likes dee\n", "may hold a relation"),
         ("".join(f"{k},{k + 20},{k + 21}\n" for k in range(6)), "first holds row numbers"),
+        ("13 12\n" + "".join(f"{k} {k + 20}\n" for k in range(12)), "'13', '12', is a header or"),
+        ("pupil,topic\n" + "".join(f"{9 * k},{k}\n" for k in range(12)), "end at 11.*at 99"),
         ("1 2 1082040961\n2 3 1082155839\n", "looks like a time"),
         ("% bip unweighted\n1 2\n2 1\n", "bipartite.*first lines say so"),
         ("userId,movieId\n1,7\n7,31\n2,31\n", "bipartite.*'userId', 'movieId'"),
@@ -259,9 +263,9 @@ def test_a_byte_order_mark_overrules_the_encoding(write, encoding):
 def test_the_fast_split_equals_the_general_one_or_declines(rows):
     text = io.StringIO()
     csv.writer(text).writerows(rows)
-    fast = formats._split_evenly(text.getvalue().encode(), 0, ",", 2)
+    fast = cells._split_evenly(text.getvalue().encode(), 0, ",", 2)
     text.seek(0)
-    general, _ = formats._gather("", formats._split("", text, ","), 2, ",")
+    general, _ = cells.gather("", cells._split("", text, ","), 2, ",")
     assert [column.to_pylist() for column in general] == list(map(list, zip(*rows, strict=True)))
     assert fast == (None if "\n" in "".join(map("".join, rows)) else general)
 
@@ -339,3 +343,12 @@ def test_a_workbook_gives_each_reader_its_sheet(tmp_path):
     assert ng.read_labels(path, sheet="Items").values.tolist() == ["1", "2"]
     with pytest.raises(ValueError, match="row 4: 'id' is empty"):
         ng.read_labels(path, sheet="Draft")
+
+
+@pytest.mark.parametrize("row", ["{} {} {}", "u{} p{} {}", "{} {} {}.5"])
+@pytest.mark.parametrize("heaviest", [2, 60, 1000])
+def test_plain_weighted_lists_raise_no_doubt(write, row, heaviest):
+    rng = np.random.default_rng(0)
+    edges = np.c_[rng.integers(60, size=(150, 2)), rng.integers(1, heaviest, 150)]
+    graph = ng.read_graph(write("\n".join(row.format(*edge) for edge in edges)))
+    assert int(graph.adjacency.max()) == edges[edges[:, 0] != edges[:, 1], 2].max()
