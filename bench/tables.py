@@ -46,7 +46,7 @@ def encode(n: int) -> None:
     graph = ng.Graph.from_edges(*rng.integers(n, size=(2, n)), nodes=np.arange(n))
     labels = np.where(rng.random(n) < 0.1, rng.integers(4, size=n), -1)
     ours = measured("the whole table", lambda: check_problem(graph, frame, labels))
-    for peer in HashingVectorizer(), HashingVectorizer(ngram_range=(1, 2)), TfidfVectorizer():
+    for peer in HashingVectorizer(), TfidfVectorizer():
         theirs = measured(repr(peer), lambda peer=peer: peer.fit_transform(frame["title"]))
         print(f"  ratio {ours / theirs:.2f}")
 

@@ -6,6 +6,7 @@ zeros for a gap or for a value that it has not met.
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from typing import TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.data.columns import TOKEN, as_dates, as_texts, as_vectors
+from noisygraph.data.columns import PAIR, TOKEN, as_dates, as_texts, as_vectors
 from noisygraph.data.features import inverse_frequency, unit_rows
 from noisygraph.storage.schema import record
 
@@ -75,18 +76,18 @@ class Calendar:
 @record("words")
 @dataclass(frozen=True)
 class Words:
-    """TF-IDF of tokens and of runs of them, which are hashed, and kept if among the `buckets`."""
+    """TF-IDF of what the patterns `token` and `pair` find, hashed, and kept if in `buckets`."""
 
     name: str
-    pattern: str
-    longest_run: int
+    token: str
+    pair: str
     n_buckets: int
     buckets: np.ndarray
     rarity: np.ndarray
 
     @classmethod
     def fit(cls, name: str, sample: np.ndarray) -> Words:
-        settings = name, TOKEN, 2, _BUCKETS
+        settings = name, TOKEN, PAIR, _BUCKETS
         counts = cls(*settings, np.empty(0), np.empty(0)).count(sample)
         buckets, uses = np.unique(counts.indices, return_counts=True)
         kept = np.sort(np.argsort(-uses, kind="stable")[:_MOST_VALUES])
@@ -106,10 +107,14 @@ class Words:
                 f"features[{self.name!r}] is text, which needs scikit-learn; run "
                 "pip install 'noisygraph[text]', or leave that column out"
             ) from None
+        tokens, pairs = re.compile(self.token).findall, re.compile(self.pair).findall
+
+        def analyse(text: str) -> list[str]:
+            text = unicodedata.normalize("NFKC", text).casefold()
+            return tokens(text) if text.isascii() else tokens(text) + pairs(text)
+
         vectoriser = HashingVectorizer(
-            preprocessor=lambda text: unicodedata.normalize("NFKC", text).casefold(),
-            token_pattern=self.pattern,
-            ngram_range=(1, self.longest_run),
+            analyzer=analyse,
             n_features=self.n_buckets,
             alternate_sign=False,
             norm=None,

@@ -17,12 +17,13 @@ IDENTIFIER, EMPTY, LABEL, UNKNOWN = "id", "empty", "label", "unknown"
 USED_KINDS = NUMBER, CATEGORY, TEXT, DATE, EMBEDDING
 
 # Thai, Lao, Tibetan, Burmese, Khmer, Japanese, Chinese and Korean put no spaces between words,
-# or few. Each of their characters is a token.
+# or few. Each of their characters is a token, and so is each pair of them.
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
 _EMOJI = "\u2600-\u27bf\U0001f300-\U0001faff"
 # Python's \w leaves out accents and vowel signs, which would cut Hebrew, Arabic and Indic words.
 _MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
-TOKEN = rf"[{_UNSPACED}{_EMOJI}]|(?:[^\W_{_UNSPACED}]+|[{_MARKS}]+)+"
+TOKEN = rf"[{_UNSPACED}{_EMOJI}]|(?:[^\W_{_UNSPACED}]|[{_MARKS}]){{2,}}"
+PAIR = rf"(?=([{_UNSPACED}]{{2}}))"
 
 _CODE = re.compile(r"(?=.*\d)[\w#:-]+", re.ASCII)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")

@@ -139,7 +139,7 @@ class Scaling:
     fill: np.ndarray = field(default_factory=lambda: np.zeros(1))
 
     @classmethod
-    def fit(cls, features: Features, rng: np.random.Generator) -> Scaling:
+    def fit(cls, features: Features, rng: np.random.Generator, ramps: bool = True) -> Scaling:
         n, d = features.shape
         if isinstance(features, Encoded):
             return cls(np.ones(d), None, None)
@@ -158,7 +158,8 @@ class Scaling:
         gaps = np.flatnonzero(np.isnan(sample).any(axis=0) & ~np.isnan(sample).all(axis=0))
         plain = cls(np.where(spread > 0, 3 * spread, np.inf), centre.copy(), None, gaps)
         sample = sample[sample_rows(len(sample), _SAMPLE // 4, np.random.default_rng(0))]
-        bent = replace(plain, ramps=_ramps(plain._tamed(sample)), fill=np.full(1, np.nan))
+        cuts = _ramps(plain._tamed(sample)) if ramps else plain.ramps
+        bent = replace(plain, ramps=cuts, fill=np.full(1, np.nan))
         columns = dense(bent.columns(sample))
         n_known = np.maximum(1, np.sum(columns == columns, axis=0))
         return replace(bent, fill=np.nansum(columns, axis=0) / n_known)
