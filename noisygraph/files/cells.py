@@ -108,7 +108,8 @@ def read_utf8(path: Path, encoding: str) -> bytes:
             _refuse_other_formats(path, head)
             for block in _encodings.iter_decode(blocks, fallback, "strict")[0]:
                 text.write(block.encode())
-                require_room(path, MEMORY_PER_BYTE * text.tell())
+                if opener is not open:  # Only now does the size of its text show.
+                    require_room(path, MEMORY_PER_BYTE * text.tell())
         if re.match(rb".?\0.\0", text.getvalue()):  # UTF-16 with no mark is valid UTF-8.
             raise UnicodeError
     except UnicodeError:

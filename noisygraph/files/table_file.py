@@ -252,8 +252,11 @@ class TableFile:
 
     def _rows_with(self, cells: list[str]) -> np.ndarray:
         """Return the rows that hold exactly `cells`."""
-        found = np.asarray(pc.equal(self.text(0), cells[0])).nonzero()[0]
-        for column, cell in zip(self.columns[1:], cells[1:], strict=True):
+        first = self.columns[0] if self.separator else self.text(0)
+        # A quick test finds the few rows that are worth comparing. Spaces sort before "!".
+        near = pc.starts_with(first, cells[0]) if cells[0] else pc.less(first, "!")
+        found = np.asarray(pc.indices_nonzero(near), np.int64)
+        for column, cell in zip(self.columns, cells, strict=True):
             if len(found):
                 texts = ("" if t is None else str(t) for t in column.take(found).to_pylist())
                 found = found[[text.strip(_SPACES) == cell for text in texts]]
