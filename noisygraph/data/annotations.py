@@ -17,9 +17,10 @@ from noisygraph.data.labels import (
     read_column,
     recode,
 )
-from noisygraph.data.rows import ID, as_table, is_long, node_rows, own_ids
+from noisygraph.data.rows import ID, is_long, node_rows, node_table, own_ids
 
 MOST_CLASSES = 2000  # The noise model grows with its square.
+_MOST_UNREPEATED = 30  # labels of a source that are all of different classes
 
 _log = logging.getLogger("noisygraph")
 
@@ -31,7 +32,8 @@ def read_annotations(
     labelled, source_names, (nodes, sources, codes) = _read_sources(graph, labels)
     checked, truth = read_per_node(graph, verified, "verified")
     # True and False mark the labels that are right, unless they are classes and leave gaps.
-    if checked.dtype == bool and (labelled.dtype != bool or (truth != UNLABELLED).all()):
+    masked = checked.dtype == bool and (labelled.dtype != bool or (truth != UNLABELLED).all())
+    if masked:
         checked, truth = labelled, _marked_labels(graph, _marks(checked, truth), nodes, codes)
     classes = merge_classes({"labels": labelled, "verified": checked})
 
@@ -49,6 +51,7 @@ def read_annotations(
     _check_class_count(classes)
 
     truth = recode(truth, checked, classes)
+    wrong = _read_rejected(graph, rejected) & (truth == UNLABELLED)
     return classes, Annotations(
         nodes,
         sources,
@@ -56,9 +59,10 @@ def read_annotations(
         source_names,
         probabilities,
         truth,
-        _read_rejected(graph, rejected) & (truth == UNLABELLED),
+        wrong,
         *_read_groups(graph, groups),
         positives_only,
+        bool(masked and not wrong.any()),
     )
 
 
@@ -66,16 +70,16 @@ def read_per_node(graph: Graph, column: Any, name: str) -> tuple[np.ndarray, np.
     """Return the sorted classes of a sequence, mapping or Series, and each node's code or -1."""
     if column is None:
         return np.empty(0, np.int64), np.full(graph.n_nodes, UNLABELLED)
-    keyed, values = _one_column(column, name)
+    keyed, values = _one_column(graph, column, name)
     classes, codes = read_column(values, name)
     return classes, _place(graph, keyed, codes, name)
 
 
-def _one_column(column: Any, name: str) -> tuple[Any, Any]:
+def _one_column(graph: Graph, column: Any, name: str) -> tuple[Any, Any]:
     """Return what carries the ids of `column`, and its values."""
     if isinstance(column, Mapping):
         return column, np.fromiter(column.values(), object, len(column))
-    if (table := as_table(column)) is None:
+    if (table := node_table(graph, column)) is None:
         return column, column
     if len(names := [key for key in table.columns if key != ID]) != 1:
         raise ValueError(f"{name} has the columns {names}; give one, beside the ids")
@@ -91,7 +95,7 @@ def _place(graph: Graph, keyed: Any, codes: np.ndarray, name: str) -> np.ndarray
 
 def _read_sources(graph: Graph, labels: Any) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
     """Return the classes, the sources' names, and the node, source and code of each label."""
-    table = as_table(labels)
+    table = node_table(graph, labels)
     if labels is None:
         return np.empty(0, np.int64), np.empty(0, object), list(np.empty((3, 0), np.int64))
     if table is not None and is_long(table):
@@ -101,7 +105,7 @@ def _read_sources(graph: Graph, labels: Any) -> tuple[np.ndarray, np.ndarray, li
         keyed = table
         columns = {key: table.get_column(key).to_native() for key in table.columns if key != ID}
     else:
-        keyed, values = _one_column(labels, "labels")
+        keyed, values = _one_column(graph, labels, "labels")
         if (values := as_array(values)).ndim == 2:
             columns = dict(enumerate(values.T))
         else:
@@ -114,6 +118,11 @@ def _read_sources(graph: Graph, labels: Any) -> tuple[np.ndarray, np.ndarray, li
     for key, column in columns.items():
         name = "labels" if len(columns) == 1 else f"labels[{key!r}]"
         found[name], own = read_column(column, name)
+        if len(columns) > 1 and len(found[name]) == len(own) > _MOST_UNREPEATED:
+            raise ValueError(
+                f"{name} never repeats, so it holds ids and not classes. Each column is read as a "
+                f"source; name the ids {ID!r}, and in a long table the others 'source' and 'label'"
+            )
         given.append(np.flatnonzero(own != UNLABELLED))
         codes.append(own[given[-1]])
     classes = merge_classes(found)
@@ -187,7 +196,7 @@ def _read_rejected(graph: Graph, rejected: Any) -> np.ndarray:
 def _read_groups(graph: Graph, groups: Any) -> tuple[np.ndarray | None, np.ndarray | None]:
     if groups is None:
         return None, None
-    keyed, values = _one_column(groups, "groups")
+    keyed, values = _one_column(graph, groups, "groups")
     if (values := as_array(values)).ndim != 1:
         raise ValueError(f"groups has shape {values.shape}; give one batch for each node")
     if values.dtype.kind == "M":
@@ -202,7 +211,7 @@ def _read_probabilities(
     graph: Graph, probabilities: Any, classes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the classes, with any that only the model names, and a row for each node."""
-    table, names = as_table(probabilities), None
+    table, names = node_table(graph, probabilities), None
     keyed = probabilities if table is None else table
     if table is not None:
         names = [key for key in table.columns if key != ID]

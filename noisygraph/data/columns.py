@@ -1,8 +1,8 @@
 """A table's columns as arrays, and which kind of thing each one holds."""
 
 import re
-from collections.abc import Sequence
-from datetime import UTC, date, datetime, timedelta
+from collections.abc import Iterable, Sequence
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -10,6 +10,7 @@ import numpy as np
 
 from noisygraph.data.ids import factorise, is_missing
 from noisygraph.data.labels import as_array
+from noisygraph.data.rows import NAMED_AS_ID
 
 NUMBER, CATEGORY, TEXT, DATE, EMBEDDING = "number", "category", "text", "date", "embedding"
 # Columns of these kinds are not used.
@@ -27,7 +28,7 @@ PAIR = rf"(?=([{_UNSPACED}]{{2}}))"
 
 _CODE = re.compile(r"(?=.*\d)[\w#:-]+", re.ASCII)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_NAMED_AS_ID = re.compile(r"(?i:(^|[\W_])(id|key|index))$|[a-z](Id|ID)$")
+_PRINTED_VECTOR = re.compile(r"\[\s*-?\d+\.[-+\d.e,\s]+\]")  # as a CSV file holds an embedding
 _FEW_VALUES = 50  # Up to here, values that repeat are categories, however many words they have.
 _FEWEST_IDS = 30  # In fewer rows, any column may have no repeats.
 _NEARLY_ALL = 0.9  # of a column's text must be numbers or dates; the rest, like "n/a", are gaps
@@ -64,6 +65,8 @@ def kind_of(name: str, column: nw.Series[Any], sample: np.ndarray) -> str:
         return UNKNOWN
     if all(issubclass(kind, _Lists) for kind in types):
         return EMBEDDING if _are_vectors(known) else TEXT
+    if types == {str} and all(map(_PRINTED_VECTOR.fullmatch, known)):
+        return EMBEDDING if _are_vectors([_vector(text) for text in known[:1000]]) else TEXT
     return _kind_of_text(name, known, declared)
 
 
@@ -92,10 +95,10 @@ def _are_serial_numbers(name: str, known: np.ndarray) -> bool:
     distinct = np.unique(known)
     if len(distinct) < len(known):
         return False
-    return bool(_NAMED_AS_ID.search(name) or np.mean(np.diff(distinct) == 1) > 0.5)
+    return bool(NAMED_AS_ID.search(name) or np.mean(np.diff(distinct) == 1) > 0.5)
 
 
-def _are_vectors(lists: np.ndarray) -> bool:
+def _are_vectors(lists: Iterable[Any]) -> bool:
     filled = [value for value in lists if len(value)]
     if len(set(map(len, filled))) != 1 or isinstance(filled[0], set | frozenset):
         return False
@@ -127,9 +130,10 @@ def as_vectors(values: np.ndarray, width: int | None, name: str) -> np.ndarray:
     """Return a float32 row for each list of `width` numbers, with NaN for a gap."""
     rows = [k for k, value in enumerate(values) if not _is_gap(value)]
     try:
-        width = len(values[rows[0]]) if width is None else width
+        lists = [_vector(values[k]) for k in rows]
+        width = len(lists[0]) if width is None else width
         vectors = np.full((len(values), width), np.nan, np.float32)
-        vectors[rows] = np.array([values[k] for k in rows], np.float32).reshape(len(rows), width)
+        vectors[rows] = np.array(lists, np.float32).reshape(len(rows), width)
     except (TypeError, ValueError):
         raise ValueError(f"features[{name!r}] must hold lists of {width} numbers") from None
     return np.where(np.isinf(vectors), np.nan, vectors)
@@ -151,7 +155,15 @@ def _convert(values: np.ndarray, read: Any, dtype: Any, name: str | None, what: 
     return result[places]
 
 
+def _vector(value: Any) -> Any:
+    if isinstance(value, str):
+        return np.array(value.strip("[] ").replace(",", " ").split(), np.float32)
+    return value
+
+
 def _number(value: Any) -> float | None:
+    if isinstance(value, time):
+        return 3600 * value.hour + 60 * value.minute + value.second
     try:
         return value.total_seconds() if isinstance(value, timedelta) else float(value)
     except (TypeError, ValueError):
@@ -164,6 +176,8 @@ def _date(value: Any) -> date | np.datetime64 | None:
             value = datetime.fromisoformat(value.strip())
         except ValueError:
             return None
+    if hasattr(value, "to_timestamp"):  # a pandas Period
+        value = value.to_timestamp()
     if isinstance(value, datetime) and value.tzinfo:
         return value.astimezone(UTC).replace(tzinfo=None)
     return value if isinstance(value, date | np.datetime64) else None

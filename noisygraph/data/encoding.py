@@ -27,7 +27,7 @@ from noisygraph.data.graph import Graph
 from noisygraph.data.labels import Annotations
 from noisygraph.data.mixed_table import Cells, MixedTable, number_matrix, take
 from noisygraph.data.relevance import sample_edges, targets
-from noisygraph.data.rows import ID, as_table, table_rows
+from noisygraph.data.rows import ID, node_table, table_rows
 from noisygraph.storage.schema import record
 
 _SAMPLE = 50_000  # rows, from which the kinds, the categories and the vocabulary are learnt
@@ -86,7 +86,7 @@ class Encoder:
 
     def apply(self, graph: Graph, features: Any) -> Features | None:
         """Read the features of a later graph as those of the fit were read."""
-        table = as_table(features)
+        table = node_table(graph, features)
         if table is None:
             return self._read_matrix(check_features(features, graph.n_nodes))
         given = _columns_of(table)
@@ -158,7 +158,7 @@ def read_features(
 
     `said` is the classes and the labels, by which the columns of a mixed table are weighed.
     """
-    if (table := as_table(features)) is not None:
+    if (table := node_table(graph, features)) is not None:
         return _fit_table(graph, table, said)
     matrix = check_features(features, graph.n_nodes)
     if matrix is None:

@@ -62,12 +62,15 @@ def as_matrix(features: Any, n_nodes: int) -> Matrix:
         matrix = matrix.tocsr()
     else:
         try:
+            if np.ma.is_masked(matrix):
+                matrix = matrix.astype(np.float64).filled(np.nan)
             matrix = np.asarray(matrix)
             if matrix.dtype.kind not in "biufc":
                 matrix = matrix.astype(np.float64)
         except (TypeError, ValueError) as error:
             raise TypeError(
-                f"features must be a matrix of numbers, or a pandas, polars or Arrow table: {error}"
+                f"features must be a matrix of numbers, or a pandas, polars or Arrow table, which "
+                f"may also hold text, as in pandas.DataFrame({{'title': titles}}): {error}"
             ) from None
     if matrix.dtype.kind == "c":
         raise TypeError("features must hold real numbers, not complex ones")

@@ -38,6 +38,8 @@ class Annotations:
         Each node's batch as a position in `group_names`, or -1.
     positives_only : bool
         The labels name known members of class 1, and nothing else.
+    confirmations_only : bool
+        The verdicts only mark labels that are right, so they do not show how many are wrong.
     """
 
     nodes: np.ndarray
@@ -50,6 +52,7 @@ class Annotations:
     groups: np.ndarray | None
     group_names: np.ndarray | None
     positives_only: bool
+    confirmations_only: bool = False
 
 
 @record("labelled")
@@ -91,6 +94,8 @@ def as_array(values: Any) -> np.ndarray:
     if hasattr(getattr(values, "type", None), "index_type"):
         # Arrow's own conversion turns a gap in a dictionary column into one of its values.
         values = values.cast(values.type.value_type)
+    if type(values).__module__.startswith("polars"):
+        return values.to_numpy()  # NumPy would pad every text to the length of the longest.
     # A list becomes objects, so that NumPy does not turn the -1 of ["a", -1] into "-1".
     return np.asarray(on_host(values), None if hasattr(values, "__array__") else object)
 

@@ -1,6 +1,7 @@
 """Which node each row of a user's table, Series, mapping or array belongs to."""
 
 import logging
+import re
 from collections.abc import Mapping, Sized
 from typing import Any
 
@@ -10,14 +11,18 @@ from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_serie
 
 from noisygraph.data.graph import Graph, as_graph
 from noisygraph.data.ids import are_row_numbers, factorise, id_array, make_ids, positions_in
+from noisygraph.data.labels import as_array
 
 ID = "id"  # the column in which a table carries its ids
+NAMED_AS_ID = re.compile(r"(?i:(^|[\W_])(id|node))$|[a-z](Id|ID)$")
 
 _log = logging.getLogger("noisygraph")
 
 
 def as_table(value: Any) -> nw.DataFrame[Any] | None:
     """Return `value` as a narwhals frame if it is a pandas, polars or Arrow table."""
+    if type(value).__name__ == "RecordBatch":
+        return nw.from_arrow(value, backend="pyarrow")
     try:
         table = nw.from_native(value, pass_through=True)
     except nw.exceptions.DuplicateError as error:
@@ -25,6 +30,37 @@ def as_table(value: Any) -> nw.DataFrame[Any] | None:
     if isinstance(table, nw.LazyFrame):
         return table.collect()
     return table if isinstance(table, nw.DataFrame) else None
+
+
+def node_table(graph: Graph, value: Any) -> nw.DataFrame[Any] | None:
+    """Return `as_table(value)`, with the graph's ids as "id" if they are under another name.
+
+    Such a table would otherwise go by position, whatever order its ids are in.
+    """
+    table = as_table(value)
+    if table is None or ID in table.columns or len(table) < 2:
+        return table
+    index = _index(table, "the table's index")
+    if (
+        index is not None
+        and (positions_in(graph.ids, index) >= 0).all()
+        and not are_row_numbers(index)
+    ):
+        return table
+    for name, dtype in table.schema.items():
+        # Numbers may be the graph's ids by chance, as ranks are, so their name must say so too.
+        named = dtype.is_integer() and NAMED_AS_ID.search(str(name))
+        if named or (dtype == nw.String and graph.ids.dtype == object and not is_long(table)):
+            column = table.get_column(name).to_native()
+            if (
+                positions_in(graph.ids, as_array(table[:9].get_column(name).to_native())) < 0
+            ).any():
+                continue
+            rows = positions_in(graph.ids, as_array(column))
+            distinct = is_long(table) or np.bincount(rows + 1).max() == 1
+            if distinct and rows.min() >= 0 and (named or len(rows) == graph.n_nodes):
+                return table.rename({name: ID})
+    return table
 
 
 def is_long(table: nw.DataFrame[Any] | None) -> bool:
@@ -89,7 +125,7 @@ def own_ids(value: Any, name: str) -> np.ndarray | None:
     if isinstance(value, Mapping):
         return id_array(list(value), name)
     if isinstance(value, nw.DataFrame) and ID in value.columns:
-        return id_array(np.asarray(value.get_column(ID).to_native()), name)
+        return id_array(as_array(value.get_column(ID).to_native()), name)
     return _index(value, name)
 
 
@@ -111,6 +147,9 @@ def node_rows(
             )
         return np.arange(n)
     rows = positions_in(graph.ids, ids)
+    if len(ids) and (rows < 0).all() and (ids.dtype == object) != (graph.ids.dtype == object):
+        # A file or JSON turns the id 7 into "7".
+        rows = positions_in(*(np.fromiter(map(str, x.tolist()), object) for x in (graph.ids, ids)))
     has_column = isinstance(value, nw.DataFrame) and ID in value.columns
     if (rows < 0).any() and not (repeats or isinstance(value, Mapping)):
         index = _index(value, name) if has_column else ids
@@ -170,7 +209,14 @@ def table_rows(graph: Graph, table: nw.DataFrame[Any]) -> np.ndarray:
 def _index(value: Any, name: str) -> np.ndarray | None:
     native = value.to_native() if isinstance(value, nw.DataFrame) else value
     indexed = is_pandas_like_dataframe(native) or is_pandas_like_series(native)
-    return id_array(native.index, name) if indexed else None
+    if not indexed:
+        return None
+    index = native.index
+    if index.dtype.kind == "i" and index.name is None and index.has_duplicates:
+        steps = np.diff(index)
+        if ((steps == 1) | (index[1:] == 0)).all():  # Default indexes, as `concat` leaves them.
+            return None
+    return id_array(index, name)
 
 
 def _n_rows(value: Any) -> int:

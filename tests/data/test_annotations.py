@@ -87,6 +87,17 @@ def test_verdicts_as_classes_or_marks(verified):
     assert read(verified=verified).annotations.verified.tolist() == [-1, -1, 1, -1]
 
 
+def test_marks_alone_say_nothing_of_how_many_labels_are_wrong():
+    assert read(verified={"c": True}).annotations.confirmations_only
+    assert not read(verified={"c": True}, rejected={"a": True}).annotations.confirmations_only
+    assert not read(verified={"c": "y"}).annotations.confirmations_only
+
+
+def test_a_column_of_ids_is_no_source():
+    with pytest.raises(ValueError, match=r"labels\['task'\] never repeats"):
+        read(pd.DataFrame({"task": range(40), "answer": [0, 1] * 20}), None)
+
+
 def test_verdicts_leave_the_labels_as_given():
     problem = read(verified={"a": "z"}, rejected={"a": True, "c": True})
     assert said(problem) == said(read())

@@ -80,6 +80,8 @@ def encoded(features, graph=RING):
         ("date", pd.to_datetime(with_gaps(DAYS)).tz_localize("Asia/Tokyo")),
         ("text", sentences(["皮鞋", "靴子", "绿茶", "咖啡", "锯", "电钻", "新", "大", "红色"], "")),
         ("text", sentences(["जूता", "जीत", "चाय", "कॉफ़ी", "आरी", "चीय", "नया", "बड़ा", "लाल"])),
+        ("embedding", [v and str(v) for v in COLUMNS["embedding"]]),
+        ("date", pd.to_datetime(DAYS).to_period("D")),
         ("text", [title.split() for title in TITLES]),
     ],
 )
@@ -93,6 +95,19 @@ def test_each_kind_of_column_is_learnt_from(kind, column):
 def test_the_library_and_the_order_of_rows_do_not_matter(library):
     table = library({name: list(v)[::-1] for name, v in ({"id": IDS} | COLUMNS).items()})
     np.testing.assert_allclose(encoded(table), encoded(FRAME), atol=1e-6)
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.record_batch])
+def test_ids_are_found_under_another_name(library):
+    table = library({"sku": IDS[::-1].tolist(), "title": TITLES[::-1]})
+    np.testing.assert_array_equal(encoded(table), encoded(pd.DataFrame({"title": TITLES})))
+
+
+def test_ids_may_be_numbers_written_as_text_and_concat_goes_by_position():
+    frame = pd.DataFrame({"x": AMOUNT})
+    stacked = pd.concat([frame[:100], frame[100:].reset_index(drop=True)])
+    for table in frame.set_axis(frame.index.astype(str))[::-1], stacked:
+        np.testing.assert_array_equal(encoded(table, RING.adjacency), encoded(frame))
 
 
 def test_a_table_of_numbers_is_its_matrix():
