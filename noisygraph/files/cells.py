@@ -31,6 +31,7 @@ MAX_COLUMNS = 10_000
 MAX_CELL_LENGTH = 2_000_000
 MEMORY_PER_BYTE = 4  # the text, its cells, and what is made of them
 _BLOCK = 1 << 20
+HEAD_LINES = 2000  # in which a table must begin
 _SAMPLE_ROWS, _SAMPLE_CELLS = 200, 50_000  # enough to tell a header from data
 _COMMENT = re.compile(r"[#%]+(\s|$)|```|\| ?:?---")  # the last two from Markdown
 # Formats that could pass for a table of text, by the end of the name or the start of the file.
@@ -137,7 +138,7 @@ def read_text_cells(path: Path, kind: str, text: bytes, find: FindTop) -> Cells:
     def lines() -> Iterator[str]:
         return io.TextIOWrapper(io.BytesIO(text), "utf-8", newline="")
 
-    head = list(islice(lines(), 10 * _SAMPLE_ROWS))
+    head = list(islice(lines(), HEAD_LINES))
     content = ["\n" if _COMMENT.match(line) else line for line in head]
     filled = [line for line in content if line.strip()][:_SAMPLE_ROWS]
     separator = _find_separator(filled)

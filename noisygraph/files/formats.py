@@ -39,18 +39,19 @@ def read_cells(path: Path, kind: str, find: FindTop, encoding: str, sheet: str |
 
 
 def _read_workbook(path: Path, kind: str, find: FindTop, sheet: str | None) -> Cells:
-    """Read `sheet`, or else the only one that holds a table, or the one with the usual names."""
+    """Read `sheet`, or else the only table, the one called `kind`, or one with usual names."""
 
-    def rows(name: str) -> Rows:
+    def rows(name: str, most: int | None = None) -> Rows:
         found = sheets[name]
         left = found.start[1] if found.start else 0
-        for line, row in enumerate(found.to_python(skip_empty_area=False), 1):
+        for line, row in enumerate(found.to_python(skip_empty_area=False, nrows=most), 1):
             yield line, list(map(_cell_text, row[left:]))
 
-    def fit(name: str) -> tuple[bool, int]:
-        sample = cells.first_rows(rows(name))
+    def fit(name: str) -> tuple[bool, bool, int]:
+        sample = cells.first_rows(rows(name, cells.HEAD_LINES))
         is_table = len(sample) > 1 and sheets[name].width > 1
-        return is_table, cells.lay_out(path, sample, find)[0].n_roles if sample else -1
+        n_roles = cells.lay_out(path, sample, find)[0].n_roles if sample else -1
+        return is_table, name.lower() == kind, n_roles
 
     try:
         with _calamine.CalamineWorkbook.from_path(path) as book:
@@ -69,7 +70,7 @@ def _read_workbook(path: Path, kind: str, find: FindTop, sheet: str | None) -> C
         )
     if len(sheets) > 1:
         log.info(f"{path}: sheet {best[0]!r}")
-    top, names, start = cells.lay_out(path, cells.first_rows(rows(best[0])), find)
+    top, names, start = cells.lay_out(path, cells.first_rows(rows(best[0], cells.HEAD_LINES)), find)
     body = (row for row in rows(best[0]) if start and row[0] >= start)
     return Cells(names, *cells.gather(path, body, len(names), None), top=top)
 

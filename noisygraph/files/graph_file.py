@@ -128,7 +128,9 @@ def _listed_edges(
             "bipartite=True or False)"
         )
     if table.declared:
-        ids = np.append(ids, np.array(sorted(set(table.declared) - set(ids)), object))
+        ids = np.append(
+            ids, np.array(sorted(set(map(clean_id, table.declared)) - set(ids)), object)
+        )
     edges: dict[str, Any] = {"sources": i, "targets": j}
     if "weight" in columns:
         edges["weights"] = _weights(table, columns["weight"], decimal)

@@ -337,8 +337,10 @@ def test_a_workbook_gives_each_reader_its_sheet(tmp_path):
         items = pd.DataFrame({"id": ["007", 7, None], "label": [1, 2, 2]})
         items[:2].to_excel(book, sheet_name="Items", index=False)
         items.to_excel(book, sheet_name="Draft", index=False)
+        pd.DataFrame({"sku": [7], "price": [3]}).to_excel(book, sheet_name="Features", index=False)
+    assert ng.read_features(path, id="sku").names == ["price"]
     assert edges_of(ng.read_graph(path)) == {("007", "7"): 1.125, ("7", "b"): 2}
-    with pytest.raises(ValueError, match=r"'Items', 'Draft'; choose .* --labels-sheet"):
+    with pytest.raises(ValueError, match=r"'Items', 'Draft', 'Features'; choose .* --labels-sheet"):
         ng.read_labels(path)
     assert ng.read_labels(path, sheet="Items").values.tolist() == ["1", "2"]
     with pytest.raises(ValueError, match="row 4: 'id' is empty"):
