@@ -8,7 +8,7 @@ import numpy as np
 from noisygraph.data.checks import check_number
 from noisygraph.data.features import check_features
 from noisygraph.data.graph import Graph, as_graph
-from noisygraph.data.labels import decode_labels, encode_labels
+from noisygraph.data.labels import decode_labels, read_column
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def flip_labels(
     >>> noisy.labels.tolist(), noisy.changed.tolist()
     (['b', 'c', 'a', None], [True, True, True, False])
     """
-    classes, (codes,) = encode_labels(len(labels), labels=labels)
+    classes, codes = read_column(labels, "labels")
     if len(classes) < 2:
         raise ValueError("labels needs two classes or more, so that a label can be wrong")
     rng, known = np.random.default_rng(random_state), np.flatnonzero(codes >= 0)

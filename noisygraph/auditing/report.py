@@ -1,38 +1,61 @@
 """What an audit found: arrays, ranked tables, and a summary in words."""
 
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 
 from noisygraph.auditing.edges import EdgeModel
-from noisygraph.auditing.labels import LabelFindings, expected_confusion
+from noisygraph.auditing.labels import LabelFindings
+from noisygraph.auditing.strata import Strata
+from noisygraph.backends.memory import blocks
 from noisygraph.data.checks import check_count
 from noisygraph.data.labels import decode_labels
 from noisygraph.data.problem import Problem
+from noisygraph.stacking.label_model import tally
 
 Table = dict[str, np.ndarray]
 
-# Under either, hard nodes and wrong labels look alike. Skill runs from 0, by chance, to 1.
-_LEAST_CONFIDENCE, _LEAST_SKILL = 0.8, 0.25
+# The share of the errors seen by the model that the interval's low end takes as certain: where the
+# mistakes are random, where only the graph reveals them, and where the classes overlap.
+_CREDIT, _WITNESS_CREDIT, _OVERLAP_CREDIT = 0.8, 0.55, 0.5
 _N_SHOWN = 5
+_OWN_MODEL = "probabilities"
 
 
 class AuditReport:
     """The result of `audit`. Per-node arrays follow `graph.ids`.
 
-    A table is a dict of equal-length arrays, worst row first, which `pandas.DataFrame` takes.
+    A table is a dict of equal-length arrays, which `pandas.DataFrame` takes.
 
     Attributes
     ----------
-    graph, classes, labels
-        What was audited. A verified class has taken the place of its node's label.
+    graph, classes
+        What was audited.
+    given_labels, labels : ndarray of shape (n_nodes,)
+        The labels as first given, and with each verified class in its label's place. With several
+        sources, a node's label is the one that their votes add up to.
     label_error : ndarray of shape (n_nodes,)
-        The probability that the label is wrong: NaN if there is none, and 0 if it is verified.
-    suggested : ndarray of shape (n_nodes,)
-        The likeliest class of every node.
+        The probability that the entry of `labels` is wrong: NaN if there is none, 0 if it is
+        verified, and 1 if it was rejected.
+    probabilities : ndarray of shape (n_nodes, n_classes)
+        The probability of each true class.
+    suggested, best_other : ndarray of shape (n_nodes,)
+        The likeliest class of every node, and the likeliest that is not its label.
     noise_rate : float
-        The expected share of wrong labels.
+        The expected share of wrong labels, among the labels as first given.
+    noise_interval : tuple of float
+        A 95% interval for that share. It is wide until verdicts narrow it.
+    rate_is_lower_bound : bool
+        Whether so much is unchecked that many more labels may be wrong than `noise_rate` says.
+    rate_is_rough : bool
+        Whether the classes overlap so much that `noise_rate` is only a guess.
+    n_reviewed : int
+        How many labels have a verdict.
     confusion : ndarray of shape (n_classes, n_classes)
-        The share of each true class (row) that carries each label (column).
+        The share of each true class (row) that was given each label (column).
     unjudged_classes : ndarray
         Classes with too few labels to judge. Those labels get the overall rate, and stay.
     edge_error : csr_array of shape (n_nodes, n_nodes)
@@ -41,112 +64,260 @@ class AuditReport:
         The share of labels that are predicted, each without its own vote, from everything and
         from features alone. The second is None without features.
     graph_helps : bool
-        Whether the graph raises that share by more than two standard errors. Without features
-        it must beat guessing the largest class.
-    rate_is_rough : bool
-        Whether the classes overlap so much that `noise_rate` is only a guess.
+        Whether the graph makes the labels more likely, by over two standard errors.
     """
 
-    def __init__(self, problem: Problem, findings: LabelFindings, edges: EdgeModel) -> None:
-        self.graph, self.classes = problem.graph, problem.classes
-        self._given, self._findings, self._edges = problem.labels, findings, edges
-        codes, n = problem.labels.codes, problem.graph.n_nodes
-        rows = np.flatnonzero(codes >= 0)
+    def __init__(
+        self,
+        problem: Problem,
+        findings: LabelFindings,
+        edges: EdgeModel,
+        relations: Table,
+        seed: int,
+    ) -> None:
+        self.graph, self.classes, self._said = problem.graph, problem.classes, problem.annotations
+        self._findings, self._edges, self._relations = findings, edges, relations
+        votes, belief, n = findings.votes, findings.belief, problem.graph.n_nodes
+        codes, everyone = votes.best_codes, np.arange(n)
 
+        self.probabilities, self.suggested = belief, self.classes[belief.argmax(axis=1)]
+        self.given_labels = decode_labels(self.classes, votes.codes)
         self.labels = decode_labels(self.classes, codes)
-        self.suggested = self.classes[findings.belief.argmax(axis=1)]
-        others = findings.belief[rows]
-        others[np.arange(len(rows)), codes[rows]] = 0
-        self.label_error = np.full(n, np.nan)
-        self.label_error[rows] = np.minimum(others.sum(axis=1), 1)
-        self.noise_rate = float(self.label_error[rows].mean())
-        self.confusion = expected_confusion(findings.belief, problem.labels)
+        self.label_error, other = np.empty(n), np.empty(n, np.int64)
+        for part in blocks(n, 2 * len(self.classes)):
+            own = codes[part, None] == np.arange(len(self.classes))
+            self.label_error[part] = np.minimum((belief[part] * ~own).sum(axis=1), 1)
+            other[part] = np.where(own, -1, belief[part]).argmax(axis=1)
+        self.label_error[codes < 0], self.best_other = np.nan, self.classes[other]
         self.unjudged_classes = self.classes[findings.unjudged]
+        counts = tally(votes.codes + 1, belief, len(self.classes) + 1)[1:].T
+        self.confusion = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
 
-        self._spurious = edges.spurious()
-        upper = sp.csr_array((np.maximum(self._spurious, 1e-300), edges.edges[:2]), shape=(n, n))
-        self.edge_error = upper + upper.T
+        self._given = rows = np.flatnonzero(votes.codes >= 0)
+        self._first_error = 1 - belief[everyone, votes.codes]
+        settled = votes.reviewed[rows]
+        sampled, wrong = (
+            settled & (not getattr(self._said, "confirmations_only", False)),
+            settled & (self._first_error[rows] > 0.5),
+        )
+        self._strata = Strata(findings.suspicion[rows], sampled, settled, wrong, seed)
+        credit = _OVERLAP_CREDIT if findings.overlapping else _CREDIT
+        credit += findings.witness_share * (min(_WITNESS_CREDIT, credit) - credit)
+        self.noise_interval, self.n_reviewed = self._strata.interval(credit), int(settled.sum())
+        self.noise_rate = float(np.clip(self._first_error[rows].mean(), *self.noise_interval))
+        self.rate_is_lower_bound = self._strata.is_lower_bound
+        self.rate_is_rough = findings.overlapping and self.rate_is_lower_bound
 
-        largest = np.bincount(codes[rows]).argmax()
-        without = findings.features.codes[rows]
-        without = np.where(without >= 0, without, largest) == codes[rows]
-        gain = (findings.overall.codes[rows] == codes[rows]).astype(float) - without
-        self.agreement_with_graph = float(without.mean() + gain.mean())
-        self.agreement_without_graph = None if problem.features is None else float(without.mean())
-        self.graph_helps = bool(gain.mean() > 2 * gain.std() / np.sqrt(len(rows)))
-        skill = 1 - (1 - self.agreement_with_graph) / (1 - 1 / len(self.classes))
-        confidence = findings.overall.strength[rows].mean()
-        self.rate_is_rough = bool(confidence < _LEAST_CONFIDENCE or skill < _LEAST_SKILL)
+        self.agreement_with_graph, without = findings.agreement
+        self.agreement_without_graph = None if problem.features is None else without
+        self.graph_helps, self._spurious = findings.graph_helps, edges.spurious()
+
+    @cached_property
+    def edge_error(self) -> sp.csr_array:
+        return self._edges.matrix()
 
     def expected_errors(self, k: int) -> float:
         """Return how many of the k most suspect labels are expected to be wrong."""
         return float(self.label_error[self._worst_labels(check_count(k, "k", 0))].sum())
 
-    def label_table(self, top: int | None = None) -> Table:
-        """Return the labelled nodes, with what their features and their neighbours say."""
-        rows, findings = self._worst_labels(top), self._findings
-        features, neighbours, given = findings.features, findings.neighbours, self._given[rows]
-        notes = ["verified", "too few labels of this class to judge"]
+    def to_review(self, k: int) -> np.ndarray:
+        """Return the ids of k labels to check next, none of which has a verdict.
+
+        Half are the most suspect. The others are drawn from the whole ranking, to find mistakes
+        that the model cannot see and to narrow `noise_interval`. Any first part is such a mix.
+        """
+        return self.graph.ids_of(self._given[self._strata.to_review(check_count(k, "k", 0))])
+
+    def label_table(self, top: int | None = None, nodes: Iterable[Hashable] | None = None) -> Table:
+        """Return the labelled nodes, worst first, with what their features and neighbours say.
+
+        With `nodes`, the rows are those ids in that order.
+        """
+        rows = self._worst_labels(top) if nodes is None else self.graph.rows_of(nodes)[:top]
+        findings, votes = self._findings, self._findings.votes[rows]
+        notes = {
+            "verified": votes.verified >= 0,
+            "found wrong": votes.reviewed,
+            "too few labels of this class to judge": findings.unjudged[votes.codes]
+            & (votes.codes >= 0),
+        }
         return {
-            "id": self.graph.ids[rows],
-            "label": self.classes[given.codes],
+            "id": self.graph.ids_of(rows),
+            "label": self.labels[rows] if nodes is not None else self.classes[votes.best_codes],
             "suggested": self.suggested[rows],
             "error_probability": self.label_error[rows],
-            "features_say": decode_labels(self.classes, features.codes[rows]),
-            "features_probability": features.strength[rows],
-            "neighbours_say": decode_labels(self.classes, neighbours.codes[rows]),
-            "neighbours_share": neighbours.strength[rows],
-            "note": np.select([given.verified, findings.unjudged[given.codes]], notes, ""),
+            "best_other": self.best_other[rows],
+            "features_say": decode_labels(self.classes, findings.features.codes[rows]),
+            "features_probability": findings.features.share[rows],
+            "neighbours_say": decode_labels(self.classes, findings.neighbours.codes[rows]),
+            "neighbours_share": findings.neighbours.share[rows],
+            "note": np.select(list(notes.values()), list(notes), ""),
         }
 
+    def said_about(self, nodes: Iterable[Hashable]) -> list[list[tuple[Any, Any]]]:
+        """Return, for each of the ids, the pairs of a source's name and the class that it gave."""
+        said, classes, found = self._said, self.classes.tolist(), []
+        for row in self.graph.rows_of(nodes):
+            entries = range(*np.searchsorted(said.nodes, [row, row + 1]))
+            found.append(
+                [(said.source_names[said.sources[k]], classes[said.codes[k]]) for k in entries]
+            )
+            if said.probabilities is not None and said.probabilities[row].any():
+                found[-1].append((_OWN_MODEL, classes[said.probabilities[row].argmax()]))
+        return found
+
+    def source_table(self) -> Table:
+        """Return each source, in the order given, with the expected share of its labels that is right."""
+        said, names = self._said, list(self._said.source_names)
+        nodes, sources, codes = said.nodes, said.sources, said.codes
+        if said.probabilities is not None:
+            rows = np.flatnonzero(said.probabilities.any(axis=1))
+            nodes, codes = (
+                np.append(nodes, rows),
+                np.append(codes, said.probabilities.argmax(axis=1)[rows]),
+            )
+            sources, names = (
+                np.append(sources, np.full(len(rows), len(names))),
+                [*names, _OWN_MODEL],
+            )
+        counts, accuracy = _means(sources, self.probabilities[nodes, codes], len(names))
+        return {"source": np.fromiter(names, object), "n_labels": counts, "accuracy": accuracy}
+
+    def group_table(self) -> Table:
+        """Return each group, worst first, with the expected share of its labels that is wrong."""
+        groups, names, rows = self._said.groups, self._said.group_names, self._given
+        if groups is None or names is None:
+            groups, names = np.full(self.graph.n_nodes, -1), np.empty(0, object)
+        rows = rows[groups[rows] >= 0]
+        counts, rates = _means(groups[rows], self._first_error[rows], len(names))
+        order = _ranking(rates, None)
+        return {"group": names[order], "n_labels": counts[order], "noise_rate": rates[order]}
+
+    def relation_table(self) -> Table:
+        """Return each type and direction of edge, with how far the model trusts it."""
+        return dict(self._relations)
+
     def edge_table(self, top: int | None = None) -> Table:
-        """Return the edges, each with the probability that it is spurious."""
+        """Return the edges, worst first, each with the probability that it is spurious."""
         order = _ranking(self._spurious, top)
         i, j, weight = (column[order] for column in self.graph.edges())
-        ends = {"source": self.graph.ids[i], "target": self.graph.ids[j]}
+        ends = {"source": self.graph.ids_of(i), "target": self.graph.ids_of(j)}
         return ends | {"weight": weight, "spurious_probability": self._spurious[order]}
 
     def missing_edges(self, k: int = 100) -> Table:
         """Return the k unjoined pairs that look most like edges.
 
-        The score is the log of how much likelier the pair's clues are for an edge than by chance.
+        The score is the log of how much likelier such a pair is among edges than by chance.
         """
         i, j, score = self._edges.missing(check_count(k, "k", 0))
-        return {"source": self.graph.ids[i], "target": self.graph.ids[j], "score": score}
+        return {"source": self.graph.ids_of(i), "target": self.graph.ids_of(j), "score": score}
+
+    @property
+    def rate_summary(self) -> str:
+        """What is known of the noise rate, in words."""
+        (low, high), m = self.noise_interval, len(self._given)
+        if self._said.positives_only:
+            return (
+                f"About {self.noise_rate * m:,.0f} of the unlabelled nodes are hidden positives. That "
+                "is a rough count, which assumes that the known ones are typical."
+            )
+        if not self.rate_is_lower_bound:
+            return (
+                f"About {self.noise_rate:.1%} of the {m:,} labels are wrong (95% interval {low:.1%} "
+                f"to {high:.1%}, from {self.n_reviewed:,} verdicts)."
+            )
+        return (
+            f"Of the {m:,} labels, at least {low:.1%} are wrong. The model sees {self.noise_rate:.1%}, but "
+            f"some mistakes look right to it, so the rate may be as high as {high:.0%}."
+            + " The classes overlap so much that what it sees is a rough guess."
+            * self.rate_is_rough
+        )
 
     def __repr__(self) -> str:
-        return f"AuditReport(noise_rate={self.noise_rate:.3f}, graph_helps={self.graph_helps})"
+        low, high = self.noise_interval
+        return (
+            f"AuditReport(noise_rate={self.noise_rate:.3f}, noise_interval=({low:.3f}, {high:.3f}))"
+        )
+
+    def _repr_html_(self) -> str:
+        from noisygraph.report import notebook_html  # Here, since that package imports this one.
+
+        return notebook_html(self)
 
     def __str__(self) -> str:
-        m = int((self._given.codes >= 0).sum())
-        k, flagged = min(m, 100), int((self.label_error > 0.5).sum())
+        k, flagged = min(len(self._given), 100), int((self.label_error > 0.5).sum())
         lines = [
-            f"Labels: about {self.noise_rate:.1%} of {m:,} are wrong, and {flagged:,} are more "
-            f"likely wrong than right. Expect {self.expected_errors(k):.0f} errors in the top {k}.",
-            f"Edges: about {self._spurious.sum():,.0f} of {self.graph.n_edges:,} look like random "
-            f"pairs, and {int((self._spurious > 0.5).sum()):,} are more likely spurious than not.",
-            f"The graph {'helps' if self.graph_helps else 'does not clearly help'}: "
-            f"{self.agreement_with_graph:.1%} of the labels are predicted with it",
+            self.rate_summary,
+            f"{flagged:,} labels are more likely wrong than right. Expect "
+            f"{self.expected_errors(k):.0f} errors in the top {k}.",
         ]
-        without = self.agreement_without_graph
-        lines[-1] += "." if without is None else f", and {without:.1%} from features alone."
-        if self.rate_is_rough:
-            lines.append("The classes overlap so much that the noise rate is a rough guess.")
+        if self.rate_is_lower_bound:
+            lines.append(
+                "To narrow that down, check the rows of to_review(50) and give your verdicts."
+            )
+        if self._findings.witness_share > 0.5:
+            lines.append(
+                "The mistakes follow the features, as a model's do. The neighbours reveal them."
+            )
+        if self.graph.n_edges:
+            lines += self._edge_lines()
         if len(self.unjudged_classes):
             names = ", ".join(map(str, self.unjudged_classes[:10]))
             more = ", ..." * (len(self.unjudged_classes) > 10)
             lines.append(f"Classes with too few labels to judge: {names}{more}.")
+        sources, groups = self.source_table(), self.group_table()
+        if len(sources["source"]) > 1:
+            order = _ranking(-sources["accuracy"], _N_SHOWN)
+            lines.append(
+                _listed(
+                    "Least accurate sources",
+                    sources["source"][order],
+                    sources["accuracy"][order],
+                    "right",
+                )
+            )
+        if len(groups["group"]):
+            lines.append(
+                _listed("Worst groups", groups["group"][:_N_SHOWN], groups["noise_rate"], "wrong")
+            )
         if flagged:
             lines.append("Most suspect labels:")
-            columns = list(self.label_table(min(flagged, _N_SHOWN)).values())[:4]
-            for node, label, suggested, chance in zip(*columns, strict=True):
-                lines.append(f"  {node}: {label}, probably {suggested} ({chance:.0%} wrong)")
+            table = self.label_table(min(flagged, _N_SHOWN))
+            columns = (table[name] for name in ("id", "label", "best_other", "error_probability"))
+            for node, label, other, chance in zip(*columns, strict=True):
+                lines.append(f"  {node}: {label}, probably {other} ({chance:.0%} wrong)")
         return "\n".join(lines)
 
+    def _edge_lines(self) -> list[str]:
+        without = self.agreement_without_graph
+        lines = [
+            f"About {self._spurious.sum():,.0f} of the {self.graph.n_edges:,} edges look like random "
+            f"pairs, and {int((self._spurious > 0.5).sum()):,} are more likely spurious than not.",
+            f"The graph {'helps' if self.graph_helps else 'does not clearly help'}: "
+            f"{self.agreement_with_graph:.1%} of the labels are predicted with it"
+            + ("." if without is None else f", and {without:.1%} from features alone."),
+        ]
+        if len((relations := self._relations)["type"]):
+            order = _ranking(relations["n_edges"], 2 * _N_SHOWN)
+            names = [f"{relations['type'][k]} ({relations['direction'][k]})".strip() for k in order]
+            lines.append(_listed("Types of edge", names, relations["trust"][order], "trust"))
+        return lines
+
     def _worst_labels(self, top: int | None) -> np.ndarray:
-        rows = np.flatnonzero(self._given.codes >= 0)
+        rows = np.flatnonzero(~np.isnan(self.label_error))
         return rows[_ranking(self.label_error[rows], top)]
 
 
 def _ranking(values: np.ndarray, top: int | None) -> np.ndarray:
     return np.argsort(-values, kind="stable")[: None if top is None else check_count(top, "top", 0)]
+
+
+def _means(codes: np.ndarray, values: np.ndarray, n_codes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return how many values have each code, and their mean or NaN."""
+    counts = np.bincount(codes, minlength=n_codes)
+    return counts, np.bincount(codes, values, n_codes) / np.where(counts > 0, counts, np.nan)
+
+
+def _listed(title: str, names: Iterable[Any], shares: np.ndarray, word: str) -> str:
+    pairs = ((name, share) for name, share in zip(names, shares, strict=False) if share == share)
+    return f"{title}: {', '.join(f'{name} ({share:.0%} {word})' for name, share in pairs)}."

@@ -10,8 +10,7 @@ from noisygraph.data.features import Features
 from noisygraph.data.graph import Graph
 from noisygraph.data.problem import Problem
 from noisygraph.estimators.base import Estimator
-from noisygraph.stacking.beliefs import final_beliefs
-from noisygraph.stacking.model import LinearModel, fit_linear, memory_needed
+from noisygraph.stacking.stack import Stack, fit_stack, memory_needed
 
 
 @dataclass(eq=False, repr=False)
@@ -39,7 +38,7 @@ class DiffusionClassifier(Estimator):
     backend: str | Backend = "numpy"
     random_state: Any = 0
 
-    _State = LinearModel
+    _State = Stack
 
     def _fit(
         self,
@@ -47,18 +46,12 @@ class DiffusionClassifier(Estimator):
         validation: np.ndarray | None,
         backend: Backend,
         rng: np.random.Generator,
-    ) -> tuple[LinearModel, np.ndarray]:
+    ) -> tuple[Stack, np.ndarray]:
         backend.require_memory(memory_needed(problem), "this fit")
-        fit = fit_linear(problem, backend, rng)
-        logits, given = (
-            fit.model.logits(fit.evidence),
-            (problem.graph, problem.features, problem.labels),
-        )
-        return fit.model, final_beliefs(logits, *given, fit.model.noise)
+        fit = fit_stack(problem, backend, rng)
+        return fit.model, fit.beliefs()
 
     def _predict(
         self, graph: Graph, features: Features | None, seen: np.ndarray, backend: Backend
     ) -> np.ndarray:
-        model, labels = self._state, self._fitted_nodes.labels_of(seen)
-        logits = model.logits(model.evidence(graph, features, seen, labels.codes, backend))
-        return final_beliefs(logits, graph, features, labels, model.noise)
+        return self._state.apply(graph, features, seen, backend).beliefs()

@@ -1,154 +1,315 @@
-"""The linear experts: affine maps from a node's views to class scores, one set for each fold."""
+"""Experts, and their weighted sum.
+
+An expert is a named object that scores the classes of any node, out of fold: a node in fold k is
+scored without the labels of that fold, and a node with no fold by the mean over folds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Protocol
 
 import numpy as np
+import scipy.sparse as sp
+from numpy import ndarray
 
-from noisygraph.backends import HOST, Array, Backend
-from noisygraph.backends.memory import sample_rows
-from noisygraph.data.labels import Labelled, indicators
-from noisygraph.stacking.noise_model import combine, fit_noise_model, posterior, tally
-from noisygraph.stacking.ridge import Ridge, learn_penalties
+from noisygraph.backends import Backend
+from noisygraph.backends.base import entry_rows
+from noisygraph.backends.jit import exact_kernel
+from noisygraph.backends.memory import blocks
+from noisygraph.data.labels import UNLABELLED
+from noisygraph.stacking.folds import NO_FOLD
+from noisygraph.stacking.propagation import normalised
 from noisygraph.stacking.views import Views
+from noisygraph.storage.schema import record
 
-LINEAR_EXPERTS = "ridge", "reweighted", "self-trained", "centroid", "own", "own, self-trained"
-
-_LABEL_SAMPLE = 50_000
-_NODE_SAMPLE = 30_000
-_SCORE_LIMIT = 4_000_000  # nodes times classes in one sample
-_SHARPNESS = 5.0  # of the self-training targets, per standard deviation of the scores
-_EVENING = 4000  # over the mean class size: the labels added to each class's count
+_WALK_SIZE = (
+    2**25
+)  # numbers that walk side by side, since fetching a row costs more than reading it
+_WALK_WIDTHS = 16, 128
 
 
-def fit_experts(
-    views: Views,
-    labels: Labelled,
-    folds: np.ndarray,
-    n_classes: int,
-    backend: Backend,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """Return maps (folds, experts, D + 1, C). Those of fold k never saw that fold's labels.
+@record("training labels")
+@dataclass(frozen=True)
+class TrainingLabels:
+    """For each node: the class that the experts learn or -1, its weight, its fold and its unit."""
 
-    The last row of a map is its intercept. Its scores sum to 0 over classes and have variance 1.
-    """
-    rows = _sample_by_class(labels.codes, max(5 * n_classes, _limit(_LABEL_SAMPLE, n_classes)), rng)
-    nodes = sample_rows(len(folds), _limit(_NODE_SAMPLE, n_classes), rng)
-    trainer = _Trainer(views, labels, rows, nodes, n_classes, backend)
-    return np.stack([trainer.fit(rows[folds[rows] != k]) for k in range(folds.max() + 1)])
+    codes: ndarray
+    weights: ndarray
+    folds: ndarray
+    units: ndarray | None
+    n_folds: int
 
-
-class _Trainer:
-    """What the folds share: the penalties, and a sample of all nodes to self-train on."""
-
-    def __init__(
-        self,
-        views: Views,
-        labels: Labelled,
-        rows: np.ndarray,
-        nodes: np.ndarray,
-        n_classes: int,
-        backend: Backend,
-    ) -> None:
-        self.views, self.labels, self.backend = views, labels, backend
-        self.n_classes, self.own = n_classes, views.columns[0]
-        self.sizes = labels.class_sizes(n_classes)
-        self.sampled = labels[rows].class_sizes(n_classes)
-
-        x, y = self._gather(rows), indicators(labels.codes[rows], n_classes)
-        y -= y.mean(axis=0)
-        groups, relevance = views.groups()
-        self.penalties = learn_penalties(x, y, groups, relevance, backend)
-        self.own_penalties = learn_penalties(
-            x[:, self.own], y, groups[self.own], relevance / relevance[0], backend
+    def of(self, seen: ndarray) -> TrainingLabels:
+        """Return the labels for a graph whose node i was row `seen[i]`, or -1."""
+        known = seen >= 0
+        return replace(
+            self,
+            codes=np.where(known, self.codes[seen], UNLABELLED),
+            weights=self.weights[seen] * known,
+            folds=np.where(known, self.folds[seen], NO_FOLD),
+            units=None if self.units is None else np.where(known, self.units[seen], -1),
         )
-        self.nodes, ones = self._gather(nodes), np.ones(len(nodes))
-        self.pupil = Ridge(self.nodes, ones, self.penalties, backend)
-        self.own_pupil = Ridge(self.nodes[:, self.own], ones, self.own_penalties, backend)
 
-    def fit(self, rows: np.ndarray) -> np.ndarray:
-        """Return the maps of LINEAR_EXPERTS, fitted to the labels of `rows`."""
-        x, labels = self._gather(rows), self.labels[rows]
-        y = indicators(labels.codes, self.n_classes)
-        weights, shares = self._balance(labels.codes, np.ones(len(rows)))
-        ridge = Ridge(x, weights, self.penalties, self.backend)
-        first = self._affine(ridge.solve(y - shares), shares)
-
-        h = ridge.leverage()
-        left_out = (self._scores(x, first) - h * y) / (1 - h)
-        weights, shares = self._balance(labels.codes, _chance_right(left_out, labels))
-        second = Ridge(x, weights, self.penalties, self.backend).solve(y - shares)
-        own = Ridge(x[:, self.own], weights, self.own_penalties, self.backend).solve(y - shares)
-        second = self._affine(second, shares)
-
-        targets = HOST.softmax(_SHARPNESS * _standardised(self._scores(self.nodes, second)))
-        mean = targets.mean(axis=0)
-        maps = [
-            first,
-            second,
-            self._affine(self.pupil.solve(targets - mean), mean),
-            self._centroids(x, labels.codes),
-            self._affine(own, shares),
-            self._affine(self.own_pupil.solve(targets - mean), mean),
-        ]
-        return np.stack([self._normalised(affine) for affine in maps])
-
-    def _balance(self, codes: np.ndarray, trust: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each label's weight, and the class shares that those weights give.
-
-        Noise makes small counts uneven by chance, so shares move towards even, at most doubling.
-        """
-        totals = np.bincount(codes, trust, self.n_classes) + 1e-9
-        counts = totals * self.sizes / np.maximum(self.sampled, 1) + 1e-9
-        evened = counts + _EVENING / self.sizes.mean()
-        shares = np.minimum(evened / evened.sum(), 2 * counts / counts.sum())
-        shares /= shares.sum()
-        return trust * (len(codes) * shares / totals)[codes], shares.astype(np.float32)
-
-    def _centroids(self, x: Array, codes: np.ndarray) -> np.ndarray:
-        """Score by the direction of each class's mean in the smoothest view, whatever its size."""
-        smoothest = self.views.columns[-1]
-        sums = tally(codes, self.backend.to_host(x[:, smoothest]), self.n_classes)
-        affine = np.zeros((x.shape[1] + 1, self.n_classes), np.float32)
-        affine[:-1][smoothest] = HOST.unit_rows(sums).T
-        return affine
-
-    def _affine(self, slopes: np.ndarray, intercept: np.ndarray) -> np.ndarray:
-        """Pad slopes for the leading columns to a map of all columns."""
-        affine = np.zeros((self.nodes.shape[1] + 1, self.n_classes), np.float32)
-        affine[: len(slopes)], affine[-1] = slopes, intercept
-        return affine
-
-    def _normalised(self, affine: np.ndarray) -> np.ndarray:
-        centred = affine - affine.mean(axis=1, keepdims=True)
-        some = self.nodes[:: 1 + len(self.nodes) // 2048]
-        return centred / (self._scores(some, centred).std() + np.float32(1e-4))
-
-    def _scores(self, x: Array, affine: np.ndarray) -> np.ndarray:
-        return self.backend.to_host(x @ self.backend.to_device(affine[:-1])) + affine[-1]
-
-    def _gather(self, rows: np.ndarray) -> Array:
-        return self.views.matrix[self.backend.to_device(rows)]
+    def matrix(self, n_classes: int) -> sp.csr_array:
+        """Return (n, C), with each label's weight in the column of its class."""
+        rows = np.flatnonzero(self.codes >= 0)
+        entries = self.weights[rows].astype(np.float32), (rows, self.codes[rows])
+        return sp.csr_array(entries, shape=(len(self.codes), n_classes))
 
 
-def _chance_right(left_out: np.ndarray, labels: Labelled) -> np.ndarray:
-    """Return the probability that each label is right, given scores that did not see it."""
-    scores = _standardised(left_out)[None]
-    a, confusion = fit_noise_model(scores, labels, np.array([2.0]), n_rounds=8)
-    q = posterior(HOST.softmax(combine(scores, a)), labels.likelihood(confusion))
-    return q[np.arange(len(q)), labels.codes] + 1e-3
+@dataclass(frozen=True)
+class Context:
+    """What experts may read of one graph. Node i was row `seen[i]` of the fit; None: row i."""
+
+    views: Views
+    labels: TrainingLabels
+    n_classes: int
+    seen: ndarray | None
+    backend: Backend
+    walks: dict[str, tuple[ndarray, ndarray, list[float]]] = field(default_factory=dict)
+
+    @cached_property
+    def label_matrix(self) -> sp.csr_array:
+        return self.labels.matrix(self.n_classes)
+
+    def neighbour_counts(self, rows: ndarray) -> sp.csr_array:
+        """Return the weight of each row's edges to the labels of each class, outside its unit."""
+        edges, units = self.views.weights[rows], self.labels.units
+        if units is not None:
+            edges.data *= units[rows[entry_rows(edges)]] != units[edges.indices]
+        return edges @ self.label_matrix
 
 
-def _standardised(scores: np.ndarray) -> np.ndarray:
-    centred = scores - scores.mean(axis=1, keepdims=True)
-    return centred / (centred.std() + np.float32(1e-4))
+class Expert(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def scores(self, context: Context, rows: ndarray) -> ndarray:
+        """Return float32 scores (len(rows), C), on a scale of about 1."""
 
 
-def _limit(n_rows: int, n_classes: int) -> int:
-    return min(n_rows, _SCORE_LIMIT // n_classes)
+@record("linear expert")
+@dataclass(frozen=True)
+class Linear:
+    """An affine map of the views for each fold: `maps` (folds, D + 1, C), intercept last."""
+
+    name: str
+    maps: ndarray
+
+    def scores(self, context: Context, rows: ndarray) -> ndarray:
+        scores, folds = np.empty((len(rows), self.maps.shape[2]), np.float32), context.labels.folds
+        for k in np.unique(folds[rows]):
+            affine, at = self.maps.mean(axis=0) if k < 0 else self.maps[k], folds[rows] == k
+            scores[at] = context.views.times(rows[at], affine[:-1], context.backend) + affine[-1]
+        return scores
 
 
-def _sample_by_class(codes: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
-    """Return at most `limit` labelled rows. The largest classes are thinned first."""
-    rows = rng.permutation(np.flatnonzero(codes >= 0))
-    rows = rows[np.argsort(codes[rows], kind="stable")]
-    rank = np.arange(len(rows)) - np.searchsorted(codes[rows], codes[rows])
-    return np.sort(rows[np.argsort(rank, kind="stable")[:limit]])
+@record("label spreading")
+@dataclass(frozen=True)
+class Spreading:
+    """The log of the mass of each class that a walk from the other folds' labels leaves at a node.
+
+    The walk has `steps` steps, and stops before each with the chance `restart`. `slack` is added to
+    the degrees. With `balanced`, every class sends the same amount. `floor` times the mean mass is
+    added before the logarithm. `scale` holds that mean and the deviation of the logarithms, as they
+    were in the fit; if it is None, each graph sets its own.
+    """
+
+    name: str
+    restart: float
+    balanced: bool
+    steps: int = 10
+    slack: float = 1.0
+    floor: float = 0.05
+    scale: list[float] | None = None
+
+    def fitted(self, context: Context) -> Spreading:
+        """Fix the scale, so that in a later graph a few labels have as little say as they should."""
+        return replace(self, scale=self.walk(context)[2])
+
+    def reaches(self, context: Context, rows: ndarray) -> ndarray:
+        """Mark the rows whose mass is more than the floor."""
+        least = 0 if self.scale is None else self.floor * self.scale[0]
+        return self.walk(context)[1][rows] > least
+
+    def scores(self, context: Context, rows: ndarray) -> ndarray:
+        return self.walk(context)[0][rows]
+
+    def walk(self, context: Context) -> tuple[ndarray, ndarray, list[float]]:
+        """Return every node's scores and total mass, and the scale."""
+        if self.name not in context.walks:
+            mass = self.mass(context)
+            total = mass.sum(axis=1)
+            # Only the nodes reached set the scale, so it holds on a graph that few labels reach.
+            n_scores = max(np.count_nonzero(total), 1) * mass.shape[1]
+            typical = total.sum() / n_scores if self.scale is None else self.scale[0]
+            mass += np.float32(self.floor * typical + 1e-30)
+            scores = np.log(mass, out=mass)
+            scores -= scores.mean(axis=1, keepdims=True)
+            deviation = np.sqrt(np.einsum("nc,nc->n", scores, scores).sum() / n_scores) + 1e-3
+            scale = [float(typical), float(deviation)] if self.scale is None else self.scale
+            scores /= np.float32(scale[1])
+            context.walks[self.name] = scores, total, scale
+        return context.walks[self.name]
+
+    def mass(self, context: Context) -> ndarray:
+        """Return the mass (n, C) that each node gets from the labels outside its own fold."""
+        backend, labels, n_classes = context.backend, context.labels, context.n_classes
+        n, rows = len(labels.codes), np.flatnonzero(labels.codes >= 0)
+        operator = backend.csr(normalised(context.views.weights, self.slack))
+        # Each pair of a fold and a class that has labels walks as one column.
+        pairs = (labels.folds[rows].astype(np.int64) + 1) * n_classes + labels.codes[rows]
+        pairs, columns = np.unique(pairs, return_inverse=True)
+        folds, codes = pairs // n_classes - 1, pairs % n_classes
+        mass, sent = np.zeros((n, n_classes), np.float32), np.zeros((labels.n_folds + 1, n_classes))
+        for part in blocks(len(pairs), 1, int(np.clip(_WALK_SIZE // n, *_WALK_WIDTHS))):
+            source = np.zeros((n, part.stop - part.start), np.float32)
+            inside = (columns >= part.start) & (columns < part.stop)
+            source[rows[inside], columns[inside] - part.start] = labels.weights[rows[inside]]
+            x = backend.to_device(source)
+            total = self.restart * x
+            for t in range(1, self.steps + 1):
+                x = backend.spmm(operator, x)
+                share = (self.restart if t < self.steps else 1) * (1 - self.restart) ** t
+                backend.add_scaled(share, x, total)
+            sent[folds[part], codes[part]] = backend.to_host(backend.column_sums(total))
+            _add_other_folds(backend.to_host(total), folds[part], codes[part], labels.folds, mass)
+        if self.balanced:
+            others = sent.sum(axis=0) - sent * (np.arange(len(sent)) < labels.n_folds)[:, None]
+            mass /= others.astype(np.float32)[labels.folds] + np.float32(1e-20)
+        return mass
+
+
+@exact_kernel
+def _add_other_folds(
+    x: ndarray, folds: ndarray, codes: ndarray, own: ndarray, mass: ndarray
+) -> None:
+    """Add each column of x to its class's column of `mass`, but not for nodes of its own fold."""
+    for i in range(len(x)):
+        for k in range(x.shape[1]):
+            if folds[k] != own[i] or own[i] < 0:
+                mass[i, codes[k]] += x[i, k]
+
+
+@record("neighbour labels")
+@dataclass(frozen=True)
+class Neighbours:
+    """The neighbours' labels, over sqrt(their total + `slack`) since they are far from independent.
+
+    With `tables` (folds, C, C), a neighbour of class a adds row a of its fold's table instead.
+    """
+
+    name: str
+    tables: ndarray | None = None
+    slack: float = 0.5
+
+    def scores(self, context: Context, rows: ndarray) -> ndarray:
+        counts, folds = context.neighbour_counts(rows), context.labels.folds[rows]
+        counts.data /= np.sqrt(counts.sum(axis=1) + np.float32(self.slack))[entry_rows(counts)]
+        if self.tables is None:
+            return counts.toarray()
+        scores = np.empty(counts.shape, np.float32)
+        for k in np.unique(folds):
+            table = self.tables.mean(axis=0) if k < 0 else self.tables[k]
+            scores[folds == k] = counts[folds == k] @ table
+        return scores
+
+
+@record("constant expert")
+@dataclass(frozen=True)
+class Constant:
+    """The same `values` (C,) for every node."""
+
+    name: str
+    values: ndarray
+
+    def scores(self, context: Context, rows: ndarray) -> ndarray:
+        return np.tile(self.values, (len(rows), 1))
+
+
+@record("stored scores")
+@dataclass(frozen=True)
+class Stored:
+    """Scores `values` for the sorted `rows` of the fit, and zeros for any other node."""
+
+    name: str
+    rows: ndarray
+    values: ndarray
+
+    def places(self, context: Context, rows: ndarray) -> ndarray:
+        """Return where each of `rows` is in `values`, or -1."""
+        fitted = rows if context.seen is None else context.seen[rows]
+        places = np.searchsorted(self.rows[:-1], fitted)
+        return np.where(self.rows[places] == fitted, places, -1)
+
+    def scores(self, context: Context, rows: ndarray) -> ndarray:
+        places = self.places(context, rows)
+        return self.values[places] * (places >= 0)[:, None]
+
+
+@record("mix")
+@dataclass(frozen=True)
+class Mix:
+    """A coefficient for each expert, to use on the nodes that meet all the conditions in `needs`.
+
+    "edges": the node has one. The name of a spreading or stored expert: it has scored the node.
+    """
+
+    needs: list[str]
+    coefficients: ndarray
+
+
+@record("ensemble")
+@dataclass(frozen=True)
+class Ensemble:
+    """Experts that learnt from `labels`. Each node takes the first of `mixes` that suits it."""
+
+    experts: list[Expert]
+    mixes: list[Mix]
+    labels: TrainingLabels
+
+    def logits(self, context: Context, rows: ndarray) -> ndarray:
+        """Return the class logits of `rows`, from everything but their own labels."""
+        logits, left = np.empty((len(rows), context.n_classes), np.float32), np.arange(len(rows))
+        for mix in self.mixes:
+            suits = np.ones(len(left), bool)
+            for need in mix.needs:
+                suits &= meets(need, self.experts, context, rows[left])
+            terms, places, left = _merged(self.experts, mix.coefficients), left[suits], left[~suits]
+            for part in blocks(len(places), 2 * context.n_classes):
+                some = rows[places[part]]
+                logits[places[part]] = sum(a * expert.scores(context, some) for a, expert in terms)
+        return logits
+
+
+def meets(need: str, experts: Sequence[Expert], context: Context, rows: ndarray) -> ndarray:
+    """Mark the `rows` that meet one of the conditions of a `Mix`."""
+    if need == "edges":
+        starts = context.views.weights.indptr
+        return starts[rows + 1] > starts[rows]
+    expert = next(expert for expert in experts if expert.name == need)
+    if isinstance(expert, Spreading):
+        return expert.reaches(context, rows)
+    assert isinstance(expert, Stored)
+    return expert.places(context, rows) >= 0
+
+
+def score_all(experts: Sequence[Expert], context: Context, rows: ndarray) -> ndarray:
+    """Return every expert's scores (E, len(rows), C), with one pass over the views."""
+    linear = [expert for expert in experts if isinstance(expert, Linear)]
+    together = Linear("", np.concatenate([expert.maps for expert in linear], axis=2))
+    parts = iter(np.split(together.scores(context, rows), len(linear), axis=1))
+    return np.stack(
+        [next(parts) if isinstance(e, Linear) else e.scores(context, rows) for e in experts]
+    )
+
+
+def _merged(experts: Sequence[Expert], coefficients: ndarray) -> list[tuple[float, Expert]]:
+    """Return the terms of the weighted sum, with all the linear experts as one."""
+    terms = list(zip(coefficients.tolist(), experts, strict=True))
+    maps = np.sum([a * expert.maps for a, expert in terms if isinstance(expert, Linear)], axis=0)
+    others = [(a, expert) for a, expert in terms if a and not isinstance(expert, Linear)]
+    return [(1.0, Linear("", maps)), *others]

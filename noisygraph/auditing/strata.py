@@ -1,0 +1,102 @@
+"""How many labels are wrong, as far as the model and the verdicts can tell, and what to check next.
+
+Reviewers check the worst rows first, so their verdicts are no random sample. The labels are ranked
+by suspicion and cut into strata, and a verdict speaks only for its own stratum. Each stratum's
+share of wrong labels has two Beta posteriors. The prior of one is that the model overstates the
+errors, and of the other that it misses many. The interval takes its low end from the first and its
+high end from the second, so it stays wide wherever nobody has looked.
+"""
+
+import numpy as np
+from numpy import ndarray
+
+from noisygraph.stacking.verdicts import STRATA
+
+_DRAWS = 4000
+_LOW_STRENGTH, _HIGH_STRENGTH = 1.0, 2.0  # of the two priors, in verdicts
+_HIDDEN = 0.2  # the prior mean share of wrong labels among those that the model believes
+_LEAST_DOUBT = 0.01  # A rate under this may be the model's own mistakes.
+_MOST_UNCHECKED = 0.25  # With more of the labels in strata without a verdict, the rate is a bound.
+
+
+class Strata:
+    """`suspicion` is each label's chance of being wrong, without its own verdict.
+
+    `sampled` marks the labels whose verdict could have gone either way, `settled` all that have a
+    verdict, and `wrong` those that were found wrong.
+    """
+
+    def __init__(
+        self, suspicion: ndarray, sampled: ndarray, settled: ndarray, wrong: ndarray, seed: int
+    ) -> None:
+        self.n_labels, self.n_wrong, self.seed = len(suspicion), int(wrong.sum()), seed
+        self.order = np.argsort(-suspicion, kind="stable")
+        parts = np.split(self.order, np.ceil(STRATA * len(suspicion)).astype(int))
+        self.unchecked = [part[~settled[part]] for part in parts]
+        self.settled = settled
+        checked = [part[sampled[part]] for part in parts]
+        self.sizes, self.n_checked = (
+            np.array([*map(len, rows)]) for rows in (self.unchecked, checked)
+        )
+        self.n_found = np.array([wrong[rows].sum() for rows in checked])
+        self.expected, self.expected_checked = (
+            np.array([suspicion[part].sum() / max(len(part), 1) for part in rows]).clip(
+                1e-6, 1 - 1e-6
+            )
+            for rows in (self.unchecked, checked)
+        )
+
+    @property
+    def is_lower_bound(self) -> bool:
+        return bool(self.sizes[self.n_checked == 0].sum() > _MOST_UNCHECKED * self.n_labels)
+
+    def interval(self, credit: float) -> tuple[float, float]:
+        """Return the 95% interval. A share `credit` of the errors that the model sees is certain."""
+        rng, sizes, n = np.random.default_rng(self.seed), self.sizes, max(self.n_labels, 1)
+        shape = _DRAWS, len(sizes)
+        low = rng.beta(*self._posterior(credit * self.expected / 2, _LOW_STRENGTH), shape)
+        # The verdicts in a stratum may be on its worst rows. The others are then that much better.
+        odds = np.minimum(_odds(self.expected) / _odds(self.expected_checked), 1)
+        low *= odds / (1 - low + low * odds)
+        unseen = self.n_checked == 0
+        seen_by_model = credit * self.expected[unseen] @ sizes[unseen]
+        seen_by_model -= max(2 * np.sqrt(seen_by_model), _LEAST_DOUBT * sizes[unseen].sum())
+        least = np.quantile(rng.binomial(sizes * ~unseen, low).sum(axis=1), 0.025, method="lower")
+        high = rng.beta(*self._posterior(self._high_prior, _HIGH_STRENGTH), shape)
+        most = np.quantile(rng.binomial(sizes, high).sum(axis=1), 0.975, method="higher")
+        return float(self.n_wrong + least + max(seen_by_model, 0)) / n, float(
+            self.n_wrong + most
+        ) / n
+
+    def to_review(self, k: int) -> ndarray:
+        """Return k unchecked labels: in turns the most suspect, and one drawn at random.
+
+        Each draw is from the stratum where a verdict would narrow the interval most. Such labels
+        also show the model the mistakes that it cannot see.
+        """
+        rng, taken, chosen = np.random.default_rng(self.seed), self.settled.copy(), []
+        pools = [iter(rng.permutation(rows)) for rows in self.unchecked]
+        worst, left = iter(self.order), self.sizes.copy()
+        a, b = self._posterior(self._high_prior, _HIGH_STRENGTH)
+        variance, count = self.sizes**2 * a * b / (a + b) ** 2, a + b
+        for turn in range(min(k, self.sizes.sum())):
+            if turn % 2:
+                stratum = np.where(left > 0, variance / (count * (count + 1)), -1).argmax()
+            else:
+                stratum = (left > 0).argmax()
+            row = next(row for row in (pools[stratum] if turn % 2 else worst) if not taken[row])
+            taken[row], left[stratum], count[stratum] = True, left[stratum] - 1, count[stratum] + 1
+            chosen.append(row)
+        return np.array(chosen, np.int64)
+
+    @property
+    def _high_prior(self) -> ndarray:
+        return self.expected + _HIDDEN * (1 - self.expected)
+
+    def _posterior(self, mean: ndarray, strength: float) -> tuple[ndarray, ndarray]:
+        found = self.n_found
+        return found + strength * mean, self.n_checked - found + strength * (1 - mean)
+
+
+def _odds(p: ndarray) -> ndarray:
+    return p / (1 - p)

@@ -1,0 +1,338 @@
+"""The label model: the likelihood of all that was said about a node, given its true class.
+
+Sources err independently of each other. Source s gives a node of class c the label y with
+probability T_s[c, y], so the likelihood of c is the product of those entries over the node's votes.
+
+- A source that names several classes has a confusion matrix. Its silence says nothing.
+- A source that only ever names one class is a rule. T_s[c, y] is then how often it fires on class
+  c, relative to the class that it names.
+- Known positives are a source that calls every other node 0, and never mistakes a 0 for a 1.
+- With probability `doubt`, the node's label is wrong whatever its source. That is 1 if a reviewer
+  rejected it, and else the noise rate of its group.
+- A verdict rules out every other class.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+from numpy import ndarray
+from scipy.special import gammaln
+
+from noisygraph.backends import HOST
+from noisygraph.backends.memory import blocks
+from noisygraph.data.labels import UNLABELLED, Annotations, indicators
+from noisygraph.storage.schema import record
+
+RULED_OUT = -80.0  # a log likelihood whose exponential float32 can still hold
+_FIRST_RATE = 0.2  # where the search for each source's noise rate starts
+_STRENGTHS = np.array([10.0, 30, 100, 300, 1000])  # of the priors on a confusion row, in labels
+_POOLING = 3.0  # labels at the common rate that each source is taken to have given
+_RULE_STRENGTH = 30.0  # the same for a rule
+# One source's mistakes resemble each other, so n of its labels teach as much as
+# n / (1 + n / _SATURATION) labels from separate sources would (Kish's design effect).
+_SATURATION = 50.0
+_GROUP_RATES = np.linspace(0, 1, 11)
+_GROUP_PRIOR = np.array([0.86, *[0.01] * 9, 0.05])  # Most groups are sound, and some wholly wrong.
+
+
+@record("votes")
+@dataclass(frozen=True)
+class Votes:
+    """What was said about some nodes.
+
+    Node i's votes are `ballots[starts[i]:starts[i + 1]]`. Each is a row of the label model, and so
+    stands for one source and one label. `codes` is the label that a node's votes add up to, and
+    `verified` its true class; both are -1 where there is none.
+    """
+
+    starts: ndarray
+    ballots: ndarray
+    codes: ndarray
+    verified: ndarray
+    doubt: ndarray
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: ndarray) -> Votes:
+        """Return the votes of `rows`. Nothing was said about row -1."""
+        known = rows >= 0
+        counts = (self.starts[rows + 1] - self.starts[rows]) * known
+        starts = np.append(0, np.cumsum(counts))
+        entries = np.repeat(self.starts[rows] - starts[:-1], counts) + np.arange(starts[-1])
+        codes, verified = (
+            np.where(known, x[rows], UNLABELLED) for x in (self.codes, self.verified)
+        )
+        return Votes(starts, self.ballots[entries], codes, verified, self.doubt[rows] * known)
+
+    def matrix(self, n_ballots: int) -> sp.csr_array:
+        """Return a row for each node, with a one for each of its votes."""
+        ones = np.ones(len(self.ballots), np.float32)
+        return sp.csr_array((ones, self.ballots, self.starts), shape=(len(self), n_ballots))
+
+    @property
+    def reviewed(self) -> ndarray:
+        """A mask of the nodes that were verified, or whose label was rejected."""
+        return (self.verified >= 0) | (self.doubt == 1)
+
+    @property
+    def best_codes(self) -> ndarray:
+        """Each node's verdict, or else its label."""
+        return np.where(self.verified >= 0, self.verified, self.codes)
+
+
+@record("label model")
+@dataclass(frozen=True)
+class LabelModel:
+    """Row b of `table` is T_s[:, y] for s = `sources[b]` and y = `labels[b]`.
+
+    Only the pairs of source and label that occur have a row. `accuracy[s, c]` is T_s[c, c], and
+    `sizes[s]` counts the source's votes.
+    """
+
+    sources: ndarray
+    labels: ndarray
+    table: ndarray
+    accuracy: ndarray
+    sizes: ndarray
+    positives_only: bool
+    silence: ndarray
+
+    @property
+    def n_classes(self) -> int:
+        return int(self.table.shape[1])
+
+    @property
+    def rate(self) -> float:
+        """The chance of a wrong label, as a mean over votes and true classes."""
+        return float(self.sizes @ (1 - self.accuracy.mean(axis=1)) / max(self.sizes.sum(), 1))
+
+    @cached_property
+    def _agrees(self) -> ndarray:
+        return self.labels[:, None] == np.arange(self.n_classes)
+
+    @cached_property
+    def _is_rule(self) -> ndarray:
+        """For each source."""
+        return np.bincount(self.sources, minlength=len(self.sizes)) == 1
+
+    def log_likelihood(self, votes: Votes, verdicts: bool = True) -> ndarray:
+        """Return log P(all that was said | class), of shape (len(votes), C)."""
+        logs = np.log(self.table + 1e-30).astype(np.float32)
+        result = votes.matrix(len(logs)) @ logs
+        if self.silence.any():
+            result[votes.codes >= 0] += self.silence
+        if len(rows := np.flatnonzero(votes.doubt * (verdicts or votes.doubt < 1))):
+            doubt, top = votes.doubt[rows, None], result[rows].max(axis=1, keepdims=True)
+            sound = np.exp(result[rows] - top)
+            others = (1 - indicators(votes.codes[rows], self.n_classes)) / (self.n_classes - 1)
+            wrong = others * sound.sum(axis=1, keepdims=True)
+            result[rows] = top + np.log((1 - doubt) * sound + doubt * wrong + 1e-30)
+        if verdicts and len(rows := np.flatnonzero(votes.verified >= 0)):
+            result[rows] += RULED_OUT * (1 - indicators(votes.verified[rows], self.n_classes))
+        return result
+
+    def reestimated(self, votes: Votes, belief: ndarray, free: bool) -> LabelModel:
+        """Return the expected tables under `belief` (m, C): the M-step of Dawid and Skene.
+
+        Each source's confusion is shrunk towards noise that is even over the wrong classes, by the
+        strength that gives the counts the highest marginal likelihood.
+        """
+        n_sources, sources, agrees = len(self.sizes), self.sources, self._agrees
+        sound = belief * (1 - votes.doubt[:, None])
+        counts = (votes.matrix(len(sources)).T @ sound).astype(np.float64)
+        totals = tally(sources, counts, n_sources)
+        right = np.zeros_like(totals)
+        right[sources, self.labels] = counts[agrees]
+        if self.positives_only:
+            known = (right[0, 1] + 1) / (totals[0, 1] + 2)
+            return self._with_known_share(known)
+
+        wrong, given = (totals - right).sum(axis=1), totals.sum(axis=1)
+        pooled = (wrong.sum() + 0.1) / (given.sum() + 0.5)
+        rates = ((wrong + _POOLING * pooled) / (given + _POOLING))[:, None]
+        even = np.where(agrees, 1 - rates[sources], rates[sources] / (self.n_classes - 1))
+        strength = (
+            1e9 if not free else _best_strength(even, counts, totals, ~self._is_rule, sources)
+        )
+        table = (counts + strength * even) / (totals[sources] + strength)
+        accuracy = (right + strength * (1 - rates)) / (totals + strength)
+
+        rule = self._is_rule
+        table[rule[sources]], accuracy[rule] = self.table[rule[sources]], self.accuracy[rule]
+        return replace(self, table=table, accuracy=accuracy)
+
+    def agreed(self, votes: Votes) -> LabelModel:
+        """Return the model in which each source has one accuracy, judged by the other votes alone.
+
+        This is where a fit starts, and all that is learnt of a rule: the experts would only repeat
+        the rule, since it reads the same features.
+        """
+        model, cast, n_classes = self, votes.matrix(len(self.labels)).T, self.n_classes
+        sizes = np.bincount(self.sources, cast.sum(axis=1), len(self.sizes))
+        rule = self._is_rule[self.sources]
+        firing = ((sizes + 1) / (len(votes) + 2))[self.sources[rule], None]
+        for _ in range(_AGREEMENT_STEPS):
+            right = (cast @ HOST.softmax(model.log_likelihood(votes)))[self._agrees]
+            right = np.bincount(self.sources, right, len(sizes))
+            accuracy = (right + _RULE_STRENGTH * (1 - _FIRST_RATE)) / (sizes + _RULE_STRENGTH)
+            model = self.with_accuracy(np.clip(accuracy, 1 / n_classes, _CAP))
+            # With classes of equal size, Bayes' rule turns a precision into a chance of firing.
+            fires = np.minimum(model.table[rule] * firing * n_classes, _MOST_FIRING)
+            model.table[rule] = fires / (1 - fires)
+            model = replace(model, silence=np.log1p(-fires).sum(axis=0))
+        return model
+
+    def with_accuracy(self, accuracy: ndarray) -> LabelModel:
+        """Return the model in which each source's mistakes are even over the wrong classes."""
+        own = accuracy[self.sources, None]
+        table = np.where(self._agrees, own, (1 - own) / (self.n_classes - 1))
+        return replace(self, table=table, accuracy=np.tile(accuracy[:, None], self.n_classes))
+
+    @property
+    def dominant(self) -> int | None:
+        """The source, if any, that gave most labels, beside others that could check it."""
+        largest = int(self.sizes.argmax())
+        others = self.sizes[~self._is_rule].sum() - self.sizes[largest]
+        return (
+            largest
+            if self.sizes[largest] > 2 * (self.sizes.sum() - self.sizes[largest])
+            and others >= 5 * self.n_classes
+            else None
+        )
+
+    def noisier(self, level: float) -> LabelModel:
+        """Add `level` to the log odds that each vote is wrong. Rules stay as they are."""
+        factor = np.where(self._is_rule, 1, np.exp(np.clip(level, -5, 5)))[:, None]
+        total = self.accuracy + factor * (1 - self.accuracy)
+        table = self.table * np.where(self._agrees, 1, factor[self.sources]) / total[self.sources]
+        return replace(self, table=table, accuracy=self.accuracy / total)
+
+    def level_gradients(self, votes: Votes) -> ndarray:
+        """Return the derivative of `log_likelihood` in the level of `noisier`, but for doubt."""
+        slopes = (self.accuracy[self.sources] - self._agrees) * ~self._is_rule[self.sources, None]
+        return votes.matrix(len(slopes)) @ slopes.astype(np.float32)
+
+    def consensus(self, votes: Votes, muted: int | None = None) -> tuple[Votes, ndarray]:
+        """Return the votes with `codes` as this model weighs them, and each node's weight.
+
+        The weight, at most 1, says how much the node's votes can teach the experts.
+        """
+        if len(self.sizes) == 1:
+            return votes, (votes.codes >= 0) * (1 - votes.doubt)
+        skill = (self.accuracy.mean(axis=1) * self.n_classes - 1).clip(0.01) ** _SK
+        worth = skill / (1 + self.sizes / _SATURATION)
+        if muted is not None:
+            worth[muted] = 0
+        teaching = self._agrees * worth[self.sources, None].astype(np.float32)
+        codes, weights = votes.codes.copy(), np.zeros(len(votes), np.float32)
+        given = np.flatnonzero(np.diff(votes.starts))
+        for part in blocks(len(given), 4 * self.n_classes):
+            some = votes[rows := given[part]]
+            evidence = self.log_likelihood(replace(some, doubt=0 * some.doubt), verdicts=False)
+            support = some.matrix(len(teaching)) @ teaching
+            codes[rows] = np.where(support > 0, evidence, -np.inf).argmax(axis=1)
+            chosen = np.arange(len(rows)), codes[rows]
+            weights[rows] = (support[chosen] if _SUM else np.minimum(support[chosen], 1) ** 0.5) * (
+                HOST.softmax(evidence)[chosen] - 1 / self.n_classes
+            ).clip(0.01) ** _PW
+        weights = np.minimum(weights / np.quantile(weights[weights > 0], _FULL_WEIGHT), 1)
+        return replace(votes, codes=codes), weights * (1 - votes.doubt)
+
+    def _with_known_share(self, known: float) -> LabelModel:
+        table = np.array([[1, 1 - known], [1e-6, known]])
+        return replace(self, table=table, accuracy=np.array([[1, known]]))
+
+
+_FULL_WEIGHT = 0.95
+_AGREEMENT_STEPS = 1
+_CAP = 0.8
+_SK = 0
+_PW = 1
+_SUM = 1
+_MOST_FIRING = 0.9
+
+
+def read_votes(said: Annotations, n_classes: int) -> tuple[Votes, LabelModel]:
+    """Return the votes, with majority `codes`, and a label model that trusts all sources alike.
+
+    With no labels, the likeliest classes of the user's model stand in for them, or else the
+    verdicts do.
+    """
+    n, (nodes, sources, labels) = len(said.verified), (said.nodes, said.sources, said.codes)
+    n_sources = max(len(said.source_names), 1)
+    if said.positives_only:
+        labels = (np.bincount(nodes, minlength=n) > 0).astype(np.int64)
+        nodes, sources, n_sources = np.arange(n), np.zeros(n, np.int64), 1
+    elif not len(nodes):
+        codes = said.verified
+        if said.probabilities is not None:
+            codes = np.where(said.probabilities.any(axis=1), said.probabilities.argmax(axis=1), -1)
+        nodes, n_sources = np.flatnonzero(codes >= 0), 1
+        sources, labels = np.zeros_like(nodes), codes[nodes]
+
+    pairs = sources.astype(np.int64) * n_classes + labels
+    used = np.bincount(pairs, minlength=n_sources * n_classes) > 0
+    ballots = (np.cumsum(used, dtype=np.int32) - 1)[pairs]
+    by, named = np.divmod(np.flatnonzero(used), n_classes)
+    agrees = named[:, None] == np.arange(n_classes)
+    table = np.where(agrees, 1 - _FIRST_RATE, _FIRST_RATE / (n_classes - 1))
+    accuracy = np.full((n_sources, n_classes), 1 - _FIRST_RATE)
+    sizes = np.bincount(sources, minlength=n_sources)
+    model = LabelModel(by, named, table, accuracy, sizes, said.positives_only, np.zeros(n_classes))
+    if said.positives_only:
+        model = model._with_known_share(0.5)
+
+    codes = np.full(n, UNLABELLED, np.int32)
+    codes[nodes] = labels
+    starts = np.append(0, np.cumsum(np.bincount(nodes, minlength=n)))
+    doubt = (said.rejected & (codes >= 0)).astype(np.float32)
+    votes = Votes(starts, ballots, codes, said.verified.astype(np.int32), doubt)
+    if n_sources > 1:
+        contested = np.flatnonzero(np.diff(starts))
+        model = model.agreed(votes[contested[:: 1 + len(contested) * n_classes // 2**18]])
+    return model.consensus(votes)[0], model
+
+
+def group_rates(groups: ndarray, agreement: ndarray, n_classes: int, n_groups: int) -> ndarray:
+    """Return each group's expected share of labels that are wrong because of the group.
+
+    `agreement` is each label's probability under experts that saw no label of its group, in the
+    group `groups`. Those experts err alike on a group's nodes, so n labels count as sqrt(n).
+    """
+    wrong = (1 - agreement) / (n_classes - 1)
+    evidence = np.column_stack(
+        [
+            np.bincount(groups, np.log((1 - rate) * agreement + rate * wrong + 1e-9), n_groups)
+            for rate in _GROUP_RATES
+        ]
+    )
+    evidence *= (
+        _GROUP_TEMPER / np.sqrt(np.bincount(groups, minlength=n_groups) + _GROUP_TEMPER**2)[:, None]
+    )
+    return HOST.softmax(evidence + np.log(_GROUP_PRIOR)) @ _GROUP_RATES
+
+
+_GROUP_TEMPER = 1.0
+
+
+def tally(codes: ndarray, rows: ndarray, n_codes: int) -> ndarray:
+    """Return the sums (n_codes, width) of the `rows` that have each code."""
+    m = len(codes)
+    member = sp.csc_array((np.ones(m, rows.dtype), codes, np.arange(m + 1)), shape=(n_codes, m))
+    return member @ rows
+
+
+def _best_strength(
+    even: ndarray, counts: ndarray, totals: ndarray, used: ndarray, sources: ndarray
+) -> float:
+    """Return the strength of the Dirichlet prior that suits the `used` sources best."""
+    seen = (counts > 1e-3) & used[sources, None]
+    priors, strengths = _STRENGTHS[:, None] * even[seen], _STRENGTHS[:, None]
+    evidence = (gammaln(priors + counts[seen]) - gammaln(priors)).sum(axis=1)
+    evidence -= (gammaln(strengths + totals[used].ravel()) - gammaln(strengths)).sum(axis=1)
+    return float(_STRENGTHS[evidence.argmax()])

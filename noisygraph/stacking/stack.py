@@ -1,0 +1,345 @@
+"""The closed-form model from end to end: fitting it, and applying it to a graph.
+
+A node's belief is built in three steps, each of which starts from the one before.
+
+1. Mistakes that do not depend on the features: the experts' p times the label model's likelihood,
+   both fitted by the objective in `calibration`.
+2. Mistakes that follow the features: a share goes to the graph's testimony (`witness`).
+3. Verdicts: a share goes to the correction that predicts them best (`verdicts`).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+from numpy import ndarray
+from scipy.sparse.csgraph import connected_components
+
+from noisygraph.backends import HOST, Backend
+from noisygraph.backends.memory import blocks, sample_rows
+from noisygraph.data.features import Features, has_features
+from noisygraph.data.graph import Graph
+from noisygraph.data.labels import Annotations, indicators
+from noisygraph.data.problem import Problem
+from noisygraph.stacking import witness
+from noisygraph.stacking.calibration import Sample
+from noisygraph.stacking.experts import Context, Ensemble, Expert, Linear, Stored, TrainingLabels
+from noisygraph.stacking.folds import deal_folds, find_units
+from noisygraph.stacking.label_model import LabelModel, Votes, group_rates, read_votes
+from noisygraph.stacking.training import Judged, fit_ensemble, standardised
+from noisygraph.stacking.verdicts import VerdictModel, fit_verdicts
+from noisygraph.stacking.views import ViewModel, Views, fit_views
+from noisygraph.stacking.views import memory_needed as views_memory
+from noisygraph.stacking.witness import SmoothRidge, Witness
+from noisygraph.storage.schema import record
+
+N_FOLDS = 5
+_PASSES = 2  # where a first fit must find out which sources or groups to learn from
+_FEWEST_TO_JUDGE = 4  # labels of a class
+_MOST_DOUBT = 0.4  # in a label that cannot be judged
+_BLIND_LABELS = 1.5  # imagined labels that follow no evidence, as in Laplace's rule of succession
+_HIDDEN_SHARE = 0.3
+_VERDICT_SAMPLE = 4000
+
+
+@record("stack")
+@dataclass(frozen=True)
+class Stack:
+    """All that a prediction needs.
+
+    A share `smoothing` of the experts' probability is spread evenly. A label of a class in the mask
+    `unjudged` stands, with the doubt `unjudged_doubt`. `given` holds the user's probabilities, if
+    they stood in for the labels.
+    """
+
+    views: ViewModel
+    ensemble: Ensemble
+    votes: Votes
+    label_model: LabelModel
+    smoothing: float
+    unjudged: ndarray
+    unjudged_doubt: float
+    given: Stored | None = None
+    witness: Witness | None = None
+    verdicts: VerdictModel | None = None
+
+    def apply(
+        self, graph: Graph, features: Features | None, seen: ndarray, backend: Backend
+    ) -> StackFit:
+        """Return the model at work on a graph whose node i was row `seen[i]` of the fit, or -1."""
+        views = self.views.apply(graph, features, seen, backend)
+        labels, n_classes = self.ensemble.labels.of(seen), self.label_model.n_classes
+        context = Context(views, labels, n_classes, seen, backend)
+        return StackFit(self, context, self.votes[seen], features, None)
+
+
+@dataclass(frozen=True)
+class StackFit:
+    """A model at work on one graph. `judging` is how its experts were weighed, if that was here."""
+
+    model: Stack
+    context: Context
+    votes: Votes
+    features: Features | None
+    judging: Judged | None
+
+    @property
+    def views(self) -> Views:
+        return self.context.views
+
+    @property
+    def weights(self) -> sp.csr_array:
+        return self.context.views.weights
+
+    @property
+    def folds(self) -> ndarray:
+        """Each label's fold, and -1 for the other nodes."""
+        return self.context.labels.folds
+
+    @property
+    def judged(self) -> ndarray:
+        """The rows whose labels can judge another expert: none if they follow the features."""
+        misled = self.model.witness is not None and self.model.witness.share > 0.5
+        return np.empty(0, np.int64) if self.judging is None or misled else self.judging.rows
+
+    @cached_property
+    def logits(self) -> ndarray:
+        """Every node's calibrated class logits, from everything but its own labels."""
+        return self.model.ensemble.logits(self.context, np.arange(len(self.votes)))
+
+    def sample(self, rows: ndarray) -> Sample:
+        """Return what `calibrate` needs to know of some rows."""
+        weights = self.context.labels.weights[rows]
+        return Sample(
+            self.votes[rows],
+            weights if len(self.model.label_model.sizes) > 1 else np.ones_like(weights),
+        )
+
+    def likelihood(self, rows: ndarray) -> ndarray:
+        """Return P(all that was said | class) for `rows`, with each row scaled to sum to 1."""
+        return HOST.softmax(self.model.label_model.log_likelihood(self.votes[rows]))
+
+    def with_label_model(self, label_model: LabelModel) -> StackFit:
+        """Return the same fit under a label model that a better expert has led to."""
+        return replace(self, model=replace(self.model, label_model=label_model))
+
+    def beliefs(self, logits: ndarray | None = None) -> ndarray:
+        """Return every node's final probabilities, in float64. `logits` replace the ensemble's."""
+        n, n_classes = len(self.votes), self.context.n_classes
+        result = np.empty((n, n_classes))
+        for part in blocks(n, 8 * n_classes):
+            rows = np.arange(part.start, part.stop)
+            result[part] = self.beliefs_of(rows, None if logits is None else logits[part])
+            reviewed = self.votes[rows]
+            rejected, checked = rows[reviewed.doubt == 1], rows[reviewed.verified >= 0]
+            result[rejected] += 1e-9
+            result[rejected, self.votes.codes[rejected]] = 0
+            result[checked] = indicators(self.votes.verified[checked], n_classes)
+            result[part] /= result[part].sum(axis=1, keepdims=True)
+        return result
+
+    def beliefs_of(self, rows: ndarray, logits: ndarray | None = None) -> ndarray:
+        """Return the probabilities of `rows`, as they would be without their own verdicts."""
+        model, context, votes = self.model, self.context, self.votes[rows]
+        logits = model.ensemble.logits(context, rows) if logits is None else logits
+        informed = self._informed[rows, None]
+        p = HOST.softmax(logits * informed)
+        p += model.smoothing * (1 / p.shape[1] - p)
+        belief = HOST.softmax(np.log(p) + model.label_model.log_likelihood(votes, verdicts=False))
+        if model.given is not None:
+            given = model.given.scores(context, rows)
+            belief = np.where(given.any(axis=1, keepdims=True), given, belief)
+        if model.witness is not None:
+            other = model.witness.belief(context, rows, votes.codes)
+            belief += model.witness.share * informed * (other - belief)
+        rare, doubt = (votes.codes >= 0) & model.unjudged[votes.codes], model.unjudged_doubt
+        belief[rare] = (1 - doubt) * indicators(votes.codes[rare], p.shape[1]) + doubt * p[rare]
+        if model.verdicts is not None:
+            other = model.verdicts.correct(
+                self._verdict_context, rows, belief, votes, model.label_model
+            )
+            belief += informed * (other - belief)
+        return belief
+
+    @cached_property
+    def _verdict_context(self) -> Context:
+        assert self.model.verdicts is not None
+        labels, seen = self.model.verdicts.ensemble.labels, self.context.seen
+        return replace(self.context, labels=labels if seen is None else labels.of(seen), walks={})
+
+    @cached_property
+    def _informed(self) -> ndarray:
+        return informed_nodes(self.weights, self.features, self.votes.best_codes)
+
+
+def informed_nodes(weights: sp.csr_array, features: Features | None, codes: ndarray) -> ndarray:
+    """Mark the nodes whose component has a label or a feature. The others are evenly in doubt."""
+    telling = codes >= 0
+    if features is not None and not telling.all():
+        telling |= has_features(features)
+    if telling.all():
+        return telling
+    component = connected_components(weights, connection="strong")[1]
+    return (np.bincount(component, telling) > 0)[component]
+
+
+def memory_needed(problem: Problem) -> float:
+    """Estimate the peak bytes of `fit_stack` and a prediction, beyond the inputs."""
+    n, n_classes = problem.graph.n_nodes, problem.n_classes
+    per_class = 20 * n + 200 * n_classes + 4e5  # scores, confusion tables, and the experts' maps
+    return views_memory(problem.graph, problem.features) + 100 * n + n_classes * per_class
+
+
+FurtherExperts = Callable[[Context], Sequence[Expert]]
+
+
+def fit_stack(
+    problem: Problem,
+    backend: Backend,
+    rng: np.random.Generator,
+    n_folds: int = N_FOLDS,
+    further: FurtherExperts | None = None,
+    on_stage: Callable[[], object] = lambda: None,
+) -> StackFit:
+    """Fit the model. An audit takes more folds, and `further` experts."""
+    said, n_classes = problem.annotations, problem.n_classes
+    votes, label_model = read_votes(said, n_classes)
+    views = fit_views(problem.graph, problem.features, votes.best_codes, n_classes, backend, rng)
+    on_stage()
+    units = find_units(views, np.flatnonzero(votes.best_codes >= 0), said.groups, backend, rng)
+    folds = deal_folds(votes.best_codes, units, n_folds, rng)
+
+    on_stage()
+    n_passes = _PASSES if len(label_model.sizes) > 1 or said.groups is not None else 1
+    dominant = label_model.dominant
+    for k in range(n_passes):
+        votes, weights = label_model.consensus(votes, None if k else dominant)
+        weights = np.where(votes.verified >= 0, 1, weights).astype(np.float32)
+        labels = TrainingLabels(
+            np.where(weights > 0, votes.best_codes, -1), weights, folds, units, n_folds
+        )
+        context = Context(views, labels, n_classes, None, backend)
+        experts = [*_from_probabilities(context, said, rng), *(further(context) if further else ())]
+        judging = fit_ensemble(
+            context, votes, label_model, experts, k == 0 or dominant is None, rng
+        )
+        label_model = judging.calibration.label_model
+        if said.groups is not None:
+            votes = _with_group_doubt(votes, said, judging.ensemble, context, label_model)
+    votes = label_model.consensus(votes)[0]
+    on_stage()
+
+    known = labels.codes[labels.codes >= 0]
+    sizes = np.bincount(known, minlength=n_classes)
+    judged = np.bincount(labels.codes[folds >= 0], minlength=n_classes)
+    model = Stack(
+        views.model,
+        judging.ensemble,
+        votes,
+        label_model,
+        smoothing=_BLIND_LABELS / (len(known) + _BLIND_LABELS),
+        unjudged=(sizes < _FEWEST_TO_JUDGE) | (2 * judged < sizes),
+        unjudged_doubt=min(label_model.rate, _MOST_DOUBT),
+    )
+    soft = None
+    if said.probabilities is not None and not len(said.nodes):
+        rows, soft = np.flatnonzero(said.probabilities.any(axis=1)), _sharpened(said.probabilities)
+        model = replace(model, given=Stored("your model", rows, said.probabilities[rows]))
+    fit = StackFit(model, context, votes, problem.features, judging)
+
+    reviewed = np.flatnonzero(votes.reviewed & (not getattr(said, "confirmations_only", False)))
+    has_labels = len(said.nodes) or soft is not None
+    if not has_labels:
+        return fit
+    if not said.positives_only:
+        model = replace(
+            model, witness=_fit_witness(fit, soft, further is not None or len(reviewed) > 0, rng)
+        )
+        fit = replace(fit, model=model)
+    if (votes.verified[reviewed] >= 0).any():
+        reviewed = reviewed[sample_rows(len(reviewed), _VERDICT_SAMPLE, rng)]
+        labelled = np.flatnonzero(votes.codes >= 0)
+        some = [
+            labelled[sample_rows(len(labelled), _VERDICT_SAMPLE // 2, rng)],
+            sample_rows(len(votes), _VERDICT_SAMPLE // 2, rng),
+        ]
+        rows = np.unique(np.concatenate([reviewed, *some]))
+        verdicts = fit_verdicts(context, votes, label_model, rows, fit.beliefs_of(rows), rng)
+        fit = replace(fit, model=replace(model, verdicts=verdicts))
+    return fit
+
+
+def _fit_witness(
+    fit: StackFit, soft: ndarray | None, always: bool, rng: np.random.Generator
+) -> Witness | None:
+    assert fit.judging is not None
+    some = sample_rows(len(fit.judging.rows), witness.SAMPLE, rng)
+    some = some[fit.votes.codes[fit.judging.rows[some]] >= 0]
+    rows, belief = fit.judging.rows[some], fit.judging.calibration.belief[some]
+    codes = fit.votes.codes[rows]
+    found = witness.suspect(fit.context, rows, codes, belief)
+    if found.accuracy == 1:
+        return None
+    seen, hidden = 1 - belief[np.arange(len(rows)), codes].mean(), 1 - found.accuracy
+    share = max(found.chance, always * _HIDDEN_SHARE * hidden / (hidden + seen))
+    if share == 0:
+        return None
+    expert = witness.fit_witness(fit.context, soft, rng)
+    bonus = witness.label_weight(
+        expert.scores(fit.context, rows), codes, found.accuracy * (1 - seen)
+    )
+    return Witness(expert, bonus, float(share))
+
+
+def _from_probabilities(
+    context: Context, said: Annotations, rng: np.random.Generator
+) -> list[Expert]:
+    """Return the user's probabilities as experts: as they are, and smoothed over the graph."""
+    if said.probabilities is None or not len(said.nodes):
+        return []
+    rows = np.flatnonzero(said.probabilities.any(axis=1))
+    some = rows[sample_rows(len(rows), witness.SAMPLE, rng)]
+    smooth = SmoothRidge(context, some)
+    affine = smooth.self_train(smooth.fit(_sharpened(said.probabilities[some])))
+    return [
+        Stored(
+            "your model", rows, standardised(np.log(said.probabilities[rows] + np.float32(1e-3)))
+        ),
+        Linear("your model, smoothed", np.stack([affine] * context.labels.n_folds)),
+    ]
+
+
+_SOFT = 1.5
+
+
+def _sharpened(probabilities: ndarray) -> ndarray:
+    """Return targets that are as firm whether the user's model is timid or bold."""
+    given = probabilities.any(axis=1)
+    targets = np.zeros_like(probabilities)
+    targets[given] = HOST.softmax(
+        _SOFT * standardised(np.log(probabilities[given] + np.float32(1e-3)))
+    )
+    return targets
+
+
+def _with_group_doubt(
+    votes: Votes, said: Annotations, ensemble: Ensemble, context: Context, label_model: LabelModel
+) -> Votes:
+    """Return the votes, with each group's noise rate as the doubt in its labels."""
+    assert said.groups is not None
+    rows = np.flatnonzero((said.groups >= 0) & (votes.codes >= 0) & (context.labels.folds >= 0))
+    agreement = np.empty(len(rows), np.float32)
+    for part in blocks(len(rows), 4 * context.n_classes):
+        some = votes[rows[part]]
+        p = HOST.softmax(ensemble.logits(context, rows[part]))
+        agreement[part] = np.where(
+            some.verified >= 0, some.verified == some.codes, p[np.arange(len(p)), some.codes]
+        ).clip(0.01, 0.99)
+    rates = group_rates(said.groups[rows], agreement, context.n_classes, len(said.group_names))
+    doubt = votes.doubt.copy()
+    doubt[rows] = np.where(doubt[rows] == 1, 1, np.minimum(rates[said.groups[rows]], 0.999))
+    return replace(votes, doubt=doubt)

@@ -1,0 +1,314 @@
+"""Fitting the experts to labels fold by fold, and weighing them on the labels that they did not see.
+
+The folds share a dozen ridge penalties, the class shares and the sample of nodes. These are learnt
+from all the labels, but are too few to remember any one of them.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+from numpy import ndarray
+
+from noisygraph.backends import HOST, Array
+from noisygraph.backends.memory import sample_rows
+from noisygraph.data.labels import indicators
+from noisygraph.stacking.calibration import Calibration, Sample, _maximise, calibrate
+from noisygraph.stacking.experts import (
+    Constant,
+    Context,
+    Ensemble,
+    Expert,
+    Linear,
+    Mix,
+    Neighbours,
+    Spreading,
+    Stored,
+    score_all,
+)
+from noisygraph.stacking.label_model import LabelModel, Votes, tally
+from noisygraph.stacking.ridge import Ridge, learn_penalties
+
+# Each expert's coefficient before any label has judged it. It is 0 for those not named.
+USUAL_MIX = {
+    "ridge": 0.25,
+    "reweighted": 0.35,
+    "self-trained": 0.9,
+    "own, self-trained": 0.3,
+    "your model": 0.3,
+    "your model, smoothed": 0.3,
+}
+_MIX_WITHOUT_EDGES = {
+    "own": 0.5,
+    "own, self-trained": 0.8,
+    "class sizes": 0.0,
+    "your model": 0.3,
+    "own lookalikes": 0.0,
+}
+WITHOUT: set[str] = set()
+
+_LABEL_SAMPLE, _NODE_SAMPLE, _JUDGE_SAMPLE = 50_000, 30_000, 20_000
+_SCORE_LIMIT = 4_000_000  # nodes times classes in one sample
+_SHARPNESS = 5.0  # of the self-training targets, per standard deviation of the scores
+_EVENING = 4000  # over the mean class size: the labels added to each class's count
+_CHANCE_EDGES = 3  # imagined edges between any two classes
+
+
+@dataclass(frozen=True)
+class Judged:
+    """An ensemble, the `rows` that it was weighed on, their `scores`, and the first mix's fit."""
+
+    ensemble: Ensemble
+    rows: ndarray
+    scores: ndarray
+    sample: Sample
+    calibration: Calibration
+
+
+def fit_ensemble(
+    context: Context,
+    votes: Votes,
+    label_model: LabelModel,
+    further: Sequence[Expert],
+    learn_noise: bool,
+    rng: np.random.Generator,
+) -> Judged:
+    """Fit the experts to `context.labels`, and weigh them, with `further` ones, on the votes."""
+    labels, n_classes = context.labels, context.n_classes
+    sizes = np.bincount(labels.codes[labels.codes >= 0], minlength=n_classes)
+    experts: list[Expert] = [
+        *_LinearTrainer(context, sizes, votes, label_model, rng).fit(),
+        Spreading("near", restart=0.1, balanced=False).fitted(context),
+        Spreading("far", restart=0.0, balanced=True).fitted(context),
+        Neighbours("neighbours"),
+        Neighbours("compatible", compatibility(context)),
+        Constant("class sizes", np.log((sizes + 0.5) / (sizes + 0.5).mean(), dtype=np.float32)),
+        *further,
+    ]
+    experts = [e for e in experts if e.name not in WITHOUT]
+    rows = np.flatnonzero(labels.folds >= 0)
+    rows = (
+        rows[_sample_by_class(labels.codes[rows], _limit(_JUDGE_SAMPLE, 4 * n_classes), rng)]
+        if 0
+        else rows[sample_rows(len(rows), _limit(_JUDGE_SAMPLE, 4 * n_classes), rng)]
+    )
+    scores, sample = (
+        score_all(experts, context, rows),
+        Sample(
+            votes[rows],
+            np.ones(len(rows), np.float32)
+            if len(label_model.sizes) == 1 or not _JW
+            else labels.weights[rows],
+        ),
+    )
+
+    # A mix can use only the experts that have something to say about its nodes.
+    names = [expert.name for expert in experts]
+    everything = {name: USUAL_MIX.get(name, 0.0) for name in names}
+    unlabelled = {e.name for e in experts if isinstance(e, Spreading | Neighbours)}
+    priors = [
+        (["edges", "near"] if "near" in names else ["edges"], everything),
+        (["edges"], {name: a for name, a in everything.items() if name not in unlabelled}),
+        ([], {name: a for name, a in _MIX_WITHOUT_EDGES.items() if name in names}),
+    ]
+    stored: dict[
+        bytes, list[str]
+    ] = {}  # Experts with scores for the same nodes come and go together.
+    for expert in experts:
+        if isinstance(expert, Stored):
+            stored.setdefault(expert.rows.tobytes(), []).append(expert.name)
+    for group in stored.values():
+        priors = [
+            variant
+            for needs, prior in priors
+            for variant in (
+                ([*needs, group[0]], prior),
+                (needs, {name: a for name, a in prior.items() if name not in group}),
+            )
+        ]
+    if not context.views.weights.nnz:
+        priors = (
+            [(needs, prior) for needs, prior in priors if "edges" not in needs]
+            if _NOEDGE
+            else priors
+        )
+    fits = [weigh(names, priors[0][1], scores, sample, label_model, learn_noise)]
+    fits += [weigh(names, p, scores, sample, fits[0].label_model, False) for _, p in priors[1:]]
+    mixes = [Mix(needs, fit.coefficients) for (needs, _), fit in zip(priors, fits, strict=True)]
+    return Judged(Ensemble(experts, mixes, labels), rows, scores, sample, fits[0])
+
+
+_JW = True
+_SINK = 0
+_CAPS = 2
+_NOEDGE = True
+
+
+def weigh(
+    names: Sequence[str],
+    prior: Mapping[str, float],
+    scores: ndarray,
+    sample: Sample,
+    label_model: LabelModel,
+    learn_noise: bool,
+) -> Calibration:
+    """Calibrate the experts in `prior`. The coefficients follow `names`, with 0 for the others."""
+    used, coefficients = [names.index(name) for name in prior], np.zeros(len(names))
+    start = np.array(list(prior.values()))
+    fit = calibrate(scores[used], sample, start, label_model, learn_noise)
+    coefficients[used] = fit.coefficients
+    return fit._replace(coefficients=coefficients)
+
+
+def compatibility(context: Context) -> ndarray:
+    """Return (folds, C, C): the log of how much more often than by chance two labels share an edge.
+
+    Table k counts no edge that touches fold k.
+    """
+    labels, n_classes = context.labels, context.n_classes
+    rows = np.flatnonzero(labels.codes >= 0)
+    cells = (labels.folds[rows].astype(np.int64) + 1) * n_classes + labels.codes[rows]
+    shape = len(labels.codes), (labels.n_folds + 1) * n_classes
+    member = sp.csr_array((labels.weights[rows], (rows, cells)), shape=shape)
+    pairs = (member.T @ (context.views.weights @ member)).tocoo()
+    (fold_a, a), (fold_b, b) = divmod(pairs.row, n_classes), divmod(pairs.col, n_classes)
+    tables = []
+    for k in range(1, labels.n_folds + 1):
+        kept = pairs.data * ((fold_a != k) & (fold_b != k))
+        seen = np.bincount(a * n_classes + b, kept, n_classes**2).reshape(n_classes, n_classes)
+        chance = np.outer(seen.sum(axis=1), seen.sum(axis=0)) / (seen.sum() + 1e-9)
+        tables.append(np.log((seen + _CHANCE_EDGES) / (chance + _CHANCE_EDGES)))
+    return np.array(tables, np.float32)
+
+
+class _LinearTrainer:
+    """Fits the linear experts. Each map's scores sum to 0 over classes, and have variance 1."""
+
+    def __init__(
+        self,
+        context: Context,
+        sizes: ndarray,
+        votes: Votes,
+        label_model: LabelModel,
+        rng: np.random.Generator,
+    ) -> None:
+        views, backend, n_classes = context.views, context.backend, context.n_classes
+        self.context, self.backend, self.sizes = context, backend, sizes
+        self.own, self.smooth = views.columns[0], views.columns[3]
+        labels, limit = context.labels, max(5 * n_classes, _limit(_LABEL_SAMPLE, n_classes))
+        rows = _sample_by_class(labels.codes, limit, rng)
+        self.codes, self.weights, self.folds = (
+            labels.codes[rows],
+            labels.weights[rows],
+            labels.folds[rows],
+        )
+        self.votes, self.label_model = votes[rows], label_model
+        self.sampled = np.bincount(self.codes, minlength=n_classes)
+        self.x = views.take(rows, backend)
+        nodes = sample_rows(len(labels.codes), _limit(_NODE_SAMPLE, n_classes), rng)
+        self.nodes, ones = views.take(nodes, backend), np.ones(len(nodes))
+
+        y = indicators(self.codes, n_classes)
+        y -= y.mean(axis=0)
+        groups, relevance = views.groups()
+        self.penalties = learn_penalties(self.x, y, groups, relevance, backend)
+        self.own_penalties = learn_penalties(
+            self.x[:, self.own], y, groups[self.own], relevance / relevance[0], backend
+        )
+        self.student = Ridge(self.nodes, ones, self.penalties, backend)
+        self.own_student = Ridge(self.nodes[:, self.own], ones, self.own_penalties, backend)
+
+    def fit(self) -> list[Linear]:
+        folds = [
+            self._fit(np.flatnonzero(self.folds != k)) for k in range(self.context.labels.n_folds)
+        ]
+        return [Linear(name, np.stack([maps[name] for maps in folds])) for name in folds[0]]
+
+    def _fit(self, rows: ndarray) -> dict[str, ndarray]:
+        x, codes = self.x[self.backend.to_device(rows)], self.codes[rows]
+        y = indicators(codes, len(self.sizes))
+        weights, shares = self._balance(codes, self.weights[rows])
+        ridge = Ridge(x, weights, self.penalties, self.backend)
+        first = second = self._affine(ridge.solve(y - shares), shares)
+
+        if "reweighted" not in WITHOUT:
+            h = ridge.leverage()
+            left_out = standardised((self._scores(x, first) - h * y) / (1 - h))[None]
+            sample = Sample(self.votes[rows], np.ones(len(rows), np.float32))
+            belief = _maximise(left_out, sample, np.array([2.0]), self.label_model, True, 8).belief
+            trust = belief[np.arange(len(rows)), codes] + 1e-3
+            weights, shares = self._balance(codes, trust * self.weights[rows])
+            second = self._affine(
+                Ridge(x, weights, self.penalties, self.backend).solve(y - shares), shares
+            )
+        own = Ridge(x[:, self.own], weights, self.own_penalties, self.backend).solve(y - shares)
+
+        targets = HOST.softmax(_SHARPNESS * standardised(self._scores(self.nodes, second)))
+        for _ in range(_SINK):
+            targets *= np.minimum(1, _CAPS * shares / (targets.mean(axis=0) + 1e-9))
+            targets /= targets.sum(axis=1, keepdims=True)
+        mean = targets.mean(axis=0)
+        maps = {
+            "ridge": first,
+            "reweighted": second,
+            "self-trained": self._affine(self.student.solve(targets - mean), mean),
+            "centroid": self._centroids(x, codes),
+            "own": self._affine(own, shares),
+            "own, self-trained": self._affine(self.own_student.solve(targets - mean), mean),
+        }
+        return {name: self._normalised(affine) for name, affine in maps.items()}
+
+    def _balance(self, codes: ndarray, trust: ndarray) -> tuple[ndarray, ndarray]:
+        """Return each label's weight, and the class shares that those weights give.
+
+        Noise makes small counts uneven by chance, so shares move towards even, at most doubling.
+        """
+        totals = np.bincount(codes, trust, len(self.sizes)) + 1e-9
+        counts = totals * self.sizes / np.maximum(self.sampled, 1) + 1e-9
+        evened = counts + _EVENING / self.sizes.mean()
+        shares = np.minimum(evened / evened.sum(), 2 * counts / counts.sum())
+        shares /= shares.sum()
+        return trust * (len(codes) * shares / totals)[codes], shares.astype(np.float32)
+
+    def _centroids(self, x: Array, codes: ndarray) -> ndarray:
+        """Score by the direction of each class's mean in the smoothest view, whatever its size."""
+        sums = tally(codes, self.backend.to_host(x[:, self.smooth]), len(self.sizes))
+        affine = np.zeros((x.shape[1] + 1, len(self.sizes)), np.float32)
+        affine[self.smooth] = HOST.unit_rows(sums).T
+        return affine
+
+    def _affine(self, slopes: ndarray, intercept: ndarray) -> ndarray:
+        """Pad slopes for the leading columns to a map of all columns."""
+        affine = np.zeros((self.nodes.shape[1] + 1, len(self.sizes)), np.float32)
+        affine[: len(slopes)], affine[-1] = slopes, intercept
+        return affine
+
+    def _normalised(self, affine: ndarray) -> ndarray:
+        centred = affine - affine.mean(axis=1, keepdims=True)
+        some = self.nodes[:: 1 + len(self.nodes) // 2048]
+        return centred / (self._scores(some, centred).std() + np.float32(1e-4))
+
+    def _scores(self, x: Array, affine: ndarray) -> ndarray:
+        return self.backend.to_host(x @ self.backend.to_device(affine[:-1])) + affine[-1]
+
+
+def standardised(scores: ndarray) -> ndarray:
+    """Centre each row, and scale the whole to variance 1."""
+    centred = scores - scores.mean(axis=1, keepdims=True)
+    return centred / (centred.std() + np.float32(1e-4))
+
+
+def _limit(n_rows: int, n_classes: int) -> int:
+    return min(n_rows, _SCORE_LIMIT // n_classes)
+
+
+def _sample_by_class(codes: ndarray, limit: int, rng: np.random.Generator) -> ndarray:
+    """Return at most `limit` labelled rows. The largest classes are thinned first."""
+    rows = np.flatnonzero(codes >= 0)
+    if len(rows) <= limit:
+        return rows
+    rows = rng.permutation(rows)
+    rows = rows[np.argsort(codes[rows], kind="stable")]
+    rank = np.arange(len(rows)) - np.searchsorted(codes[rows], codes[rows])
+    return np.sort(rows[np.argsort(rank, kind="stable")[:limit]])
