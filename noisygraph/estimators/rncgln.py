@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,18 +13,14 @@ from noisygraph.data.features import Features
 from noisygraph.data.graph import Graph
 from noisygraph.data.problem import Problem
 from noisygraph.estimators.base import Estimator
-from noisygraph.estimators.inputs import PlainInputs
-from noisygraph.estimators.teachers import LinearTeacher, PaperTeacher
-from noisygraph.network.inference import infer
-from noisygraph.network.model import Network, Sizes
-from noisygraph.network.settings import Settings
-from noisygraph.network.training import Trainer, training_memory
-from noisygraph.stacking.beliefs import LabelNoise, final_beliefs
-from noisygraph.stacking.model import LinearModel, fit_linear, memory_needed
-from noisygraph.stacking.propagation import relative_weights
+from noisygraph.network.blend import Blend, fit_blend
+from noisygraph.network.hyperparameters import Hyperparameters
+from noisygraph.network.published import PublishedModel, fit_published
+from noisygraph.network.training import Outcome, training_memory
+from noisygraph.stacking.model import memory_needed
 from noisygraph.storage.schema import record
 
-_FINAL_EPOCHS = 20  # with the held-out labels added
+# docs/benchmarks-network.md sets these beside the authors' values.
 _PAPER: dict[str, Any] = {
     "closed_form_start": False,
     "width": 128,
@@ -32,45 +28,26 @@ _PAPER: dict[str, Any] = {
     "n_blocks": 2,
     "hidden": 256,
     "dropout": 0.4,
-    "learning_rate": 1e-3,
+    "learning_rate": 3e-3,
     "weight_decay": 0.05,
     "alpha": 10.0,
     "temperature": 1.0,
     "n_hops": 4,
     "n_negatives": 256,
-    "warm_up": 60,
-    "max_epochs": 120,
-    "patience": 60,
+    "warm_up": 40,
+    "max_epochs": 400,
+    "patience": 40,
+    "pseudo_graph": True,
+    "node_selection": True,
+    "pseudo_labels": True,
 }
 
 
-@record("start")
+@record("rncgln")
 @dataclass(frozen=True)
-class _Start:
-    """The closed-form model, the weights of its logits and the network's, and the label noise."""
-
-    model: LinearModel
-    blend: np.ndarray
-    noise: LabelNoise
-
-    def mix(self, own: np.ndarray, network: np.ndarray, isolated: np.ndarray) -> np.ndarray:
-        """Blend the logits. The network is trained on smoothed views, so it skips lone nodes."""
-        first, second = self.blend.tolist()
-        return np.where(isolated[:, None], own, first * own + second * network)
-
-
-@record("network")
-@dataclass(frozen=True)
-class _Trained:
-    """A trained network on the host, which reads either the start's views or plain inputs."""
-
-    start: _Start | None
-    plain: PlainInputs | None
-    sizes: np.ndarray
-    values: np.ndarray
-    summaries: np.ndarray
-    embedding: np.ndarray
-    history: np.ndarray
+class _Fitted:
+    model: Blend | PublishedModel
+    outcome: Outcome
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -134,19 +111,19 @@ class RNCGLN(Estimator):
     dropout: float = 0.3
     learning_rate: float = 0.01
     weight_decay: float = 3e-4
-    alpha: float = 1.0
+    alpha: float = 0.1
     temperature: float = 0.5
     n_hops: int = 2
     n_negatives: int | None = 128
     batch_size: int | None = None
-    warm_up: int = 20
-    max_epochs: int = 200
-    patience: int = 15
-    pseudo_graph: bool = True
-    node_selection: bool = True
-    pseudo_labels: bool = True
+    warm_up: int = 5
+    max_epochs: int = 100
+    patience: int = 4
+    pseudo_graph: bool = False
+    node_selection: bool = False
+    pseudo_labels: bool = False
 
-    _State = _Trained
+    _State = _Fitted
 
     @classmethod
     def paper(cls, **params: Any) -> RNCGLN:
@@ -156,12 +133,12 @@ class RNCGLN(Estimator):
     @property
     def embedding_(self) -> np.ndarray:
         self._require_fit()
-        return self._state.embedding
+        return self._state.outcome.embedding
 
     @property
     def history_(self) -> dict[str, np.ndarray]:
         self._require_fit()
-        labels, graph, score = self._state.history.T
+        labels, graph, score = self._state.outcome.history.T
         return {"loss": labels + graph, "label_loss": labels, "graph_loss": graph, "score": score}
 
     def _fit(
@@ -170,58 +147,19 @@ class RNCGLN(Estimator):
         validation: np.ndarray | None,
         backend: Backend,
         rng: np.random.Generator,
-    ) -> tuple[_Trained, np.ndarray]:
-        settings = Settings.of(self)
-        graph, features, n_classes = problem.graph, problem.features, problem.n_classes
-        needed = memory_needed(problem) + training_memory(graph.n_nodes, n_classes, settings)
+    ) -> tuple[_Fitted, np.ndarray]:
+        hyper, n_nodes = Hyperparameters.of(self), problem.graph.n_nodes
+        needed = memory_needed(problem) + training_memory(n_nodes, problem.n_classes, hyper)
         backend.require_memory(needed, "this fit")
+        fit = fit_blend if self.closed_form_start else fit_published
         hidden = None if self.progress is None else not self.progress
-        start, plain = None, None
         with tqdm(desc="RNCGLN", unit=" epochs", delay=2, leave=False, disable=hidden) as bar:
-            if self.closed_form_start:
-                fit = fit_linear(problem, backend, rng)
-                teacher, evidence = LinearTeacher(problem, fit, validation), fit.evidence
-                x = evidence.views.matrix
-                trainer = Trainer(x, evidence.weights, n_classes, settings, backend, rng)
-                trainer.train(teacher, bar.update)
-                logits, embedding = trainer.outputs()
-                teacher.reveal(logits)
-                trainer.improve(teacher, logits, embedding)
-                trainer.train_for(_FINAL_EPOCHS, bar.update)
-            else:
-                weights = relative_weights(graph)
-                plain = PlainInputs.fit(weights, features, backend, rng)
-                x = plain.apply(weights, features, np.arange(graph.n_nodes), backend)
-                trainer = Trainer(x, weights, n_classes, settings, backend, rng)
-                trainer.train(PaperTeacher(problem, validation), bar.update)
-
-        network, summaries = trainer.network, trainer.summaries()
-        logits, embedding = infer(network, x, summaries)
-        if self.closed_form_start:
-            start = _Start(fit.model, teacher.final_blend(logits), teacher.noise)
-            logits = start.mix(teacher.start, logits, evidence.isolated)
-        trained = _Trained(
-            start,
-            plain,
-            np.array(astuple(network.sizes)),
-            backend.to_host(network.parameters.values),
-            np.array([backend.to_host(summary) for summary in summaries]),
-            embedding,
-            np.array(trainer.history),
-        )
-        noise = None if start is None else start.noise
-        return trained, final_beliefs(logits, graph, features, problem.labels, noise)
+            model, outcome, probabilities = fit(
+                problem, validation, hyper, backend, rng, bar.update
+            )
+        return _Fitted(model, outcome), probabilities
 
     def _predict(
         self, graph: Graph, features: Features | None, seen: np.ndarray, backend: Backend
     ) -> np.ndarray:
-        trained, labels = self._state, self._fitted_nodes.labels_of(seen)
-        network = Network(Sizes(*trained.sizes.tolist()), trained.values, backend)
-        summaries = [backend.to_device(summary) for summary in trained.summaries]
-        if (start := trained.start) is None:
-            x = trained.plain.apply(relative_weights(graph), features, seen, backend)
-            return final_beliefs(infer(network, x, summaries)[0], graph, features, labels, None)
-        evidence = start.model.evidence(graph, features, seen, labels.codes, backend)
-        logits = infer(network, evidence.views.matrix, summaries)[0]
-        logits = start.mix(start.model.logits(evidence), logits, evidence.isolated)
-        return final_beliefs(logits, graph, features, labels, start.noise)
+        return self._state.model.predict(graph, features, seen, backend)

@@ -1,23 +1,28 @@
-"""What one training step sees: the whole graph, or a sample of nodes with a few partners each."""
+"""What one training step sees: a sample of nodes with a few partners each, or the whole graph."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 
 from noisygraph.backends import Array, Backend
+from noisygraph.backends.memory import sample_rows
 from noisygraph.network.layers import Inputs
 from noisygraph.network.neighbourhoods import Neighbourhoods
 
-N_PARTNERS = 2
+# A row for each node: a sparse host matrix, or anything that gives dense rows on the device.
+NodeInputs: TypeAlias = Array | sp.csr_array
+
+N_PARTNERS = 2  # The fewest with which Eq. 8 can favour a true tie over a false one.
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """What the network is taught, on the host.
+class Supervision:
+    """What the two losses are computed against, on the host.
 
-    A row of `targets` is a distribution over classes times the node's weight. `selected` is the
-    indicator of Eq. 10.
+    A row of `targets` sums to the node's weight in the label loss. `selected` is the indicator
+    of Eq. 10.
     """
 
     targets: np.ndarray
@@ -32,33 +37,51 @@ class Lesson:
 
 @dataclass(frozen=True)
 class Batch:
-    """The arguments of the two losses, on the device. They cover the first rows of `x`."""
+    """The arguments of the two losses, on the device.
+
+    `targets` are for the rows `classified` of `x`. The other three are for its first rows.
+    """
 
     x: Inputs
+    classified: Array | slice
     targets: Array
     table: Array
     ties: Array
     weights: Array
 
 
-def gather(x: Array | sp.csr_array, rows: np.ndarray | slice, backend: Backend) -> Inputs:
-    """Return rows of a dense device matrix, or of a sparse host matrix, as the encoder's input."""
+def gather(x: NodeInputs, rows: np.ndarray, backend: Backend) -> Inputs:
+    """Return some rows as the encoder's input."""
     if isinstance(x, sp.csr_array):
         part = x[rows]
         return backend.csr(part), backend.csr(part.T.tocsr())
-    return x[rows if isinstance(rows, slice) else backend.to_device(rows)]
+    return x[backend.to_device(rows)]
 
 
-class FullBatch:
-    """Every node, uploaded once."""
+class WholeGraph:
+    """Every node is in the contrastive loss of every step, and is uploaded once.
 
-    def __init__(self, x: Array | sp.csr_array, lesson: Lesson, backend: Backend) -> None:
-        targets, near = lesson.targets / lesson.targets.sum(), lesson.neighbourhoods
-        arrays = targets, near.table, near.ties, lesson.graph_weights()
-        self.batch = Batch(gather(x, slice(None), backend), *map(backend.to_device, arrays))
+    The blocks cost several times more, so they get `size` nodes if there are more than that: up to
+    three quarters from those with a target, and the rest from all, for the attention to read.
+    """
+
+    def __init__(
+        self, x: NodeInputs, supervision: Supervision, backend: Backend, size: int
+    ) -> None:
+        targets, near = supervision.targets, supervision.neighbourhoods
+        self.targets, self.backend, self.size = targets, backend, size
+        self.labelled = np.flatnonzero(targets.any(axis=1))
+        arrays = targets / targets.sum(), near.table, near.ties, supervision.graph_weights()
+        inputs = gather(x, np.arange(len(targets)), backend)
+        self.batch = Batch(inputs, slice(None), *map(backend.to_device, arrays))
 
     def draw(self, rng: np.random.Generator) -> Batch:
-        return self.batch
+        if self.size >= len(self.targets):
+            return self.batch
+        labelled = self.labelled[sample_rows(len(self.labelled), self.size * 3 // 4, rng)]
+        rows = np.union1d(labelled, sample_rows(len(self.targets), self.size // 4, rng))
+        targets, upload = self.targets[rows], self.backend.to_device
+        return replace(self.batch, classified=upload(rows), targets=upload(targets / targets.sum()))
 
 
 class MiniBatches:
@@ -68,28 +91,33 @@ class MiniBatches:
     """
 
     def __init__(
-        self, x: Array | sp.csr_array, lesson: Lesson, backend: Backend, size: int
+        self, x: NodeInputs, supervision: Supervision, backend: Backend, size: int, n_partners: int
     ) -> None:
-        self.x, self.lesson, self.backend, self.size = x, lesson, backend, size
-        mass = lesson.targets.sum(axis=1, dtype=np.float64)
-        self.total, self.weights = float(mass.sum()), lesson.graph_weights()
+        self.x, self.supervision, self.backend = x, supervision, backend
+        mass = supervision.targets.sum(axis=1, dtype=np.float64)
+        self.total, self.weights = float(mass.sum()), supervision.graph_weights()
         self.chance = (mass / self.total + 1 / len(mass)) / 2
         self.cumulative = np.cumsum(self.chance)
-        places = size + np.arange(size * N_PARTNERS, dtype=np.int32).reshape(size, N_PARTNERS)
+        places = size + np.arange(size * n_partners, dtype=np.int32).reshape(size, n_partners)
         self.table = backend.to_device(places)
         self.ties = backend.xp.ones(places.shape, np.float32)
 
     def draw(self, rng: np.random.Generator) -> Batch:
-        near, upload = self.lesson.neighbourhoods, self.backend.to_device
-        rows = self.cumulative[:-1].searchsorted(rng.random(self.size))
+        near, upload, size = (
+            self.supervision.neighbourhoods,
+            self.backend.to_device,
+            len(self.table),
+        )
+        rows = self.cumulative[:-1].searchsorted(rng.random(size))
         running = near.ties[rows].cumsum(axis=1)
-        draws = rng.random((self.size, N_PARTNERS), np.float32) * running[:, -1:]
+        draws = rng.random(self.table.shape, np.float32) * running[:, -1:]
         columns = (running[:, None, :-1] <= draws[:, :, None]).sum(axis=2)
         partners = near.table[rows[:, None], columns].ravel()
-        correction = (1 / (self.size * self.chance[rows])).astype(np.float32)
+        correction = (1 / (size * self.chance[rows])).astype(np.float32)
         return Batch(
             gather(self.x, np.concatenate([rows, partners]), self.backend),
-            upload(self.lesson.targets[rows] * (correction / self.total)[:, None]),
+            slice(size),
+            upload(self.supervision.targets[rows] * (correction / self.total)[:, None]),
             self.table,
             self.ties,
             upload(self.weights[rows] * correction),

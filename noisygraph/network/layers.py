@@ -8,12 +8,44 @@ from typing import Any
 import numpy as np
 
 from noisygraph.backends import Array, Backend, Sparse
-from noisygraph.network.dropout import Dropout, NoDropout
 from noisygraph.network.parameters import Parameters
 
 Saved = tuple[Any, ...]
-Masks = Dropout | NoDropout
 Inputs = Array | tuple[Sparse, Sparse]  # a dense matrix, or a sparse one and its transpose
+
+_MASK_OFFSETS = 2**16  # Far more than the steps of a fit, so a mask seldom comes twice.
+
+
+class Dropout:
+    """Each mask is a window, at a random offset, into one pool of zeros and 1 / (1 - rate).
+
+    Drawing fresh masks would take longer than the matrix products. The offsets come from the
+    host, so every backend sees the same masks. `size` is that of the largest mask.
+    """
+
+    def __init__(self, rate: float, size: int, backend: Backend, rng: np.random.Generator) -> None:
+        self.scale, self.rng = float(np.float32(1 / (1 - rate))), rng
+        kept = rng.random(size + _MASK_OFFSETS, np.float32) >= rate
+        self.pool = backend.to_device(kept * np.float32(self.scale))
+
+    def mask(self, shape: tuple[int, int]) -> Array:
+        start = int(self.rng.integers(len(self.pool) - shape[0] * shape[1]))
+        return self.pool[start : start + shape[0] * shape[1]].reshape(shape)
+
+
+class NoDropout:
+    """Masks of ones, for prediction."""
+
+    scale = 1.0
+
+    def __init__(self, backend: Backend, dtype: np.dtype) -> None:
+        self.xp, self.dtype = backend.xp, dtype
+
+    def mask(self, shape: tuple[int, int]) -> Array:
+        return self.xp.ones(shape, self.dtype)
+
+
+Masks = Dropout | NoDropout
 
 
 class Layer:

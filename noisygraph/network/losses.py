@@ -1,21 +1,40 @@
-"""The two losses. Each gives its value, as a scalar on the device, and its gradient."""
+"""The losses. Each gives its value, as a scalar on the device, and its gradient."""
+
+from collections.abc import Callable
 
 from noisygraph.backends import Array, Backend
 from noisygraph.backends.memory import blocks
 
-_TINY = 1e-30
+LabelLoss = Callable[[Array, Array, Backend], tuple[Array, Array]]
+
+_TINY = 1e-30  # keeps a row with no weight from dividing by zero
 
 
 def label_loss(logits: Array, targets: Array, backend: Backend) -> tuple[Array, Array]:
-    """Return Eq. 12, -sum_ic t_ic log softmax(logits)_ic, and d_logits in the place of `logits`.
+    """Return -sum_i w_i log sum_c p_ic t_ic / w_i, and d_logits in the place of `logits`.
 
-    A row of `targets` sums to that node's weight, which may be 0.
+    Here p = softmax(logits), and row i of the targets t sums to the node's weight w_i, which may
+    be 0. With one class in a row this is Eq. 12. With a row proportional to P(label | class) it is
+    the likelihood of a noisy label (forward correction; Patrini et al. 2017).
+    """
+    p, weights = backend.softmax(logits), backend.row_sums(targets)
+    joint = p * targets
+    ratio = (weights + _TINY) / (backend.row_sums(joint) + _TINY)
+    joint *= ratio[:, None]
+    p *= weights[:, None]
+    p -= joint
+    return (weights * backend.xp.log(ratio)).sum(), p
+
+
+def bounded_label_loss(logits: Array, targets: Array, backend: Backend) -> tuple[Array, Array]:
+    """Return `label_loss` of softmax(logits), as in the authors' code, and a new d_logits.
+
+    The second softmax sees numbers from 0 to 1, so a wrong label can cost at most 1 more than a
+    right one.
     """
     p = backend.softmax(logits)
-    loss = -(targets * backend.xp.log(p + _TINY)).sum()
-    p *= backend.row_sums(targets)[:, None]
-    p -= targets
-    return loss, p
+    loss, d_p = label_loss(p.copy(), targets, backend)
+    return loss, backend.softmax_backward(d_p, p)
 
 
 def graph_loss(

@@ -1,15 +1,27 @@
 """The layers in order: encoder, dropout, blocks of attention and feed-forward, classifier."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from noisygraph.backends import Array, Backend
-from noisygraph.network.layers import Attention, Classifier, Encoder, FeedForward, Masks, Saved
+from noisygraph.backends.memory import blocks
+from noisygraph.network.batches import NodeInputs, gather
+from noisygraph.network.layers import (
+    Attention,
+    Classifier,
+    Encoder,
+    FeedForward,
+    Masks,
+    NoDropout,
+    Saved,
+)
 from noisygraph.network.parameters import Parameters, Shapes
+from noisygraph.storage.schema import record
 
 
+@record("network sizes")
 @dataclass(frozen=True)
 class Sizes:
     n_inputs: int
@@ -71,7 +83,44 @@ class Network:
         d_x *= tape.pop()[0]
         return d_x
 
-    @staticmethod
-    def summaries(tape: list[Saved]) -> list[Array]:
-        """Return each attention block's summary of the nodes in a forward pass."""
+    def summarise(self, x: NodeInputs, rows: np.ndarray) -> list[Array]:
+        """Return what the nodes `rows` tell each attention block, without dropout."""
+        z, _ = self.encoder.forward(gather(x, rows, self.backend))
+        tape = self.forward(z, NoDropout(self.backend, z.dtype))[1]
         return [saved[0] for saved in tape[1:-1:2]]
+
+    def logits(self, x: NodeInputs, rows: np.ndarray, summaries: Sequence[Array]) -> np.ndarray:
+        """Return the logits of any number of nodes on the host, without dropout."""
+        backend, logits = self.backend, np.empty((len(rows), self.sizes.n_classes), np.float32)
+        for part, z in self._encode(x, rows):
+            logits[part] = backend.to_host(
+                self.forward(z, NoDropout(backend, z.dtype), summaries)[0]
+            )
+        return logits
+
+    def embedding(self, x: NodeInputs) -> np.ndarray:
+        """Return every node's z on the host, scaled to length 1."""
+        embedding = np.empty((x.shape[0], self.sizes.width), np.float32)
+        for part, z in self._encode(x, np.arange(len(embedding))):
+            embedding[part] = self.backend.to_host(self.backend.unit_rows(z))
+        return embedding
+
+    def _encode(self, x: NodeInputs, rows: np.ndarray) -> Iterator[tuple[slice, Array]]:
+        sizes = self.sizes
+        for part in blocks(len(rows), sizes.hidden + sizes.width + sizes.n_classes, 2**21):
+            yield part, self.encoder.forward(gather(x, rows[part], self.backend))[0]
+
+
+@record("trained network")
+@dataclass(frozen=True)
+class TrainedNetwork:
+    """A network's parameters on the host, and what the fitted graph told each attention block."""
+
+    sizes: Sizes
+    values: np.ndarray
+    summaries: np.ndarray
+
+    def logits(self, x: NodeInputs, rows: np.ndarray, backend: Backend) -> np.ndarray:
+        """Return the logits of some nodes of any graph."""
+        summaries = [backend.to_device(summary) for summary in self.summaries]
+        return Network(self.sizes, self.values, backend).logits(x, rows, summaries)

@@ -12,7 +12,8 @@ from noisygraph.backends.memory import blocks
 from noisygraph.stacking.nearest import nearest_rows
 from noisygraph.stacking.propagation import smoother
 
-_N_NEAREST = 4
+_TIES_A_HOP, _MOST_TIES = 8, 48  # kept in a row of Eq. 7; the time of a hop grows with them
+_N_NEAREST = 4  # new ties that Eq. 9 may give a node: about the degree of a citation graph
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,11 @@ class Neighbourhoods:
 
     table: ndarray
     ties: ndarray
+
+
+def ties_kept(n_hops: int) -> int:
+    """Return how many ties a node keeps in the multi-hop graph."""
+    return min(_TIES_A_HOP * n_hops, _MOST_TIES)
 
 
 def multi_hop(weights: sp.csr_array, n_hops: int, size: int) -> Neighbourhoods:

@@ -1,118 +1,115 @@
 """Algorithm 1's loop: warm up, improve the labels and the graph in turns, and stop."""
 
 from collections.abc import Callable
-from typing import Protocol
+from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse as sp
 
-from noisygraph.backends import Array, Backend
+from noisygraph.backends import HOST, Array, Backend
 from noisygraph.backends.memory import sample_rows
-from noisygraph.network.batches import FullBatch, Lesson, MiniBatches
-from noisygraph.network.dropout import Dropout
-from noisygraph.network.inference import infer, summarise
-from noisygraph.network.model import Network, Sizes
-from noisygraph.network.neighbourhoods import multi_hop, pseudo_graph
+from noisygraph.network.batches import (
+    N_PARTNERS,
+    Batch,
+    MiniBatches,
+    NodeInputs,
+    Supervision,
+    WholeGraph,
+)
+from noisygraph.network.hyperparameters import Hyperparameters
+from noisygraph.network.layers import Dropout, Masks
+from noisygraph.network.losses import LabelLoss, graph_loss
+from noisygraph.network.model import Network, Sizes, TrainedNetwork
+from noisygraph.network.neighbourhoods import Neighbourhoods, pseudo_graph, ties_kept
 from noisygraph.network.parameters import Adam, initial_values
-from noisygraph.network.settings import Settings
-from noisygraph.network.step import backpropagate
+from noisygraph.storage.schema import record
 
-FULL_BATCH_LIMIT = 32_768
-_BATCH_SIZE = 2048
-_CONTEXT = 8192  # nodes that stand for a larger graph in the attention
-_BATCHES_AN_EPOCH = 6  # at most
-_CHECK_EVERY, _IMPROVE_EVERY = 5, 20  # epochs
-_TIES_A_HOP, _MOST_TIES = 8, 48
-_GRAPH_THRESHOLDS = 0.5, 0.9  # Eq. 9
-_SELECTION_THRESHOLD = 0.6  # Eq. 10
+# A fit needs a number of steps that hardly depends on the graph's size, so an epoch has a fixed
+# number of them. Under 256 nodes a batch saves no time, and past 8,192 it saves no steps.
+BATCHES_AN_EPOCH = 8
+_BATCH_SIZES = 256, 8192
+WHOLE_GRAPH_LIMIT = 32_768  # nodes
+_CONTEXT = 2048  # nodes that stand for the graph in the attention, whose summary is a mean
+# In steps. Scoring costs about one step, and a self-improvement several.
+_SCORE_EVERY, _IMPROVE_EVERY = 5, 10
+_GRAPH_THRESHOLDS = 0.5, 0.9  # Eq. 9. The paper gives no values; these were chosen on Cora.
+_SELECTION_THRESHOLD = 0.6  # Eq. 10, likewise
+_LABEL_THRESHOLDS = 0.9, 0.95  # Eq. 11, from the authors' code
 
 
-class Teacher(Protocol):
-    """The source of targets, and the judge of when to stop."""
+@record("training outcome")
+@dataclass(frozen=True)
+class Outcome:
+    """For each epoch the two losses and the score, and for each node its embedding."""
 
-    monitored: np.ndarray
-
-    def score(self, logits: np.ndarray) -> float:
-        """Rate the network's logits for the `monitored` rows. Higher is better."""
-
-    def belief(self, logits: np.ndarray) -> np.ndarray:
-        """Return the class probabilities, given the network's logits for all nodes."""
-
-    def targets(self, belief: np.ndarray | None) -> np.ndarray:
-        """Return weighted targets: the first ones, or with the pseudo labels of a belief."""
+    history: np.ndarray
+    embedding: np.ndarray
 
 
 class Trainer:
-    """Holds a network in training. `x` is a dense device matrix or a sparse host matrix."""
+    """Holds a network in training.
+
+    `averaged` is the network that predicts: an exponential moving average of the one that is
+    trained, over about the last `n_averaged` steps (Polyak averaging).
+    """
 
     def __init__(
         self,
-        x: Array | sp.csr_array,
-        weights: sp.csr_array,
-        n_classes: int,
-        settings: Settings,
+        x: NodeInputs,
+        targets: np.ndarray,
+        multi_hop: Neighbourhoods,
+        label_loss: LabelLoss,
+        hyper: Hyperparameters,
         backend: Backend,
         rng: np.random.Generator,
+        n_averaged: int = 1,
     ) -> None:
-        self.x, self.settings, self.backend, self.rng = x, settings, backend, rng
-        s, n = settings, x.shape[0]
-        sizes = Sizes(x.shape[1], s.width, s.n_heads, s.n_blocks, s.hidden, n_classes)
-        self.network = Network(sizes, initial_values(sizes.shapes(), rng), backend)
-        self.adam = Adam(self.network.parameters, s.learning_rate, s.weight_decay, backend)
-        self.batch_size = batch_size(n, s)
-        self.dropout = Dropout(s.dropout, self.batch_size * max(s.width, s.hidden), backend, rng)
-        self.multi_hop = multi_hop(weights, s.n_hops, min(_TIES_A_HOP * s.n_hops, _MOST_TIES))
-        self.neighbourhoods, self.selected = self.multi_hop, np.ones(n, bool)
-        self.context = slice(None) if n <= FULL_BATCH_LIMIT else sample_rows(n, _CONTEXT, rng)
-        self.history: list[tuple[float, float, float]] = []  # the two losses, and the score
+        self.x, self.targets, self.multi_hop, self.label_loss = x, targets, multi_hop, label_loss
+        self.hyper, self.backend, self.rng, self.n_averaged = hyper, backend, rng, n_averaged
+        h, (n, n_classes) = hyper, targets.shape
+        sizes = Sizes(x.shape[1], h.width, h.n_heads, h.n_blocks, h.hidden, n_classes)
+        values = initial_values(sizes.shapes(), rng)
+        self.network, self.averaged = (Network(sizes, values, backend) for _ in range(2))
+        self.adam = Adam(self.network.parameters, h.learning_rate, h.weight_decay, backend)
+        self.batch_size, self.whole = batch_size(n, h), takes_whole_graph(n, h)
+        self.n_steps = 1 if self.whole else BATCHES_AN_EPOCH
+        self.dropout = Dropout(h.dropout, self.batch_size * max(h.width, h.hidden), backend, rng)
+        self.context = sample_rows(n, _CONTEXT, rng)
+        self._supervise(Supervision(targets, multi_hop, np.ones(n, bool)))
 
-    def train(self, teacher: Teacher, on_epoch: Callable[[], object]) -> None:
-        """Train until the teacher's score stalls, and go back to the best epoch."""
-        s, values = self.settings, self.network.parameters.values
-        self.teach(teacher.targets(None))
-        best_score, best_epoch, best_values = -np.inf, 0, values
-        for epoch in range(1, s.max_epochs + 1):
-            losses, score = self.run_epoch(), np.nan
-            if len(teacher.monitored) and (epoch % _CHECK_EVERY == 0 or epoch == s.max_epochs):
-                score = teacher.score(self.logits_of(teacher.monitored))
-            self.history.append((*losses, score))
+    def train(
+        self, score: Callable[[], float] | None, keep: np.ndarray, on_epoch: Callable[[], object]
+    ) -> np.ndarray:
+        """Train, go back to the epoch with the highest score, and return the history.
+
+        The warm-up lasts `warm_up` epochs, and then for as long as the score still rises. From
+        there on the labels and the graph are improved at even intervals, until the score stalls
+        again. The nodes in the mask `keep` never get a pseudo label.
+        """
+        h, values, history = self.hyper, self.averaged.parameters.values, []
+        score_every, improve_every = (-(-k // self.n_steps) for k in (_SCORE_EVERY, _IMPROVE_EVERY))
+        best, best_epoch, best_values = -np.inf, 0, values
+        # The epoch at which the warm-up ended. With nothing to improve, there is none to wait for.
+        warm = None if h.pseudo_labels or h.pseudo_graph or h.node_selection else 0
+        for epoch in range(1, h.max_epochs + 1):
+            losses, last = self.run_epoch(), epoch == h.max_epochs
+            value = score() if score and (epoch % score_every == 0 or last) else np.nan
+            history.append((*losses, value))
             on_epoch()
-            if score > best_score:
-                best_score, best_epoch, best_values = score, epoch, values.copy()
-            elif best_epoch and epoch - max(best_epoch, s.warm_up) >= s.patience:
+            if value > best:
+                best, best_epoch, best_values = value, epoch, values.copy()
+            if warm is None:
+                if epoch >= h.warm_up and (not score or epoch - best_epoch >= h.patience):
+                    warm = epoch
+            elif best_epoch and epoch - max(best_epoch, warm) >= h.patience:
                 break
-            if s.warm_up <= epoch < s.max_epochs and (epoch - s.warm_up) % _IMPROVE_EVERY == 0:
-                self.improve(teacher, *self.outputs())
+            if warm and not last and (epoch - warm) % improve_every == 0:
+                self.improve(keep)
         values[...] = best_values
-
-    def train_for(self, n_epochs: int, on_epoch: Callable[[], object]) -> None:
-        """Train for a fixed number of epochs on what was last taught."""
-        for _ in range(n_epochs):
-            self.history.append((*self.run_epoch(), np.nan))
-            on_epoch()
-
-    def improve(self, teacher: Teacher, logits: np.ndarray, embedding: np.ndarray) -> None:
-        """Lines 10 to 12 of Algorithm 1, from the network's `outputs`."""
-        s = self.settings
-        belief = teacher.belief(logits)
-        if s.node_selection:
-            self.selected = belief.max(axis=1) >= _SELECTION_THRESHOLD
-        if s.pseudo_graph:
-            self.neighbourhoods = pseudo_graph(
-                self.multi_hop, embedding, _GRAPH_THRESHOLDS, self.rng
-            )
-        self.teach(teacher.targets(belief if s.pseudo_labels else None))
-
-    def teach(self, targets: np.ndarray) -> None:
-        """Train on these targets, and the current graph, from now on."""
-        source = self.x, Lesson(targets, self.neighbourhoods, self.selected), self.backend
-        whole = self.batch_size == len(targets)
-        self.batches = FullBatch(*source) if whole else MiniBatches(*source, self.batch_size)
+        return np.array(history)
 
     def run_epoch(self) -> tuple[float, float]:
         """Take an epoch's steps, and read their mean losses from the device once."""
-        n_steps = min(-(-self.x.shape[0] // self.batch_size), _BATCHES_AN_EPOCH)
-        losses = self.backend.xp.stack([self.step() for _ in range(n_steps)])
+        losses = self.backend.xp.stack([self.step() for _ in range(self.n_steps)])
         labels, graph = self.backend.to_host(losses).mean(axis=0).tolist()
         if not np.isfinite(labels + graph):
             raise FloatingPointError("the loss is no longer finite; lower learning_rate or alpha")
@@ -120,37 +117,109 @@ class Trainer:
 
     def step(self) -> Array:
         """Update the parameters on one batch, and return the two losses, still on the device."""
-        s = self.settings
-        stride = max(1, self.batch_size // (s.n_negatives or self.batch_size))
-        negatives = slice(int(self.rng.integers(stride)), self.batch_size, stride)
+        h = self.hyper
         batch = self.batches.draw(self.rng)
-        losses = backpropagate(self.network, batch, self.dropout, negatives, s.alpha, s.temperature)
+        stride = max(1, len(batch.table) // (h.n_negatives or len(batch.table)))
+        negatives = slice(int(self.rng.integers(stride)), len(batch.table), stride)
+        losses = backpropagate(
+            self.network, batch, self.dropout, self.label_loss, negatives, h.alpha, h.temperature
+        )
         self.adam.step()
+        mean, share = self.averaged.parameters.values, 1 / min(self.adam.n_steps, self.n_averaged)
+        mean += share * (self.network.parameters.values - mean)
         return self.backend.xp.stack(losses)
 
-    def summaries(self) -> list[Array]:
-        return summarise(self.network, self.x, self.context)[0]
+    def improve(self, keep: np.ndarray) -> None:
+        """Run lines 10 to 12 of Algorithm 1."""
+        h, n = self.hyper, len(keep)
+        belief = HOST.softmax(self.logits(np.arange(n)))
+        targets, near, selected = self.targets, self.multi_hop, np.ones(n, bool)
+        if h.pseudo_labels:
+            pseudo = pseudo_labels(belief)
+            targets = np.where((pseudo.any(axis=1) & ~keep)[:, None], pseudo, targets)
+        if h.node_selection:
+            selected = belief.max(axis=1) >= _SELECTION_THRESHOLD
+        if h.pseudo_graph and h.alpha:
+            near = pseudo_graph(near, self.embedding(), _GRAPH_THRESHOLDS, self.rng)
+        self._supervise(Supervision(targets, near, selected))
 
-    def outputs(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return every node's logits and embedding."""
-        return infer(self.network, self.x, self.summaries())
+    def logits(self, rows: np.ndarray) -> np.ndarray:
+        """Return the present logits of some nodes, on the host."""
+        return self.averaged.logits(self.x, rows, self.averaged.summarise(self.x, self.context))
 
-    def logits_of(self, rows: np.ndarray) -> np.ndarray:
-        summaries, logits = summarise(self.network, self.x, self.context)
-        if isinstance(self.context, slice):
-            return self.backend.to_host(logits)[rows]
-        part = self.x[rows if sp.issparse(self.x) else self.backend.to_device(rows)]
-        return infer(self.network, part, summaries)[0]
+    def embedding(self) -> np.ndarray:
+        """Return every node's present embedding, on the host."""
+        return self.averaged.embedding(self.x)
+
+    def trained(self) -> TrainedNetwork:
+        """Return the present network, on the host."""
+        network, to_host = self.averaged, self.backend.to_host
+        summaries = [to_host(summary) for summary in network.summarise(self.x, self.context)]
+        return TrainedNetwork(
+            network.sizes, to_host(network.parameters.values), np.array(summaries)
+        )
+
+    def _supervise(self, supervision: Supervision) -> None:
+        given = self.x, supervision, self.backend, self.batch_size
+        n_partners = N_PARTNERS if self.hyper.alpha else 0
+        self.batches = WholeGraph(*given) if self.whole else MiniBatches(*given, n_partners)
 
 
-def batch_size(n_nodes: int, settings: Settings) -> int:
-    """Return the nodes in one step: all of them, unless they are many or the user says so."""
-    automatic = n_nodes if n_nodes <= FULL_BATCH_LIMIT else _BATCH_SIZE
-    return min(n_nodes, settings.batch_size or automatic)
+def backpropagate(
+    network: Network,
+    batch: Batch,
+    masks: Masks,
+    label_loss: LabelLoss,
+    negatives: slice,
+    alpha: float,
+    temperature: float,
+) -> tuple[Array, Array]:
+    """Overwrite the network's gradients with those of Eq. 13, and return its two terms.
+
+    These are lines 2 to 8 of Algorithm 1. The second term includes alpha. Nothing here reads from
+    the device.
+    """
+    backend = network.backend
+    z, encoded = network.encoder.forward(batch.x)
+    logits, tape = network.forward(z[batch.classified], masks)
+    labels, d_logits = label_loss(logits, batch.targets, backend)
+    d_z = backend.xp.zeros_like(z)
+    d_z[batch.classified] = network.backward(d_logits, tape)
+    graph = 0 * labels
+    if alpha:
+        weights = alpha * batch.weights
+        graph = graph_loss(
+            z, batch.table, batch.ties, weights, negatives, temperature, d_z, backend
+        )
+    network.encoder.backward(d_z, encoded)
+    return labels, graph
 
 
-def training_memory(n_nodes: int, n_classes: int, settings: Settings) -> float:
+def pseudo_labels(belief: np.ndarray) -> np.ndarray:
+    """Return Eq. 11: a one where the belief is very strong, itself where strong, and else zero."""
+    soft, hard = _LABEL_THRESHOLDS
+    return np.where(belief >= hard, np.float32(1), belief) * (belief >= soft)
+
+
+def takes_whole_graph(n_nodes: int, hyper: Hyperparameters) -> bool:
+    """Say whether each step has every node in its contrastive loss.
+
+    A network without a closed-form start learns of the graph from that loss alone, and needs it.
+    """
+    if hyper.batch_size is not None:
+        return hyper.batch_size >= n_nodes
+    return not hyper.closed_form_start and n_nodes <= WHOLE_GRAPH_LIMIT
+
+
+def batch_size(n_nodes: int, hyper: Hyperparameters) -> int:
+    """Return the nodes in one step."""
+    if hyper.batch_size is not None:
+        return min(n_nodes, hyper.batch_size)
+    return int(np.clip(-(-n_nodes // BATCHES_AN_EPOCH), *_BATCH_SIZES))
+
+
+def training_memory(n_nodes: int, n_classes: int, hyper: Hyperparameters) -> float:
     """Estimate the peak bytes of training: arrays over all nodes, and one batch's activations."""
-    per_node = 2 * settings.width + 4 * n_classes + 4 * _MOST_TIES
-    per_row = (settings.n_blocks + 1) * (8 * settings.width + 2 * settings.hidden)
-    return 4 * (n_nodes * per_node + batch_size(n_nodes, settings) * per_row)
+    per_node = 2 * hyper.width + 4 * n_classes + 4 * ties_kept(hyper.n_hops)
+    per_row = (hyper.n_blocks + 1) * (8 * hyper.width + 2 * hyper.hidden)
+    return 4 * (n_nodes * per_node + batch_size(n_nodes, hyper) * per_row)

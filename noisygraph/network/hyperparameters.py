@@ -1,4 +1,4 @@
-"""What can be set about the network and its training. `RNCGLN` documents each setting."""
+"""What can be set about the network and its training. `RNCGLN` documents each field."""
 
 from dataclasses import dataclass, fields
 
@@ -6,7 +6,8 @@ from noisygraph.data.checks import check_count, check_number
 
 
 @dataclass(frozen=True)
-class Settings:
+class Hyperparameters:
+    closed_form_start: bool
     width: int
     n_heads: int
     n_blocks: int
@@ -27,8 +28,8 @@ class Settings:
     pseudo_labels: bool
 
     @classmethod
-    def of(cls, model: object) -> "Settings":
-        """Return the attributes of `model` that are settings, checked."""
+    def of(cls, model: object) -> "Hyperparameters":
+        """Return the attributes of `model` that are hyperparameters, checked."""
         return cls(**{field.name: getattr(model, field.name) for field in fields(cls)})
 
     def __post_init__(self) -> None:
