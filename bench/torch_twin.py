@@ -8,21 +8,21 @@ import noisygraph as ng
 from bench.measure import seconds
 from noisygraph.backends import Backend
 from noisygraph.data.labels import indicators
-from noisygraph.network.dropout import NoDropout
-from noisygraph.network.settings import Settings
-from noisygraph.network.step import backpropagate
-from noisygraph.network.training import Trainer
+from noisygraph.network.hyperparameters import Hyperparameters
+from noisygraph.network.layers import NoDropout
+from noisygraph.network.losses import label_loss
+from noisygraph.network.neighbourhoods import multi_hop, ties_kept
+from noisygraph.network.training import Trainer, backpropagate
 from noisygraph.stacking.propagation import relative_weights
 
 
 def make_trainer(model: ng.RNCGLN, n_nodes: int, n_inputs: int, backend: Backend) -> Trainer:
-    """Return a full-batch trainer with the settings of `model`, on a block model."""
+    """Return a full-batch trainer with the hyperparameters of `model`, on a block model."""
     data = ng.generators.block_model(n_nodes, 7, n_features=n_inputs, random_state=0)
-    settings = Settings.of(model.set_params(batch_size=n_nodes))
+    hyper = Hyperparameters.of(model.set_params(batch_size=n_nodes))
     x, rng = backend.to_device(data.features), np.random.default_rng(0)
-    trainer = Trainer(x, relative_weights(data.graph), 7, settings, backend, rng)
-    trainer.teach(indicators(data.labels, 7))
-    return trainer
+    near = multi_hop(relative_weights(data.graph), hyper.n_hops, ties_kept(hyper.n_hops))
+    return Trainer(x, indicators(data.labels, 7), near, label_loss, hyper, backend, rng)
 
 
 class Twin:
@@ -32,7 +32,7 @@ class Twin:
         def tensor(array):
             return torch.tensor(trainer.backend.to_host(array), device=device)
 
-        self.settings = s = trainer.settings
+        self.hyper = s = trainer.hyper
         batch, values = trainer.batches.draw(trainer.rng), trainer.network.parameters.value
         self.w = {name: tensor(value).requires_grad_() for name, value in values.items()}
         self.x, self.targets, self.ties = map(tensor, (batch.x, batch.targets, batch.ties))
@@ -47,7 +47,7 @@ class Twin:
         self.adam = torch.optim.Adam(self.w.values(), **options)
 
     def loss(self, dropout: float) -> torch.Tensor:
-        s, w = self.settings, self.w
+        s, w = self.hyper, self.w
 
         def norm(x):
             return functional.layer_norm(x, (s.width,))
@@ -75,16 +75,16 @@ class Twin:
 
     def step(self) -> torch.Tensor:
         self.adam.zero_grad()
-        (loss := self.loss(self.settings.dropout)).backward()
+        (loss := self.loss(self.hyper.dropout)).backward()
         self.adam.step()
         return loss
 
 
 def compare_steps(trainer: Trainer, device: str, n_steps: int = 10) -> dict[str, float]:
     """Return each side's seconds a step, and the gradients' largest relative gap."""
-    twin, backend, s = Twin(trainer, device), trainer.backend, trainer.settings
+    twin, backend, s = Twin(trainer, device), trainer.backend, trainer.hyper
     masks, batch = NoDropout(backend, np.float32), trainer.batches.draw(trainer.rng)
-    backpropagate(trainer.network, batch, masks, twin.negatives, s.alpha, s.temperature)
+    backpropagate(trainer.network, batch, masks, label_loss, twin.negatives, s.alpha, s.temperature)
     twin.loss(dropout=0).backward()
     ours = backend.to_host(trainer.network.parameters.gradients)
     theirs = torch.cat([value.grad.ravel() for value in twin.w.values()]).cpu().numpy()

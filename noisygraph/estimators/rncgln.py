@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from noisygraph.backends import Backend
 from noisygraph.data.features import Features
@@ -17,7 +16,8 @@ from noisygraph.network.blend import Blend, fit_blend
 from noisygraph.network.hyperparameters import Hyperparameters
 from noisygraph.network.published import PublishedModel, fit_published
 from noisygraph.network.training import Outcome, training_memory
-from noisygraph.stacking.model import memory_needed
+from noisygraph.stacking.progress import progress_bar
+from noisygraph.stacking.stack import memory_needed
 from noisygraph.storage.schema import record
 
 # docs/benchmarks-network.md sets these beside the authors' values.
@@ -36,7 +36,7 @@ _PAPER: dict[str, Any] = {
     "n_negatives": 256,
     "warm_up": 40,
     "max_epochs": 400,
-    "patience": 40,
+    "patience": 30,
     "pseudo_graph": True,
     "node_selection": True,
     "pseudo_labels": True,
@@ -152,8 +152,7 @@ class RNCGLN(Estimator):
         needed = memory_needed(problem) + training_memory(n_nodes, problem.n_classes, hyper)
         backend.require_memory(needed, "this fit")
         fit = fit_blend if self.closed_form_start else fit_published
-        hidden = None if self.progress is None else not self.progress
-        with tqdm(desc="RNCGLN", unit=" epochs", delay=2, leave=False, disable=hidden) as bar:
+        with progress_bar("RNCGLN", " epochs", self.progress) as bar:
             model, outcome, probabilities = fit(
                 problem, validation, hyper, backend, rng, bar.update
             )

@@ -1,10 +1,10 @@
 """The default `RNCGLN`: a network for each fold, as one more expert beside the closed form.
 
 Network k never sees a label of fold k, as a target or as an input. It scores the nodes of that
-fold, and the mean of all the networks scores every other node. So each label is judged by a network
-that did not learn it, just as it is by the closed form's experts, and `calibrate` can weigh the two.
-After each network the gain is measured on the folds so far. Once it is too small, the fit ends and
-the closed form's answer stands.
+fold, and the mean of all the networks scores every other node. So each label is judged by a
+network that did not learn it, as it is by the closed form's experts, and `calibrate` can weigh the
+two. After each network the gain is measured on the folds so far. Once it is too small, the fit
+ends and the closed form's answer stands.
 """
 
 from __future__ import annotations

@@ -156,7 +156,7 @@ class NodeTable:
 
 
 def _measurements(start: StackFit, limit: int) -> ndarray:
-    """Return the log number of a node's words, if it has words, and `limit` measurements at most."""
+    """Return the log number of a node's words, if there are any, and up to `limit` measurements."""
     features, feature_map = start.features, start.views.model.feature_map
     if features is None or feature_map is None:
         return np.empty((len(start.folds), 0), np.float32)

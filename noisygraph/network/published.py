@@ -52,7 +52,7 @@ class PlainInputs:
     ) -> PlainInputs:
         if features is None:
             return cls(None, Structure.fit(weights, backend, rng), False)
-        scaling = Scaling.fit(features, rng)
+        scaling = Scaling.fit(features, rng, ramps=False)
         if scaling.rarity is None:
             return cls(scaling, None, False)
         scaling = replace(

@@ -7,14 +7,13 @@ from scipy.special import softmax
 
 from noisygraph.backends import HOST
 from noisygraph.backends.memory import blocks
-from noisygraph.estimators.teachers import pseudo_labels
 from noisygraph.network import losses
-from noisygraph.network.batches import Lesson, MiniBatches
-from noisygraph.network.dropout import Dropout, NoDropout
-from noisygraph.network.inference import infer, summarise
+from noisygraph.network.batches import MiniBatches, Supervision
+from noisygraph.network.layers import Dropout, NoDropout
 from noisygraph.network.model import Network, Sizes
 from noisygraph.network.neighbourhoods import Neighbourhoods, multi_hop, pseudo_graph
 from noisygraph.network.parameters import Adam, Parameters, initial_values
+from noisygraph.network.training import pseudo_labels
 from noisygraph.stacking.nearest import nearest_rows
 
 RNG = np.random.default_rng(0)
@@ -44,8 +43,21 @@ def test_attention_is_equation_4():
 
 def test_stored_summaries_give_a_lone_node_the_logits_it_has_among_all():
     network, x = new_network(), Z.astype(np.float32)
-    summaries, logits = summarise(network, x, slice(None))
-    np.testing.assert_allclose(infer(network, x[4:5], summaries)[0], logits[4:5], atol=1e-4)
+    among_all = network.forward(network.encoder.forward(x)[0], NoDropout(HOST, x.dtype))[0]
+    alone = network.logits(x, np.array([4]), network.summarise(x, np.arange(12)))
+    np.testing.assert_allclose(alone, among_all[4:5], atol=1e-4)
+
+
+def test_the_label_loss_is_equation_12_and_the_bounded_one_adds_a_softmax():
+    logits, targets = Z[:, :3], np.eye(3)[np.arange(12) % 3] * np.arange(12)[:, None]
+    p = softmax(logits, axis=1)
+    for loss, q in (losses.label_loss, p), (losses.bounded_label_loss, softmax(p, axis=1)):
+        assert loss(logits.copy(), targets, HOST)[0] == pytest.approx(-(targets * np.log(q)).sum())
+
+
+def test_the_label_loss_of_a_noisy_label_is_its_negative_log_likelihood():
+    loss = losses.label_loss(np.log([[0.25, 0.75]]), 3 * np.array([[0.8, 0.2]]), HOST)[0]
+    assert loss == pytest.approx(-3 * np.log(0.25 * 0.8 + 0.75 * 0.2))
 
 
 @pytest.mark.parametrize("n_hops", [1, 3])
@@ -102,8 +114,8 @@ def test_nearest_rows_are_exact_in_one_bucket_and_mostly_found_beyond():
 def test_mini_batches_are_unbiased():
     near, rng = multi_hop(WEIGHTS, 1, 12), np.random.default_rng(0)
     targets = np.eye(12, dtype=np.float32) * np.arange(12)
-    lesson, x = Lesson(targets, near, np.ones(12, bool)), np.arange(12)[:, None]
-    batch = MiniBatches(x, lesson, HOST, 200_000).draw(rng)
+    supervision, x = Supervision(targets, near, np.ones(12, bool)), np.arange(12)[:, None]
+    batch = MiniBatches(x, supervision, HOST, 200_000, 2).draw(rng)
     np.testing.assert_allclose(
         batch.targets.sum(axis=0, dtype=float), np.arange(12) / 66, atol=3e-3
     )

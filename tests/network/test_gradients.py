@@ -5,10 +5,10 @@ import pytest
 import scipy.sparse as sp
 
 from noisygraph.network.batches import Batch, gather
-from noisygraph.network.dropout import Dropout
-from noisygraph.network.losses import graph_loss, label_loss
+from noisygraph.network.layers import Dropout
+from noisygraph.network.losses import bounded_label_loss, graph_loss, label_loss
 from noisygraph.network.model import Network, Sizes
-from noisygraph.network.step import backpropagate
+from noisygraph.network.training import backpropagate
 
 N, SIZES = 7, Sizes(n_inputs=5, width=4, n_heads=2, n_blocks=2, hidden=6, n_classes=3)
 
@@ -25,7 +25,9 @@ def network(backend, rng):
 
 
 def same_masks(backend):
-    return Dropout(0.25, N * SIZES.hidden, backend, np.random.default_rng(1))
+    masks = Dropout(0.25, N * SIZES.hidden, backend, np.random.default_rng(1))
+    masks.pool = masks.pool.astype(np.float64)
+    return masks
 
 
 def assert_gradient(loss, array, gradient, backend):
@@ -65,7 +67,7 @@ def test_a_layer(name, network, backend, rng):
 @pytest.mark.parametrize("sparse", [False, True])
 def test_the_encoder(sparse, network, backend, rng):
     matrix = rng.standard_normal((N, 5)) * (rng.random((N, 5)) < 0.6)
-    x = gather(sp.csr_array(matrix) if sparse else backend.to_device(matrix), slice(None), backend)
+    x = gather(sp.csr_array(matrix) if sparse else backend.to_device(matrix), np.arange(N), backend)
     encoder, probe = network.encoder, backend.to_device(rng.standard_normal((N, SIZES.width)))
     encoder.backward(probe, encoder.forward(x)[1])
     for key, array in encoder.w.items():
@@ -73,12 +75,12 @@ def test_the_encoder(sparse, network, backend, rng):
         assert_gradient(lambda: (encoder.forward(x)[0] * probe).sum(), array, gradient, backend)
 
 
-def test_the_label_loss(backend, rng):
-    logits, targets = map(backend.to_device, rng.random((2, N, 3)))
-    gradient = label_loss(logits.copy(), targets, backend)[1]
-    assert_gradient(
-        lambda: label_loss(logits.copy(), targets, backend)[0], logits, gradient, backend
-    )
+@pytest.mark.parametrize("loss", [label_loss, bounded_label_loss])
+def test_a_label_loss(loss, backend, rng):
+    weights = np.arange(N)[:, None]  # The first node has none.
+    logits, targets = map(backend.to_device, (rng.random((N, 3)), rng.random((N, 3)) * weights))
+    gradient = loss(logits.copy(), targets, backend)[1]
+    assert_gradient(lambda: loss(logits.copy(), targets, backend)[0], logits, gradient, backend)
 
 
 def graph_arguments(m, backend, rng):
@@ -98,13 +100,19 @@ def test_the_graph_loss(m, negatives, backend, rng):
     assert_gradient(lambda: graph_loss(z, *arguments, unused, backend), z, d_z, backend)
 
 
-@pytest.mark.parametrize("m", [N, 4], ids=["whole graph", "batch with partners"])
-def test_the_whole_model(m, network, backend, rng):
-    x, targets = map(backend.to_device, (rng.standard_normal((N, 5)), rng.random((m, 3))))
-    batch = Batch(x, targets, *graph_arguments(m, backend, rng))
+@pytest.mark.parametrize(
+    ("m", "rows"),
+    [(N, slice(None)), (N, np.array([1, 2, 5])), (4, slice(4))],
+    ids=["whole graph", "some nodes classified", "batch with partners"],
+)
+def test_the_whole_model(m, rows, network, backend, rng):
+    x, targets = map(backend.to_device, (rng.standard_normal((N, 5)), rng.random((N, 3))[rows]))
+    classified = rows if isinstance(rows, slice) else backend.to_device(rows)
+    batch = Batch(x, classified, targets, *graph_arguments(m, backend, rng))
 
     def loss():
-        return sum(backpropagate(network, batch, same_masks(backend), slice(0, m, 2), 0.7, 0.5))
+        masks, negatives = same_masks(backend), slice(0, m, 2)
+        return sum(backpropagate(network, batch, masks, label_loss, negatives, 0.7, 0.5))
 
     loss()
     assert_gradient(loss, network.parameters.values, network.parameters.gradients, backend)

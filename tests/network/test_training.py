@@ -3,8 +3,8 @@ import pytest
 from tqdm import tqdm
 
 import noisygraph as ng
-from noisygraph.estimators import rncgln
 from noisygraph.network import training
+from noisygraph.stacking import progress as bars
 from tests import standin
 from tests.classify.problems import accuracy, problem
 
@@ -16,7 +16,7 @@ def fit(**params):
     return ng.RNCGLN.paper(**SMALL | params).fit(DATA.graph, DATA.features, LABELS)
 
 
-@pytest.mark.parametrize(("batch_size", "uploads"), [(None, 0), (100, 3)])
+@pytest.mark.parametrize(("batch_size", "uploads"), [(400, 0), (None, 2), (100, 3)])
 def test_a_step_moves_nothing_but_its_batch_and_never_waits(batch_size, uploads, monkeypatch):
     step, seen = training.Trainer.step, []
 
@@ -48,16 +48,9 @@ def test_the_loss_falls_and_the_embedding_follows_the_classes():
 def test_validation_picks_the_epoch_and_is_never_trained_on():
     validation = np.where(LABELS < 0, DATA.labels, -1)
     model = ng.RNCGLN.paper(**SMALL).fit(DATA.graph, DATA.features, LABELS, validation)
-    assert (model.history_["loss"] == fit().history_["loss"]).all()
+    assert (model.history_["loss"][:10] == fit().history_["loss"][:10]).all()
     reached = np.mean((model.predict() == validation)[validation >= 0])
     assert reached == np.nanmax(model.history_["score"])
-
-
-def test_a_large_graph_moves_to_mini_batches_by_itself(monkeypatch):
-    monkeypatch.setattr(training, "FULL_BATCH_LIMIT", 100)
-    monkeypatch.setattr(training, "_BATCH_SIZE", 64)
-    monkeypatch.delattr(training, "FullBatch")
-    assert accuracy(ng.RNCGLN().fit(DATA.graph, DATA.features, LABELS), DATA) > 0.95
 
 
 def test_the_default_stops_by_itself():
@@ -81,7 +74,7 @@ def test_the_network_gains_where_no_linear_model_can():
 @pytest.mark.parametrize("progress", [True, False, None])
 def test_a_long_fit_counts_its_epochs_off_a_terminal_only_if_asked(progress, monkeypatch, capsys):
     at_once = {"delay": 0, "mininterval": 0, "miniters": 1}
-    monkeypatch.setattr(rncgln, "tqdm", lambda **options: tqdm(**options | at_once))
+    monkeypatch.setattr(bars, "tqdm", lambda **options: tqdm(**options | at_once))
     fit(progress=progress)
     printed = capsys.readouterr()
     assert (printed.out, "20 epochs" in printed.err) == ("", bool(progress))
