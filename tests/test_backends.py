@@ -24,6 +24,7 @@ OPERATIONS = {
     "column_sums": (X,),
     "unit_rows": (X * (COLUMN > 0.7)[:, None],),
     "pair_dots": (X, TABLE[:, 0], TABLE[:, 1], Y),
+    "entry_dots": (SPARSE, X),
     "sparse_pair_dots": (SPARSE, *PAIRS),
     "path_counts": (SPARSE, *PAIRS),
     "table_dots": (X, TABLE),

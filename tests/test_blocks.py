@@ -135,7 +135,7 @@ def test_workers_share_the_views_and_make_them_again_when_one_dies(client):
     views, expected = make(backend), gram(make(HOST), HOST)
     assert len(views.blocks) > 1
     np.testing.assert_allclose(gram(views, backend), expected, atol=1e-3)
-    (holder, *_), *_ = client.who_has(views.blocks[:1]).values()
+    (holder, *_), *_ = client.who_has([views.blocks[0].future]).values()
     worker = psutil.Process(client.run(os.getpid, workers=[holder])[holder])
     worker.kill()
     np.testing.assert_allclose(gram(views, backend), expected, atol=1e-3)
@@ -207,3 +207,9 @@ def test_a_limit_on_address_space_is_seen():
     finally:
         process.rlimit(psutil.RLIMIT_AS, before)
     assert free == pytest.approx(10**8, rel=0.2)
+
+
+def test_workers_too_small_for_the_edges_are_refused(client, monkeypatch):
+    monkeypatch.setattr(executors, "_SHARED_COPIES", 1e12)
+    with pytest.raises(MemoryError, match="each Dask worker needs"):
+        executors.executor_of(get_backend("numpy", client)).share(DATA.graph.adjacency)

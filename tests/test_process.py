@@ -26,7 +26,8 @@ import noisygraph
 assert settings() == before
 kernels = [k for k in gc.get_objects() if type(k) is numba.core.registry.CPUDispatcher]
 assert kernels and not any(k.signatures for k in kernels)
-print(sorted({"cupy", "duckdb", "matplotlib", "dask", "torch", "sklearn"} & set(sys.modules)))
+extras = {"cupy", "pyarrow", "networkx", "webencodings", "matplotlib", "dask", "torch", "sklearn"}
+print(sorted(extras & set(sys.modules)))
 """
     assert run(script) == "[]"
 

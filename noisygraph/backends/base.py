@@ -80,6 +80,10 @@ class Backend:
         """Return <x[i[k]], y[j[k]]> for each k. The default y is x."""
         return (x[i] * (x if y is None else y)[j]).sum(axis=1)
 
+    def entry_dots(self, matrix: Sparse, x: Array) -> Array:
+        """Return <x[i], x[j]> for each stored entry (i, j) of `matrix`."""
+        return self.pair_dots(x, entry_rows(matrix), matrix.indices)
+
     def sparse_pair_dots(self, matrix: Sparse, i: Array, j: Array) -> Array:
         """Return the dot product of rows i[k] and j[k] for each k. Rows must be sorted."""
         return (matrix[i] * matrix[j]).sum(axis=1)

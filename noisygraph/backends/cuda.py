@@ -112,6 +112,11 @@ class CupyBackend(Backend):
         self._launch("pair_dots", len(i), x, x if y is None else y, i, j, x.shape[1], dots)
         return dots
 
+    def entry_dots(self, matrix: Sparse, x: Array) -> Array:
+        dots, pattern = self.xp.empty(len(matrix.indices), x.dtype), _parts(matrix)[:2]
+        self._launch("entry_dots", len(dots), *pattern, x, len(x), x.shape[1], dots)
+        return dots
+
     def sparse_pair_dots(self, matrix: Sparse, i: Array, j: Array) -> Array:
         dots = self.xp.empty(len(i), matrix.dtype)
         self._launch("sparse_pair_dots", len(i), *_parts(matrix), i, j, dots)

@@ -155,6 +155,21 @@ _BY_PAIR = {
         dots[i] = sum;
         """,
     ),
+    "entry_dots": Source(
+        "raw I indptr, raw I indices, raw T x, int64 n_rows, int64 width",
+        "raw T dots",
+        """
+        long long row = 0, beyond = n_rows;
+        while (beyond - row > 1) {
+            const long long middle = (row + beyond) / 2;
+            if (indptr[middle] <= i) row = middle; else beyond = middle;
+        }
+        const long long a = row * width, b = indices[i] * width;
+        T sum = 0;
+        for (long long c = 0; c < width; c++) sum += x[a + c] * x[b + c];
+        dots[i] = sum;
+        """,
+    ),
     "table_dots": Source(
         "raw T x, raw I table, int64 width, int64 n_places",
         "raw T s",

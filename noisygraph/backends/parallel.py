@@ -80,8 +80,7 @@ def submit(client: Any, function: Callable[..., Any], *arguments: Any, priority:
     """Return the future of `function(*arguments)`. Futures inside `arguments` arrive as values.
 
     The scheduler opens every task, and so would have to import the function. It gets the call as
-    plain bytes instead. It keeps them, so a result that dies with its worker can be made again,
-    which scattered data cannot.
+    plain bytes instead. It keeps them, and so can run the task again if its worker dies.
     """
     import cloudpickle  # type: ignore[import-untyped]
     from distributed import Future

@@ -79,11 +79,12 @@ def embed_columns(
     runs = executor.row_blocks(
         n, 4 * max(width, features.shape[1] * isinstance(features, np.ndarray))
     )
-    jobs = ((feature_map, features[run]) for run in runs)
+    sent = executor.send(feature_map)
+    jobs = ((sent, executor.send(features[run])) for run in runs)
     (rows,) = executor.keep(_embed_rows, jobs, 4 * n * width)
-    strips = executor.column_blocks(n, width)
-    parts = (([executor.part(block, np.s_[:, strip]) for block in rows],) for strip in strips)
-    return executor.keep(_stacked, parts, 4 * n * width)[0]
+    tiles = executor.tiles(rows, [np.s_[:, strip] for strip in executor.column_blocks(n, width)])
+    del rows
+    return executor.keep(_stacked, ((tiles.pop(0),) for _ in range(len(tiles))), 4 * n * width)[0]
 
 
 def _embed_rows(backend: Backend, feature_map: FeatureMap | None, x: Features) -> Iterator[Array]:
@@ -118,7 +119,8 @@ class Structure:
 
         def four_steps(x: Array) -> Array:
             strips = executor.column_blocks(*x.shape)
-            results = executor.run(_four_steps, ((operator, x[:, strip]) for strip in strips))
+            jobs = ((operator, executor.send(x[:, strip])) for strip in strips)
+            results = executor.run(_four_steps, jobs)
             for strip, result in zip(strips, results, strict=True):
                 x[:, strip] = result
             return x

@@ -17,7 +17,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from noisygraph.backends import Array, Backend, Sparse
-from noisygraph.backends.base import entry_rows, with_weights
+from noisygraph.backends.base import with_weights
 from noisygraph.backends.executors import Block, Executor, executor_of
 from noisygraph.backends.memory import blocks, sample_rows
 from noisygraph.data.features import Features
@@ -29,7 +29,7 @@ from noisygraph.stacking.embedding import (
     embed_columns,
     principal_axes,
 )
-from noisygraph.stacking.propagation import neighbour_mean, pagerank, scaled, smoother
+from noisygraph.stacking.propagation import pagerank, scaled, smoother
 from noisygraph.stacking.relations import Relations
 from noisygraph.storage.schema import record
 
@@ -228,34 +228,34 @@ def _make_views(
     assert features is not None
     n, executor = weights.shape[0], executor_of(backend)
     n_bytes = 4 * n * (model.feature_map.width if model.feature_map else features.shape[1])
-    z = embed_columns(model.feature_map, features, executor)
-    smoothed = _smooth(weights, z, n_bytes, executor)
+    smoothed = _smooth(
+        weights, embed_columns(model.feature_map, features, executor), n_bytes, executor
+    )
     if rng is not None:
-        projections = []
-        for view, width in zip(smoothed, _WIDTHS, strict=True):
-            parts = _rows_of(view, sample_rows(n, _SAMPLE, rng), executor)
-            sample = _side_by_side(backend, list(executor.fetch(parts)))
-            projections.append(Projection.fit(sample, width, backend))
+        projections = [
+            _fit_projection(view, sample_rows(n, _SAMPLE, rng), width, executor)
+            for view, width in zip(smoothed, _WIDTHS, strict=True)
+        ]
         model = replace(model, projections=projections)
 
     further = [] if extra is None else list(extra(weights))
     if count := model.relations.n_described:
         own, k = model.projections[0], _RELATION_COLUMNS // count
         leading = Projection(own.centre, own.axes[:, :k], own.offset[:k])
-        runs = executor.row_blocks(n, len(own.centre))
-        profiles = executor.run(
-            _profile, ((leading, _rows_of(smoothed[0], r, executor)) for r in runs)
-        )
+        own_rows = executor.tiles(smoothed[0], executor.row_blocks(n, len(own.centre)))
+        profiles = executor.run(_profile, ((leading, parts) for parts in own_rows))
         further += model.relations.columns(graph, np.vstack(list(profiles)))
 
     widths = [p.axes.shape[1] for p in model.projections] + [x.shape[1] for x in further]
     columns = [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]
     runs = executor.row_blocks(n, sum(widths))
+    sent = executor.send(model.projections)
+    tiles = [executor.tiles(smoothed.pop(0), runs) for _ in _WIDTHS]
     jobs = (
         (
-            model.projections,
-            [_rows_of(view, run, executor) for view in smoothed],
-            [np.asarray(x[run], np.float32) for x in further],
+            sent,
+            [view.pop(0) for view in tiles],
+            [executor.share(np.asarray(x[run], np.float32)) for x in further],
         )
         for run in runs
     )
@@ -267,30 +267,30 @@ def _smooth(
     weights: sp.csr_array, z: list[Block], n_bytes: int, executor: Executor
 ) -> list[list[Block]]:
     """Return the four views before their projection, each as blocks of columns."""
-    operator = executor.share(smoother(_weigh_by_similarity(weights, z, executor)))
-    ten, two = executor.keep(_diffuse, ((operator, block) for block in z), 2 * n_bytes, count=2)
+    degree = weights.sum(axis=1)[:, None]
+    shared = [executor.share(weights), executor.share(degree)]
     # Every edge counts in full here, for graphs whose edges join unlike nodes.
-    operator = executor.share(neighbour_mean(weights))
-    (one,) = executor.keep(_average, ((operator, block) for block in z), n_bytes)
+    (one,) = executor.keep(_average, ((*shared, block) for block in z), n_bytes)
+    # Here each weight is multiplied by the cosine of the edge's lightly smoothed ends.
+    dots, squares = np.zeros(weights.nnz, np.float32), np.full(len(degree), 1e-20, np.float32)
+    for parts in executor.run(_edge_dots, ((*shared, block) for block in z)):
+        dots += parts.pop(0)
+        squares += parts.pop()
+    similar = scaled(with_weights(weights, dots), squares**-0.5, squares**-0.5)
+    del shared, dots
+    np.maximum(similar.data, _LEAST_SIMILARITY, out=similar.data)
+    similar.data *= weights.data
+    operator = executor.share(smoother(similar))
+    del similar
+    ten, two = executor.keep(_diffuse, ((operator, block) for block in z), 2 * n_bytes, count=2)
     return [z, one, two, ten]
 
 
-def _weigh_by_similarity(weights: sp.csr_array, z: list[Block], executor: Executor) -> sp.csr_array:
-    """Multiply each weight by the cosine of the edge's lightly smoothed ends."""
-    shared = [executor.share(x) for x in (smoother(weights), entry_rows(weights), weights.indices)]
-    dots, squares = np.zeros(weights.nnz, np.float32), np.full(weights.shape[0], 1e-20, np.float32)
-    for some_dots, some_squares in executor.run(_edge_dots, ((*shared, block) for block in z)):
-        dots += some_dots
-        squares += some_squares
-    del shared
-    cosine = scaled(with_weights(weights, dots), squares**-0.5, squares**-0.5)
-    np.maximum(cosine.data, _LEAST_SIMILARITY, out=cosine.data)
-    cosine.data *= weights.data
-    return cosine
-
-
-def _rows_of(view: list[Block], rows: slice | np.ndarray, executor: Executor) -> list[Block]:
-    return [executor.part(block, rows) for block in view]
+def _fit_projection(
+    view: list[Block], rows: np.ndarray, width: int, executor: Executor
+) -> Projection:
+    sample = list(executor.fetch(executor.tiles(view, [rows])[0]))
+    return Projection.fit(_side_by_side(executor.backend, sample), width, executor.backend)
 
 
 def _side_by_side(backend: Backend, parts: list[Array]) -> Array:
@@ -300,22 +300,25 @@ def _side_by_side(backend: Backend, parts: list[Array]) -> Array:
 # The tasks, which may run on another machine.
 
 
-def _edge_dots(
-    backend: Backend, operator: Sparse, i: Array, j: Array, z: Array
-) -> tuple[np.ndarray, np.ndarray]:
-    ends = backend.spmm(operator, z)
-    ends += z
-    dots = backend.to_host(backend.pair_dots(ends, i, j))
+def _average(backend: Backend, weights: Sparse, degree: Array, z: Array) -> Iterator[Array]:
+    total = backend.spmm(weights, z)
+    total /= backend.xp.maximum(degree, 1e-30)
+    yield total
+
+
+def _edge_dots(backend: Backend, weights: Sparse, degree: Array, z: Array) -> list[np.ndarray]:
+    """Return the dot products of the rows of z + smoother(weights) z: along edges, and alone."""
+    scale = (degree + 1) ** -0.5
+    ends = backend.spmm(weights, scale * z)
+    ends *= scale
+    ends += (1 + scale * scale) * z
+    dots = backend.to_host(backend.entry_dots(weights, ends))
     ends *= ends
-    return dots, backend.to_host(backend.row_sums(ends))
+    return [dots, backend.to_host(backend.row_sums(ends))]
 
 
 def _diffuse(backend: Backend, operator: Sparse, z: Array) -> Iterator[Array]:
     yield from pagerank(operator, z, backend, keep=2)
-
-
-def _average(backend: Backend, operator: Sparse, z: Array) -> Iterator[Array]:
-    yield backend.spmm(operator, z)
 
 
 def _profile(backend: Backend, projection: Projection, parts: list[Array]) -> np.ndarray:
@@ -326,13 +329,13 @@ def _project(
     backend: Backend,
     projections: list[Projection],
     views: list[list[Array]],
-    further: list[np.ndarray],
+    further: list[Array],
 ) -> Iterator[Array]:
     parts = [
         projection.apply(_side_by_side(backend, view), backend)
         for projection, view in zip(projections, views, strict=True)
     ]
-    yield _side_by_side(backend, parts + [backend.to_device(x) for x in further])
+    yield _side_by_side(backend, parts + further)
 
 
 def _times(backend: Backend, rows: Array, maps: Array) -> np.ndarray:
