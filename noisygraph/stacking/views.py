@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -114,14 +114,6 @@ class Views:
     def width(self) -> int:
         return self.columns[-1].stop
 
-    @cached_property
-    def matrix(self) -> Array:  # Going, once its users have moved to `take`.
-        return self.take(np.arange(self.weights.shape[0]), self.executor.backend)
-
-    @property
-    def projections(self) -> list[Projection]:  # Going too.
-        return self.model.projections
-
     def take(self, rows: np.ndarray, backend: Backend) -> Array:
         """Return some nodes' rows, on the device. Each call visits every block that they touch."""
         places, parts = self._parts(rows, len(rows))
@@ -204,20 +196,9 @@ def memory_needed(graph: Graph, features: Features | None) -> float:
     )
 
 
-def make_views(
-    weights: sp.csr_array,
-    z: Array,
-    backend: Backend,
-    source: list[Projection] | np.random.Generator,
-) -> Views:  # Going, once its users have moved to `fit_views`.
-    given, rng = (source, None) if isinstance(source, list) else ([], source)
-    model = ViewModel(Relations.plain(), None, None, given)
-    return _make_views(model, None, weights, backend.to_host(z), backend, rng, None)
-
-
 def _make_views(
     model: ViewModel,
-    graph: Any,
+    graph: Graph,
     weights: sp.csr_array,
     features: Features | None,
     backend: Backend,
