@@ -34,6 +34,7 @@ FUNCTIONS = dict.fromkeys(UFUNCS.split(), "out dtype") | {
     "ascontiguousarray": "dtype",
     "clip": "out",
     "concatenate": "axis",
+    "take": "axis",
     "cumsum": "axis dtype",
     "empty": "dtype",
     "empty_like": "dtype",

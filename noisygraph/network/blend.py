@@ -118,6 +118,7 @@ def fit_blend(
     """Return the model, how the first network's training went, and the nodes' probabilities."""
     start = fit_stack(problem, backend, rng)
     folds, labelled = start.folds, start.context.labels.codes >= 0
+    n_folds = start.context.labels.n_folds
     table = NodeTable(Columns.fit(start, backend, rng), problem.graph, start, backend)
     table.hide(0)
     ramps, near = (
@@ -127,8 +128,11 @@ def fit_blend(
     scores_isolated = bool((labelled & _isolated(start)).sum() >= _FEWEST_ISOLATED)
     judged = start.judged if scores_isolated else start.judged[~_isolated(start)[start.judged]]
 
+    if len(judged) < _FEWEST_JUDGES * n_folds:  # Only the embedding can come of it.
+        hyper, judged = replace(hyper, max_epochs=min(hyper.max_epochs, hyper.patience)), judged[:0]
+
     networks, scores = [], np.stack([start.logits[judged]] * 2)
-    for k in range(start.context.labels.n_folds):
+    for k in range(n_folds):
         table.hide(k)
         x, targets = RampedRows(table.matrix, ramps, backend), _targets(start, k)
         trainer = Trainer(x, targets, near, label_loss, hyper, backend, rng, _STEPS_AVERAGED)
@@ -200,7 +204,7 @@ def _scorer(
 def _gains(start: StackFit, scores: ndarray, rows: ndarray, n_folds: int) -> bool:
     """Say whether the start's and the networks' `scores` explain the labels clearly better than
     the start's alone."""
-    if len(rows) < _FEWEST_JUDGES * n_folds:
+    if not len(rows):
         return False
     sample, label_model = start.sample(rows), start.model.label_model
     alone = calibrate(scores[:1], sample, np.ones(1), label_model, False)

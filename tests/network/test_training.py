@@ -6,7 +6,7 @@ import noisygraph as ng
 from noisygraph.network import training
 from noisygraph.stacking import progress as bars
 from tests import standin
-from tests.classify.problems import accuracy, problem
+from tests.classify.problems import problem
 
 DATA, LABELS = problem(share=0.5)
 SMALL = {"width": 16, "hidden": 16, "warm_up": 10, "max_epochs": 20, "learning_rate": 0.02}
