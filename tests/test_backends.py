@@ -17,6 +17,8 @@ X, Y, Z = RNG.standard_normal((3, 9, 6))
 MASK, ROW, COLUMN = (RNG.random((9, 6)) < 0.7) * 2.0, RNG.standard_normal(6), RNG.random(9) + 0.5
 TABLE = RNG.integers(9, size=(7, 3))
 SPARSE, PAIRS = sp.csr_array(X @ Y.T * (X @ Y.T > 0.1) * (1 - np.eye(9))), np.triu_indices(9, 1)
+NEXT = (np.arange(9)[:, None] + [1, 0, 0]) % 9
+NEXT_DOTS = np.where([True, False, False], (X[:, None] * X[NEXT]).sum(axis=2), -np.inf)
 OPERATIONS = {
     "add_product": (X, Y[:6], Z),
     "add_scaled": (0.3, X, Y),
@@ -27,6 +29,7 @@ OPERATIONS = {
     "entry_dots": (SPARSE, X),
     "sparse_pair_dots": (SPARSE, *PAIRS),
     "path_counts": (SPARSE, *PAIRS),
+    "keep_nearest": (X, RNG.permutation(9), np.array([0, 2, 9]), NEXT, NEXT_DOTS),
     "table_dots": (X, TABLE),
     "table_dots_backward": (Y[:7, :3], X, TABLE, Z),
     "layer_norm": (X,),

@@ -100,6 +100,21 @@ class Backend:
         products = [first * second > 0, first * second, (first @ (matrix > 0)) * second]
         return np.array(products, matrix.dtype).sum(axis=2)
 
+    def keep_nearest(
+        self, x: Array, order: Array, bounds: Array, table: Array, dots: Array
+    ) -> None:
+        """Compare the rows of x within each bucket order[bounds[b]:bounds[b + 1]].
+
+        table[i] lists other rows, and dots[i] their falling dot products with row i. A row of its
+        bucket joins the list if it is not there yet, and the last one drops out.
+        """
+        for rows in np.split(order, bounds[1:-1]):
+            for i in rows:
+                new = np.setdiff1d(rows, [i, *table[i]])
+                products = np.append(dots[i], x[new] @ x[i])
+                best = np.argsort(-products, kind="stable")[: table.shape[1]]
+                table[i], dots[i] = np.append(table[i], new)[best], products[best]
+
     def table_dots(self, x: Array, table: Array) -> Array:
         """Return s (m, k) with s[i, c] = <x[i], x[table[i, c]]>, for the first m rows of x."""
         return (x[table] * x[: len(table), None, :]).sum(axis=2)

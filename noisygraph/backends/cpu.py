@@ -67,6 +67,13 @@ class NumpyBackend(Backend):
         list(map_jobs(fill, parts, blocks(len(i), 1, _PART_PAIRS)))
         return counts.T
 
+    def keep_nearest(
+        self, x: Array, order: Array, bounds: Array, table: Array, dots: Array
+    ) -> None:
+        for rows in np.split(order, bounds[1:-1]):
+            part = x[rows]
+            kernels.keep_nearest(part @ part.T.copy(), rows, table, dots)
+
     def table_dots(self, x: Array, table: Array) -> Array:
         s = np.empty(table.shape, x.dtype)
         kernels.table_dots(x, table, s)

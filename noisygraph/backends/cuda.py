@@ -127,6 +127,12 @@ class CupyBackend(Backend):
         self._launch("path_counts", len(i), *_parts(matrix), i, j, len(i), counts)
         return counts
 
+    def keep_nearest(
+        self, x: Array, order: Array, bounds: Array, table: Array, dots: Array
+    ) -> None:
+        sizes = len(bounds) - 1, x.shape[1], table.shape[1]
+        self._launch("keep_nearest", len(order), x, order, bounds, *sizes, table, dots)
+
     def table_dots(self, x: Array, table: Array) -> Array:
         s = self.xp.empty(table.shape, x.dtype)
         self._launch("table_dots", s.size, x, table, x.shape[1], table.shape[1], s)

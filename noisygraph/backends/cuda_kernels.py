@@ -15,6 +15,18 @@ class Source(NamedTuple):
 
 _ROW = "const long long start = i * width, stop = start + width;\n"
 
+
+def _run_of(name: str, starts: str, count: str) -> str:
+    """Return code that finds by bisection which of `count` runs, with these `starts`, holds i."""
+    return f"""
+        long long {name} = 0, beyond = {count};
+        while (beyond - {name} > 1) {{
+            const long long middle = ({name} + beyond) / 2;
+            if ({starts}[middle] <= i) {name} = middle; else beyond = middle;
+        }}
+    """
+
+
 # A thread for each entry of the output. Neighbouring threads read neighbouring numbers.
 _BY_ENTRY = {
     "spmm": Source(
@@ -143,7 +155,7 @@ _BY_ROW = {
     ),
 }
 
-# A thread for each pair of rows. Nothing is gathered, so no temporary array is needed.
+# A thread for each pair of rows, or for each row's pairs. Nothing is gathered.
 _BY_PAIR = {
     "pair_dots": Source(
         "raw T x, raw T y, raw I first, raw J second, int64 width",
@@ -158,16 +170,35 @@ _BY_PAIR = {
     "entry_dots": Source(
         "raw I indptr, raw I indices, raw T x, int64 n_rows, int64 width",
         "raw T dots",
-        """
-        long long row = 0, beyond = n_rows;
-        while (beyond - row > 1) {
-            const long long middle = (row + beyond) / 2;
-            if (indptr[middle] <= i) row = middle; else beyond = middle;
-        }
+        _run_of("row", "indptr", "n_rows")
+        + """
         const long long a = row * width, b = indices[i] * width;
         T sum = 0;
         for (long long c = 0; c < width; c++) sum += x[a + c] * x[b + c];
         dots[i] = sum;
+        """,
+    ),
+    "keep_nearest": Source(
+        "raw T x, raw I order, raw J bounds, int64 n_buckets, int64 width, int64 n_places",
+        "raw I table, raw T dots",
+        _run_of("bucket", "bounds", "n_buckets")
+        + """
+        const long long own = order[i], first = own * n_places, last = first + n_places - 1;
+        for (long long b = bounds[bucket]; b < bounds[bucket + 1]; b++) {
+            const I other = order[b];
+            T dot = 0;
+            for (long long c = 0; c < width; c++) dot += x[own * width + c] * x[other * width + c];
+            bool skip = other == own || !(dot > dots[last]);
+            for (long long k = first; k <= last && !skip; k++) skip = table[k] == other;
+            if (skip) continue;
+            long long k = last;
+            for (; k > first && dots[k - 1] < dot; k--) {
+                table[k] = table[k - 1];
+                dots[k] = dots[k - 1];
+            }
+            table[k] = other;
+            dots[k] = dot;
+        }
         """,
     ),
     "table_dots": Source(

@@ -131,6 +131,30 @@ def _mark_paths(
             two[indices[f]] = two[indices[f]] + data[e] if on else 0
 
 
+@exact_kernel
+def keep_nearest(products: ndarray, rows: ndarray, table: ndarray, dots: ndarray) -> None:
+    """`products` holds the dot products among the `rows` of one bucket."""
+    k = table.shape[1]
+    for a in range(len(rows)):
+        others, best = table[rows[a]], dots[rows[a]]
+        worst, empty = best[k - 1], best[0] == -np.inf
+        for b in range(len(rows)):
+            dot = products[a, b]
+            if dot <= worst or a == b:
+                continue
+            listed = False
+            for c in range(0 if empty else k):
+                listed |= others[c] == rows[b]
+            if listed:
+                continue
+            c = k - 1
+            while c > 0 and best[c - 1] < dot:
+                others[c], best[c] = others[c - 1], best[c - 1]
+                c -= 1
+            others[c], best[c] = rows[b], dot
+            worst = best[k - 1]
+
+
 @kernel
 def table_dots(x: ndarray, table: ndarray, s: ndarray) -> None:
     for i in range(len(table)):
