@@ -10,7 +10,6 @@ from noisygraph.backends.memory import blocks
 from noisygraph.data.features import Encoded, Features
 from noisygraph.data.graph import Graph
 from noisygraph.data.ids import positions_in
-from noisygraph.data.labels import Labelled
 from noisygraph.data.problem import Problem
 from noisygraph.storage.schema import record
 
@@ -38,7 +37,6 @@ class FittedNodes:
         Whether it is of their bit patterns, in which no large column can hide the others.
     """
 
-    labels: Labelled
     named: bool
     neighbours: np.ndarray
     fingerprints: np.ndarray | None
@@ -52,7 +50,7 @@ class FittedNodes:
         ends = np.column_stack([matrix.indptr[linked], matrix.indptr[linked + 1] - 1])
         neighbours[linked] = matrix.indices[ends]
         marks = None if problem.features is None else _fingerprints(problem.features, True)
-        return cls(problem.labels, named, neighbours, marks, True)
+        return cls(named, neighbours, marks, True)
 
     def recognise(
         self, ids: np.ndarray, graph: Graph, features: Features | None, named: bool
@@ -87,11 +85,6 @@ class FittedNodes:
             )
         seen[shared[~same]] = -1
         return seen
-
-    def labels_of(self, seen: np.ndarray) -> Labelled:
-        """Return the labels of the recognised nodes."""
-        known = self.labels[seen]
-        return Labelled(np.where(seen >= 0, known.codes, -1), known.verified & (seen >= 0))
 
     def _neighbours_kept(
         self, graph: Graph, seen: np.ndarray, shared: np.ndarray

@@ -13,7 +13,6 @@ import numpy as np
 
 from noisygraph.data.checks import on_host
 from noisygraph.data.ids import factorise, is_missing, positions_in
-from noisygraph.storage.schema import record
 
 UNLABELLED = -1
 
@@ -53,26 +52,6 @@ class Annotations:
     group_names: np.ndarray | None
     positives_only: bool
     confirmations_only: bool = False
-
-
-@record("labelled")
-@dataclass(frozen=True)
-class Labelled:
-    """Nodes' class codes, -1 where there is none, and a mask of those known to be right."""
-
-    codes: np.ndarray
-    verified: np.ndarray
-
-    def __getitem__(self, rows: np.ndarray) -> "Labelled":
-        return Labelled(self.codes[rows], self.verified[rows])
-
-    def class_sizes(self, n_classes: int) -> np.ndarray:
-        return np.bincount(self.codes[self.codes != UNLABELLED], minlength=n_classes)
-
-    def likelihood(self, confusion: np.ndarray) -> np.ndarray:
-        """Return P(label_i | true class c), of shape (m, C)."""
-        table = np.vstack([confusion.T, np.eye(len(confusion))]).astype(np.float32)
-        return table[self.codes + len(confusion) * self.verified]
 
 
 def indicators(codes: np.ndarray, n_classes: int) -> np.ndarray:
@@ -152,13 +131,6 @@ def merge_classes(found: Mapping[str, np.ndarray]) -> np.ndarray:
 def recode(codes: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
     """Turn codes of the classes `old` into codes of `new`, with -1 for a class that it lacks."""
     return np.append(positions_in(new.astype(object), old), UNLABELLED)[codes]
-
-
-def encode_labels(n_nodes: int, **columns: Any) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Return the sorted classes of all the named per-node columns, and each column's codes."""
-    read = {name: read_column(column, name) for name, column in columns.items()}
-    classes = merge_classes({name: found for name, (found, _) in read.items()})
-    return classes, [recode(codes, found, classes) for found, codes in read.values()]
 
 
 def decode_labels(classes: np.ndarray, codes: np.ndarray) -> np.ndarray:

@@ -1,17 +1,15 @@
 """A classification problem, checked once and in the form that every fit uses."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from noisygraph.data.annotations import read_annotations, read_per_node
 from noisygraph.data.encoding import Encoder, read_features
 from noisygraph.data.features import Features
 from noisygraph.data.graph import Graph
-from noisygraph.data.labels import UNLABELLED, Annotations, Labelled, recode
+from noisygraph.data.labels import UNLABELLED, Annotations, recode
 from noisygraph.data.rows import graph_for
 
 
@@ -28,16 +26,6 @@ class Problem:
     @property
     def n_classes(self) -> int:
         return len(self.classes)
-
-    @cached_property
-    def labels(self) -> Labelled:
-        """Each node's verified class, or else the majority of its labels."""
-        said, shape = self.annotations, (self.graph.n_nodes, self.n_classes)
-        votes = sp.csr_array((np.ones(len(said.nodes)), (said.nodes, said.codes)), shape).toarray()
-        if said.probabilities is not None:
-            votes += said.probabilities / 2
-        codes = np.where(votes.any(axis=1) & ~said.rejected, votes.argmax(axis=1), UNLABELLED)
-        return Labelled(np.where(said.verified >= 0, said.verified, codes), said.verified >= 0)
 
 
 def check_problem(

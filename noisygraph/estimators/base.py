@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,11 +16,12 @@ from noisygraph.data.graph import Graph
 from noisygraph.data.ids import make_ids, restore_ids
 from noisygraph.data.problem import Problem, check_problem, check_validation
 from noisygraph.data.rows import graph_for, has_names
+from noisygraph.estimators.accuracy import AccuracyEstimate, estimate_accuracy
 from noisygraph.storage import migrate_data, migrate_network, migrate_stack
 from noisygraph.storage.archive import Archive, PathLike, write_archive
 from noisygraph.storage.schema import attach_arrays, detach_arrays, from_tree, to_tree
 
-_SAVED_PARTS = "state", "nodes", "encoder"
+_SAVED_PARTS = "state", "nodes", "encoder", "accuracy"
 
 
 class Estimator(ABC):
@@ -43,7 +44,6 @@ class Estimator(ABC):
 
     backend: str | Backend
     random_state: Any
-    _State: ClassVar[type]
 
     def fit(
         self,
@@ -98,7 +98,10 @@ class Estimator(ABC):
         codes, rng = check_validation(validation, problem), np.random.default_rng(self.random_state)
         fitted_nodes = FittedNodes.of(problem, has_names(problem.graph, graph, features))
         # Nothing is assigned until the fit has ended, so an interrupted one changes nothing.
-        self._state, self._probabilities = self._fit(problem, codes, backend, rng)
+        state, beliefs, *rest = self._fit(problem, codes, backend, rng)
+        held_out = rest[0] if rest else None
+        self._accuracy = estimate_accuracy(beliefs, problem.annotations, held_out)
+        self._state, self._probabilities = state, beliefs
         self._encoder, self._fitted_nodes = encoder, fitted_nodes
         self.classes_, self.ids_ = problem.classes, problem.graph.ids
         return self
@@ -141,6 +144,15 @@ class Estimator(ABC):
         codes = self.predict_proba(graph, features, client=client).argmax(axis=1)
         return self.classes_[codes]
 
+    def estimate_accuracy(self) -> AccuracyEstimate:
+        """Estimate how many of the fitted nodes without a verdict `predict()` gets right.
+
+        The result says what it rests on. Ten or more classes given to `fit` as `verified` measure
+        the accuracy, with an interval. Without them it is the model's own mean confidence.
+        """
+        self._require_fit()
+        return self._accuracy
+
     def save(self, path: PathLike) -> None:
         """Write the fitted model to one file, atomically. `noisygraph.load` opens it."""
         self._require_fit()
@@ -152,7 +164,7 @@ class Estimator(ABC):
             params["random_state"] = None
         settings = {"params": params, "classes": self.classes_.tolist()}
         arrays = make_ids(self.ids_, "ids").arrays() | {"probabilities": self._probabilities}
-        parts = self._state, self._fitted_nodes, self._encoder
+        parts = self._state, self._fitted_nodes, self._encoder, self._accuracy
         for name, part in zip(_SAVED_PARTS, parts, strict=True):
             settings[name] = detach_arrays(to_tree(part), arrays, name)
         write_archive(path, Archive(kind.__name__, settings, arrays))
@@ -167,15 +179,16 @@ class Estimator(ABC):
         if archive.version > 1:
             trees = [attach_arrays(settings[name], arrays) for name in _SAVED_PARTS]
         else:
-            network = "state.values" in arrays
+            network = migrate_data.holds_network(arrays)
             trees = [
                 migrate_network.network(arrays)
                 if network
                 else migrate_stack.stack(arrays, "state"),
                 migrate_data.fitted_nodes(arrays),
                 migrate_data.encoder(settings),
+                migrate_data.accuracy(arrays),
             ]
-        model._state, model._fitted_nodes, model._encoder = map(from_tree, trees)
+        model._state, model._fitted_nodes, model._encoder, model._accuracy = map(from_tree, trees)
         model._probabilities, n = arrays["probabilities"].copy(), len(arrays["probabilities"])
         model.classes_ = np.array(classes, object if isinstance(classes[0], str) else None)
         model.ids_ = restore_ids(arrays, n).take(np.arange(n))
@@ -220,8 +233,11 @@ class Estimator(ABC):
         validation: np.ndarray | None,
         backend: Backend,
         rng: np.random.Generator,
-    ) -> tuple[Any, np.ndarray]:
-        """Return a `_State` of host arrays, and the fitted nodes' probabilities."""
+    ) -> tuple[Any, ...]:
+        """Return a record of host arrays, and the fitted nodes' probabilities.
+
+        Third come the verified nodes' probabilities without their own verdicts, or None.
+        """
 
     @abstractmethod
     def _predict(

@@ -1,4 +1,4 @@
-"""Format 1's feature scaling, encoder and fitted nodes, as records."""
+"""Format 1's feature scaling, encoder, fitted nodes and accuracy, as records."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,10 +17,8 @@ def scaling(arrays: Arrays, path: str) -> dict[str, Any]:
 def fitted_nodes(arrays: Arrays) -> dict[str, Any]:
     marks, ids = arrays["roster.marks"], arrays.get("id_values")
     has_features = marks.dtype.kind == "f"  # Without features, a mark was a neighbour's row.
-    labels = {name: arrays[f"roster.labels.{name}"] for name in ("codes", "verified")}
     return {
         "record": "fitted nodes",
-        "labels": {"record": "labelled", **labels},
         "named": ids is None or (int(ids.min()), int(ids.max())) != (0, len(ids) - 1),
         "neighbours": np.empty((len(marks), 0), np.int64) if has_features else marks[:, None],
         "fingerprints": marks if has_features else None,
@@ -38,3 +36,20 @@ def encoder(settings: Mapping[str, Any]) -> dict[str, Any]:
         "used": None,
         "zero_rows_are_gaps": True,
     }
+
+
+def accuracy(arrays: Arrays) -> dict[str, Any]:
+    confidence = float(arrays["probabilities"].max(axis=1).mean())
+    return {
+        "record": "accuracy estimate",
+        "accuracy": confidence,
+        "basis": "noise model",
+        "low": None,
+        "high": None,
+        "n_verdicts": 0,
+    }
+
+
+def holds_network(arrays: Arrays) -> bool:
+    """Tell this by the arrays, since format 1 names a user's subclass as the file's kind."""
+    return "state.values" in arrays
