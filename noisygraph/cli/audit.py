@@ -14,7 +14,7 @@ from noisygraph.cli import outputs
 from noisygraph.cli.inputs import input_paths, read_problem
 from noisygraph.cli.options import add_command, add_learning, add_output, at_least, column_list
 from noisygraph.report.markup import GENERATOR
-from noisygraph.report.page import render_report
+from noisygraph.report.page import N_CARDS, render_report
 from noisygraph.report.sheets import edge_sheet, label_sheet
 from noisygraph.report.titles import Titles
 
@@ -36,6 +36,13 @@ def register(commands: Any) -> None:
     )
     add_output(parser, "FOLDER", "where labels.csv, edges.csv and report.html go")
     parser.add_argument("--top", type=at_least(1), metavar="N", help="list only the N worst rows")
+    parser.add_argument(
+        "--cards",
+        type=at_least(1),
+        default=N_CARDS,
+        metavar="N",
+        help=f"how many labels the page has for review; default: {N_CARDS}",
+    )
 
 
 def audit(options: Namespace) -> None:
@@ -44,8 +51,9 @@ def audit(options: Namespace) -> None:
     if folder:
         _check_folder(folder, paths)
     inputs = read_problem(options)
-    given = {name: inputs.arguments[name] for name in ("graph", "features", "labels", "verified")}
-    report = ng.audit(**given, random_state=options.random_state, backend=options.backend)
+    report = ng.audit(
+        **inputs.arguments, random_state=options.random_state, backend=options.backend
+    )
     print(report, file=sys.stderr)
     titles, earlier = Titles(report.graph, inputs.shown), inputs.verdicts.carried
     labels = label_sheet(report, titles, earlier, options.top)
@@ -55,6 +63,9 @@ def audit(options: Namespace) -> None:
     page = render_report(
         report,
         f"Audit of {(options.labels or options.probabilities).name}",
+        titles=inputs.shown,
+        verdicts=inputs.verdicts,
+        n_cards=options.cards,
     )
     edges = edge_sheet(report, titles, earlier, options.top)
     _check_folder(folder, paths)  # A reviewer may have saved a sheet in the meantime.

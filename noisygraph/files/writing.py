@@ -35,7 +35,13 @@ def unescape(text: str) -> str:
 def written_here(names: Sequence[str]) -> bool:
     """Tell whether a table with this header is one of ours, and so has escaped text."""
     header = tuple(map(plain, names))
-    return header in (PREDICTION_COLUMNS, MEMBER_COLUMNS) or "verdict" in header
+    is_cluster = header == MEMBER_COLUMNS or header[:5] == (
+        *MEMBER_COLUMNS,
+        "ties",
+        "share",
+        "path",
+    )
+    return header == PREDICTION_COLUMNS or is_cluster or "verdict" in header
 
 
 def write_csv(file: TextIO, table: Mapping[str, np.ndarray]) -> None:

@@ -4,7 +4,7 @@ An audit goes out as a `page` of `cards` and as `sheets`, which both show the no
 page's script saves a sheet too. What a reviewer wrote in any of them comes back as `verdicts`.
 """
 
-from noisygraph.report.page import render_report
+from noisygraph.report.page import notebook_html, render_report
 from noisygraph.report.verdicts import Verdicts, read_verdicts
 
-__all__ = ["Verdicts", "read_verdicts", "render_report"]
+__all__ = ["Verdicts", "notebook_html", "read_verdicts", "render_report"]
