@@ -97,7 +97,7 @@ class AuditReport:
         self._first_error = 1 - belief[everyone, votes.codes]
         settled = votes.reviewed[rows]
         sampled, wrong = (
-            settled & (not getattr(self._said, "confirmations_only", False)),
+            settled & (not self._said.confirmations_only),
             settled & (self._first_error[rows] > 0.5),
         )
         self._strata = Strata(findings.suspicion[rows], sampled, settled, wrong, seed)
@@ -167,7 +167,7 @@ class AuditReport:
         return found
 
     def source_table(self) -> Table:
-        """Return each source, in the order given, with the expected share of its labels that is right."""
+        """Return each source, in the order given, with the share of its labels that is right."""
         said, names = self._said, list(self._said.source_names)
         nodes, sources, codes = said.nodes, said.sources, said.codes
         if said.probabilities is not None:
@@ -218,17 +218,18 @@ class AuditReport:
         (low, high), m = self.noise_interval, len(self._given)
         if self._said.positives_only:
             return (
-                f"About {self.noise_rate * m:,.0f} of the unlabelled nodes are hidden positives. That "
-                "is a rough count, which assumes that the known ones are typical."
+                f"About {self.noise_rate * m:,.0f} of the unlabelled nodes are hidden positives. "
+                "That is a rough count, which assumes that the known ones are typical."
             )
         if not self.rate_is_lower_bound:
             return (
-                f"About {self.noise_rate:.1%} of the {m:,} labels are wrong (95% interval {low:.1%} "
-                f"to {high:.1%}, from {self.n_reviewed:,} verdicts)."
+                f"About {self.noise_rate:.1%} of the {m:,} labels are wrong (95% interval "
+                f"{low:.1%} to {high:.1%}, from {self.n_reviewed:,} verdicts)."
             )
         return (
-            f"Of the {m:,} labels, at least {low:.1%} are wrong. The model sees {self.noise_rate:.1%}, but "
-            f"some mistakes look right to it, so the rate may be as high as {high:.0%}."
+            f"Of the {m:,} labels, at least {low:.1%} are wrong. The model sees "
+            f"{self.noise_rate:.1%}, but some mistakes look right to it, so the rate may be as "
+            f"high as {high:.0%}."
             + " The classes overlap so much that what it sees is a rough guess."
             * self.rate_is_rough
         )
@@ -289,10 +290,10 @@ class AuditReport:
         return "\n".join(lines)
 
     def _edge_lines(self) -> list[str]:
-        without = self.agreement_without_graph
+        without, likely = self.agreement_without_graph, int((self._spurious > 0.5).sum())
         lines = [
-            f"About {self._spurious.sum():,.0f} of the {self.graph.n_edges:,} edges look like random "
-            f"pairs, and {int((self._spurious > 0.5).sum()):,} are more likely spurious than not.",
+            f"About {self._spurious.sum():,.0f} of the {self.graph.n_edges:,} edges look like "
+            f"random pairs, and {likely:,} are more likely spurious than not.",
             f"The graph {'helps' if self.graph_helps else 'does not clearly help'}: "
             f"{self.agreement_with_graph:.1%} of the labels are predicted with it"
             + ("." if without is None else f", and {without:.1%} from features alone."),

@@ -13,8 +13,8 @@ from numpy import ndarray
 from noisygraph.stacking.verdicts import STRATA
 
 _DRAWS = 4000
-_LOW_STRENGTH, _HIGH_STRENGTH = 1.0, 2.0  # of the two priors, in verdicts
-_HIDDEN = 0.2  # the prior mean share of wrong labels among those that the model believes
+_LOW_STRENGTH, _HIGH_STRENGTH = 1.0, 3.0  # of the two priors, in verdicts
+_HIDDEN = 0.13  # the prior mean share of wrong labels among those that the model believes
 _LEAST_DOUBT = 0.01  # A rate under this may be the model's own mistakes.
 _MOST_UNCHECKED = 0.25  # With more of the labels in strata without a verdict, the rate is a bound.
 
@@ -51,7 +51,7 @@ class Strata:
         return bool(self.sizes[self.n_checked == 0].sum() > _MOST_UNCHECKED * self.n_labels)
 
     def interval(self, credit: float) -> tuple[float, float]:
-        """Return the 95% interval. A share `credit` of the errors that the model sees is certain."""
+        """Return the 95% interval. The share `credit` of the errors seen is taken as sure."""
         rng, sizes, n = np.random.default_rng(self.seed), self.sizes, max(self.n_labels, 1)
         shape = _DRAWS, len(sizes)
         low = rng.beta(*self._posterior(credit * self.expected / 2, _LOW_STRENGTH), shape)

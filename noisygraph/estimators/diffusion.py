@@ -46,10 +46,10 @@ class DiffusionClassifier(Estimator):
         validation: np.ndarray | None,
         backend: Backend,
         rng: np.random.Generator,
-    ) -> tuple[Stack, np.ndarray]:
+    ) -> tuple[Stack, np.ndarray, np.ndarray]:
         backend.require_memory(memory_needed(problem), "this fit")
         fit = fit_stack(problem, backend, rng)
-        return fit.model, fit.beliefs()
+        return fit.model, fit.beliefs(), fit.held_out()
 
     def _predict(
         self, graph: Graph, features: Features | None, seen: np.ndarray, backend: Backend

@@ -20,15 +20,18 @@ from scipy.linalg import block_diag
 from noisygraph.backends import HOST
 from noisygraph.stacking.label_model import LabelModel, Votes
 
-_PRECISION, _TAIL = 60.0, 5.0  # of the prior on the coefficients
-_TIE_BREAK = 0.02
-_LINEAR = 0.0
+# The prior on a is Student's t around the usual mix, with this precision and tail. Its precision
+# along that mix, which sets only how sharp p is, is a small share of that across it.
+_PRECISION, _TAIL, _ALONG = 60.0, 5.0, 0.03
+_RATE_PRIOR = 0.5, 2.0  # the powers of r and 1 - r: noise rates of 0 to 50% are all plausible
+_HIDDEN_PRIOR = 2.0, 2.0  # the same for the share of the positives that is not known
+_TIMID = 0.05  # times the usual mix: a second start, for experts that know nothing
+_LEAST_SKILL = 0.6  # that identifies a confusion matrix
+# The spread of calibrated logits against their separation, as measured with clean labels.
 _SEPARATIONS, _SPREADS = (1.3, 2.2), (0.1, 4.5)
 _EM_STEPS = 3  # between Newton steps
-_MOST_ROUNDS = 30
-_SETTLED = 0.02  # a gain in the objective that is too small for another round
-_COLD = True
-_SEP = True
+_MOST_ROUNDS = 100
+_SETTLED = 0.02, 1e-5  # a gain too small for another round: in all, or for each node
 
 
 @dataclass(frozen=True)
@@ -57,58 +60,64 @@ def combine(scores: ndarray, coefficients: ndarray) -> ndarray:
 
 
 def calibrate(
-    scores: ndarray, sample: Sample, prior: ndarray, label_model: LabelModel, learn_noise: bool
-) -> Calibration:
-    """Maximise the objective over a, and with `learn_noise` over the label model too."""
-    fit, free = _maximise(scores, sample, prior, label_model, learn_noise), True
-    if learn_noise and len(sample.votes) and skill(fit.p) < _LEAST_SKILL:
-        free = False
-        fit = _maximise(scores, sample, prior, label_model, learn_noise, free=free)
-    if not len(sample.votes) or not _SEP:
-        return fit
-    logits = combine(scores, fit.coefficients)
-    size, expected = spread(logits), np.interp([_separation(logits)], _SEPARATIONS, _SPREADS)
-    if expected[0] <= size:
-        return fit
-    scaled = _maximise(logits[None] / size, sample, expected, label_model, learn_noise, free=free)
-    return scaled._replace(coefficients=fit.coefficients * scaled.coefficients / size)
-
-
-_LEAST_SKILL = 0.6
-
-
-def skill(p: ndarray) -> float:
-    """Return how sure the probabilities are on average: 0 if they are even, and 1 if certain."""
-    chance = 1 / p.shape[1]
-    return float((p.max(axis=1).mean() - chance) / (1 - chance))
-
-
-def spread(logits: ndarray) -> float:
-    """Return the typical standard deviation of a row. It is never 0."""
-    return float(np.sqrt(logits.var(axis=1).mean())) + 1e-6
-
-
-def _separation(logits: ndarray) -> float:
-    second, best = np.partition(logits, -2, axis=1)[:, -2:].T
-    lead = best - second
-    return float(lead.mean() / np.sqrt(lead.var() + 2 * lead.mean() ** 2 / len(lead) + 1e-12))
-
-
-def _maximise(
     scores: ndarray,
     sample: Sample,
     prior: ndarray,
     label_model: LabelModel,
     learn_noise: bool,
-    n_rounds=None,
-    free=True,
+    even: bool = False,
+) -> Calibration:
+    """Maximise the objective over a, and with `learn_noise` over the label model too.
+
+    With `even`, mistakes are spread evenly over the wrong classes. The likelihood alone cannot tell
+    weak experts on clean labels from strong experts on noisy ones, so two checks follow.
+
+    - If even the best fit is unsure of most nodes, a free confusion matrix has only mimicked the
+      classes' overlap, and would overrule good labels. The fit is repeated with `even`.
+    - If the logits fall into groups with few nodes between them, the classes are distinct and a
+      label against them is noise. The scale is fitted again, from a prior that says so.
+    """
+    fit = maximise(scores, sample, prior, label_model, learn_noise, even)
+    if not len(sample.votes):
+        return fit
+    chance = 1 / scores.shape[2]
+    skill = (fit.p.max(axis=1).mean() - chance) / (1 - chance)
+    if learn_noise and not even and skill < _LEAST_SKILL:
+        return calibrate(scores, sample, prior, label_model, learn_noise, even=True)
+    logits = combine(scores, fit.coefficients)
+    spread = np.sqrt(logits.var(axis=1).mean()) + 1e-6
+    expected = np.interp([_separation(logits)], _SEPARATIONS, _SPREADS)
+    if expected[0] <= spread:
+        return fit
+    scaled = maximise(logits[None] / spread, sample, expected, label_model, learn_noise, even)
+    return scaled._replace(coefficients=fit.coefficients * scaled.coefficients / spread)
+
+
+def _separation(logits: ndarray) -> float:
+    """Return the mean lead of the best class over the next, in standard deviations of that lead.
+
+    It is about 1.3 for one Gaussian cloud, and grows as groups part. Few rows give less.
+    """
+    second, best = np.partition(logits, -2, axis=1)[:, -2:].T
+    lead = best - second
+    return float(lead.mean() / np.sqrt(lead.var() + 2 * lead.mean() ** 2 / len(lead) + 1e-12))
+
+
+def maximise(
+    scores: ndarray,
+    sample: Sample,
+    prior: ndarray,
+    label_model: LabelModel,
+    learn_noise: bool,
+    even: bool = False,
+    n_rounds: int | None = None,
 ) -> Calibration:
     """Alternate EM steps on the label model with guarded Newton steps.
 
     Sharper scores trade off against more noise, and EM crawls along that ridge. So the Newton step
-    moves a and the level of the noise together.
+    moves a and the level of the noise together. `n_rounds` asks for a rough answer.
     """
-    votes, weights = sample.votes, sample.weights
+    votes, weights = sample.votes, sample.weights.astype(np.float64)
     fixed = None if learn_noise else _likelihood(label_model, votes)
 
     def evaluate(a: ndarray, model: LabelModel, p: ndarray | None = None) -> Calibration:
@@ -118,18 +127,19 @@ def _maximise(
         total = HOST.row_sums(joint)
         joint /= total[:, None]
         each = np.log(total) + log_scale
-        priors = _level_prior(model, weights.sum())[0] + _coefficient_prior(a, prior)[0]
-        return Calibration(a, model, p, joint, each, weights.astype(np.float64) @ each + priors)
+        priors = _rate_prior(model)[0] + _coefficient_prior(a, prior)[0]
+        return Calibration(a, model, p, joint, each, weights @ each + priors)
 
-    # Starting from experts that know nothing, with full confidence, would blame the labels.
-    starts = evaluate(prior, label_model), evaluate(prior / 20, label_model)
-    best, previous = max(starts[: 1 + _COLD], key=lambda start: start.objective), -np.inf
-    for _ in range((n_rounds or _MOST_ROUNDS) if len(votes) else 0):
+    starts = evaluate(prior, label_model), evaluate(_TIMID * prior, label_model)
+    best, previous = max(starts, key=lambda start: start.objective), -np.inf
+    if not len(votes):
+        return starts[0]
+    for _ in range(n_rounds or _MOST_ROUNDS):
         for _ in range(_EM_STEPS * learn_noise):
-            model = best.label_model.reestimated(votes, best.belief, free)
+            model = best.label_model.reestimated(votes, best.belief, even)
             best = evaluate(best.coefficients, model, best.p)
-        if abs(best.objective - previous) < _SETTLED:
-            break
+        if best.objective - previous < max(_SETTLED[0], _SETTLED[1] * len(votes)):
+            return best
         previous, step = best.objective, _newton_step(best, scores, sample, prior, learn_noise)
         for shrink in 0.5 ** np.arange(8):
             model = best.label_model.noisier(shrink * step[-1]) if learn_noise else label_model
@@ -137,6 +147,8 @@ def _maximise(
             if trial.objective >= best.objective:
                 best = trial
                 break
+    if n_rounds is None:
+        warnings.warn("calibration stopped short; the noise rate may be off", stacklevel=2)
     return best
 
 
@@ -157,7 +169,7 @@ def _newton_step(
     """
     each, weights = node_gradients(at, scores, sample.votes), sample.weights
     precision = _coefficient_prior(at.coefficients, prior)[1]
-    d_level = _level_prior(at.label_model, weights.sum())[1]
+    d_level = _rate_prior(at.label_model)[1]
     gradient = each @ weights + np.append(precision @ (prior - at.coefficients), d_level)
     curvature = (each * weights) @ each.T + block_diag(precision, 1.0)
     step, moved = np.zeros(len(gradient)), slice(len(prior) + learn_noise)
@@ -177,22 +189,20 @@ def _coefficient_prior(a: ndarray, prior: ndarray) -> tuple[float, ndarray]:
 
     It is Student's t, loose along `prior`. Its tails let plain evidence overturn the usual mix.
     """
-    precision = _PRECISION * (np.eye(len(a)) - 0.97 * np.outer(prior, prior) / (prior @ prior))
+    precision = _PRECISION * (
+        np.eye(len(a)) - (1 - _ALONG) * np.outer(prior, prior) / (prior @ prior)
+    )
     distance = (a - prior) @ precision @ (a - prior) / (2 * _TAIL)
     return -_TAIL * np.log1p(distance), precision / (1 + distance)
 
 
-def _level_prior(label_model: LabelModel, m: float) -> tuple[float, float]:
+def _rate_prior(label_model: LabelModel) -> tuple[float, float]:
     """Return the log prior of the noise rate r, and its derivative in the level."""
-    r = np.clip(label_model.rate, 1e-9, 1 - 1e-9)
+    r, (up, down) = label_model.rate, _RATE_PRIOR
     if label_model.positives_only:
-        r = np.clip(2 * r, 1e-9, 1 - 1e-9)
-        return _PU * np.log(r * (1 - r)), _PU * (1 - 2 * r)
-    value = np.log(r) / 2 + 2 * np.log1p(-r) - _TIE_BREAK * m * r**3 - _LINEAR * m * r
-    return value, (1 - r) / 2 - 2 * r - (3 * _TIE_BREAK * r**2 + _LINEAR) * m * r * (1 - r)
-
-
-_PU = 2.0
+        r, (up, down) = 1 - label_model.accuracy[0, 1], _HIDDEN_PRIOR
+    r = np.clip(r, 1e-9, 1 - 1e-9)
+    return up * np.log(r) + down * np.log1p(-r), up * (1 - r) - down * r
 
 
 def fit_targets(scores: ndarray, targets: ndarray, mean: ndarray, precision: ndarray) -> ndarray:

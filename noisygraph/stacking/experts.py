@@ -127,7 +127,7 @@ class Spreading:
     scale: list[float] | None = None
 
     def fitted(self, context: Context) -> Spreading:
-        """Fix the scale, so that in a later graph a few labels have as little say as they should."""
+        """Fix the scale, so that a few labels in a later graph have little say."""
         return replace(self, scale=self.walk(context)[2])
 
     def reaches(self, context: Context, rows: ndarray) -> ndarray:
@@ -197,20 +197,18 @@ def _add_other_folds(
 @record("neighbour labels")
 @dataclass(frozen=True)
 class Neighbours:
-    """The neighbours' labels, over sqrt(their total + `slack`) since they are far from independent.
+    """Each neighbour of class a adds row a of its fold's table, of `tables` (folds, C, C).
 
-    With `tables` (folds, C, C), a neighbour of class a adds row a of its fold's table instead.
+    The sum is divided by sqrt(their number + `slack`), since they are far from independent.
     """
 
     name: str
-    tables: ndarray | None = None
+    tables: ndarray
     slack: float = 0.5
 
     def scores(self, context: Context, rows: ndarray) -> ndarray:
         counts, folds = context.neighbour_counts(rows), context.labels.folds[rows]
         counts.data /= np.sqrt(counts.sum(axis=1) + np.float32(self.slack))[entry_rows(counts)]
-        if self.tables is None:
-            return counts.toarray()
         scores = np.empty(counts.shape, np.float32)
         for k in np.unique(folds):
             table = self.tables.mean(axis=0) if k < 0 else self.tables[k]

@@ -39,18 +39,14 @@ def find_units(
     if groups is not None and len(np.unique(groups[rows])) > 1:
         # A copy joins no two groups, or a few copies would chain all the groups into one.
         ends = [end[(groups[ends[0]] < 0) & (groups[ends[1]] < 0)] for end in ends]
-        return np.where(groups >= 0, n + groups, _components(*ends, n)).astype(np.int32)
-    return _components(*ends, n) if len(ends[0]) else None
+        return np.where(groups >= 0, n + groups, _components(ends[0], ends[1], n)).astype(np.int32)
+    return _components(ends[0], ends[1], n) if len(ends[0]) else None
 
 
 def deal_folds(
     codes: ndarray, units: ndarray | None, n_folds: int, rng: np.random.Generator
 ) -> ndarray:
-    """Return a fold for each label, with each class spread as evenly as the units allow.
-
-    Unlabelled nodes have no fold. Nor do labels that the other folds could not judge, because they
-    hold next to none of that class. Every expert learns from those.
-    """
+    """Return a fold for each label, with each class spread as evenly as the units allow."""
     rows, folds = rng.permutation(np.flatnonzero(codes >= 0)), np.full(len(codes), NO_FOLD, np.int8)
     unit, leaders = np.arange(len(rows)), rows
     if units is not None:
@@ -58,6 +54,15 @@ def deal_folds(
         leaders = rows[first]
     turn = np.lexsort((rng.random(len(leaders)), codes[leaders]))
     folds[rows] = (np.argsort(turn) % n_folds)[unit]
+    return folds
+
+
+def without_one_sided(folds: ndarray, codes: ndarray, n_folds: int) -> ndarray:
+    """Take out of their folds the labels whose class the other folds hardly know.
+
+    They could not be judged fairly, and every expert should learn from them.
+    """
+    rows, folds = np.flatnonzero(folds >= 0), folds.copy()
     cells = codes[rows].astype(np.int64) * n_folds + folds[rows]
     alone = np.bincount(cells)[cells] > _ONE_SIDED * np.bincount(codes[rows])[codes[rows]]
     folds[rows[alone]] = NO_FOLD

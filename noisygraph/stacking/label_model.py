@@ -4,8 +4,8 @@ Sources err independently of each other. Source s gives a node of class c the la
 probability T_s[c, y], so the likelihood of c is the product of those entries over the node's votes.
 
 - A source that names several classes has a confusion matrix. Its silence says nothing.
-- A source that only ever names one class is a rule. T_s[c, y] is then how often it fires on class
-  c, relative to the class that it names.
+- A source that only ever names one class is a rule. Its silence counts against that class, the
+  more so the more often it fires.
 - Known positives are a source that calls every other node 0, and never mistakes a 0 for a 1.
 - With probability `doubt`, the node's label is wrong whatever its source. That is 1 if a reviewer
   rejected it, and else the noise rate of its group.
@@ -27,14 +27,19 @@ from noisygraph.backends.memory import blocks
 from noisygraph.data.labels import UNLABELLED, Annotations, indicators
 from noisygraph.storage.schema import record
 
-RULED_OUT = -80.0  # a log likelihood whose exponential float32 can still hold
-_FIRST_RATE = 0.2  # where the search for each source's noise rate starts
+_RULED_OUT = -80.0  # a log likelihood whose exponential float32 can still hold
+_FIRST_ACCURACY = 0.8  # of any source, before there is evidence
 _STRENGTHS = np.array([10.0, 30, 100, 300, 1000])  # of the priors on a confusion row, in labels
 _POOLING = 3.0  # labels at the common rate that each source is taken to have given
-_RULE_STRENGTH = 30.0  # the same for a rule
+_AGREEMENT_STRENGTH = 30.0  # labels at the first accuracy, against the evidence of other votes
+_AGREEMENT_SIZE = 2**20  # nodes times classes that are looked at for that
+_MOST_FIRING = 0.9  # No rule is taken to find all of its class.
 # One source's mistakes resemble each other, so n of its labels teach as much as
 # n / (1 + n / _SATURATION) labels from separate sources would (Kish's design effect).
 _SATURATION = 50.0
+_FULL_WEIGHT = 0.95  # the quantile of the nodes' weights from which they count in full
+_CHECKS_A_CLASS = 5  # labels from other sources that it takes to check a dominant one
+_SUREST = 0.01  # No label is taken to be less likely than this, in judging its group.
 _GROUP_RATES = np.linspace(0, 1, 11)
 _GROUP_PRIOR = np.array([0.86, *[0.01] * 9, 0.05])  # Most groups are sound, and some wholly wrong.
 
@@ -91,7 +96,8 @@ class LabelModel:
     """Row b of `table` is T_s[:, y] for s = `sources[b]` and y = `labels[b]`.
 
     Only the pairs of source and label that occur have a row. `accuracy[s, c]` is T_s[c, c], and
-    `sizes[s]` counts the source's votes.
+    `sizes[s]` counts the source's votes. `silence` is the log likelihood of each class if no rule
+    fires; a rule's row of `table` holds the odds that it does.
     """
 
     sources: ndarray
@@ -133,14 +139,14 @@ class LabelModel:
             wrong = others * sound.sum(axis=1, keepdims=True)
             result[rows] = top + np.log((1 - doubt) * sound + doubt * wrong + 1e-30)
         if verdicts and len(rows := np.flatnonzero(votes.verified >= 0)):
-            result[rows] += RULED_OUT * (1 - indicators(votes.verified[rows], self.n_classes))
+            result[rows] += _RULED_OUT * (1 - indicators(votes.verified[rows], self.n_classes))
         return result
 
-    def reestimated(self, votes: Votes, belief: ndarray, free: bool) -> LabelModel:
+    def reestimated(self, votes: Votes, belief: ndarray, even: bool) -> LabelModel:
         """Return the expected tables under `belief` (m, C): the M-step of Dawid and Skene.
 
-        Each source's confusion is shrunk towards noise that is even over the wrong classes, by the
-        strength that gives the counts the highest marginal likelihood.
+        Each source's confusion is shrunk towards noise that is even over the wrong classes: wholly
+        if `even`, and else by the strength that gives the counts the highest marginal likelihood.
         """
         n_sources, sources, agrees = len(self.sizes), self.sources, self._agrees
         sound = belief * (1 - votes.doubt[:, None])
@@ -155,13 +161,10 @@ class LabelModel:
         wrong, given = (totals - right).sum(axis=1), totals.sum(axis=1)
         pooled = (wrong.sum() + 0.1) / (given.sum() + 0.5)
         rates = ((wrong + _POOLING * pooled) / (given + _POOLING))[:, None]
-        even = np.where(agrees, 1 - rates[sources], rates[sources] / (self.n_classes - 1))
-        strength = (
-            1e9 if not free else _best_strength(even, counts, totals, ~self._is_rule, sources)
-        )
-        table = (counts + strength * even) / (totals[sources] + strength)
+        prior = np.where(agrees, 1 - rates[sources], rates[sources] / (self.n_classes - 1))
+        strength = 1e12 if even else _best_strength(prior, counts, totals, ~self._is_rule, sources)
+        table = (counts + strength * prior) / (totals[sources] + strength)
         accuracy = (right + strength * (1 - rates)) / (totals + strength)
-
         rule = self._is_rule
         table[rule[sources]], accuracy[rule] = self.table[rule[sources]], self.accuracy[rule]
         return replace(self, table=table, accuracy=accuracy)
@@ -170,22 +173,20 @@ class LabelModel:
         """Return the model in which each source has one accuracy, judged by the other votes alone.
 
         This is where a fit starts, and all that is learnt of a rule: the experts would only repeat
-        the rule, since it reads the same features.
+        the rule, since they read the same features. Sources often agree only because they are
+        alike, so agreement never raises an accuracy, and disagreement lowers it.
         """
-        model, cast, n_classes = self, votes.matrix(len(self.labels)).T, self.n_classes
+        cast, rule = votes.matrix(len(self.labels)).T, self._is_rule[self.sources]
         sizes = np.bincount(self.sources, cast.sum(axis=1), len(self.sizes))
-        rule = self._is_rule[self.sources]
-        firing = ((sizes + 1) / (len(votes) + 2))[self.sources[rule], None]
-        for _ in range(_AGREEMENT_STEPS):
-            right = (cast @ HOST.softmax(model.log_likelihood(votes)))[self._agrees]
-            right = np.bincount(self.sources, right, len(sizes))
-            accuracy = (right + _RULE_STRENGTH * (1 - _FIRST_RATE)) / (sizes + _RULE_STRENGTH)
-            model = self.with_accuracy(np.clip(accuracy, 1 / n_classes, _CAP))
-            # With classes of equal size, Bayes' rule turns a precision into a chance of firing.
-            fires = np.minimum(model.table[rule] * firing * n_classes, _MOST_FIRING)
-            model.table[rule] = fires / (1 - fires)
-            model = replace(model, silence=np.log1p(-fires).sum(axis=0))
-        return model
+        right = (cast @ HOST.softmax(self.log_likelihood(votes)))[self._agrees]
+        right = np.bincount(self.sources, right, len(sizes)) + _AGREEMENT_STRENGTH * _FIRST_ACCURACY
+        accuracy = (right / (sizes + _AGREEMENT_STRENGTH)).clip(1 / self.n_classes, _FIRST_ACCURACY)
+        model = self.with_accuracy(accuracy)
+        # With classes of equal size, Bayes' rule turns a rule's precision into a chance of firing.
+        coverage = ((sizes + 1) / (len(votes) + 2))[self.sources[rule], None]
+        fires = np.minimum(model.table[rule] * coverage * self.n_classes, _MOST_FIRING)
+        model.table[rule] = fires / (1 - fires)
+        return replace(model, silence=np.log1p(-fires).sum(axis=0))
 
     def with_accuracy(self, accuracy: ndarray) -> LabelModel:
         """Return the model in which each source's mistakes are even over the wrong classes."""
@@ -197,13 +198,10 @@ class LabelModel:
     def dominant(self) -> int | None:
         """The source, if any, that gave most labels, beside others that could check it."""
         largest = int(self.sizes.argmax())
-        others = self.sizes[~self._is_rule].sum() - self.sizes[largest]
-        return (
-            largest
-            if self.sizes[largest] > 2 * (self.sizes.sum() - self.sizes[largest])
-            and others >= 5 * self.n_classes
-            else None
-        )
+        others = np.delete(self.sizes, largest)
+        checks = others[~np.delete(self._is_rule, largest)].sum()
+        dominates = self.sizes[largest] > 2 * others.sum() and not self._is_rule[largest]
+        return largest if dominates and checks >= _CHECKS_A_CLASS * self.n_classes else None
 
     def noisier(self, level: float) -> LabelModel:
         """Add `level` to the log odds that each vote is wrong. Rules stay as they are."""
@@ -220,14 +218,12 @@ class LabelModel:
     def consensus(self, votes: Votes, muted: int | None = None) -> tuple[Votes, ndarray]:
         """Return the votes with `codes` as this model weighs them, and each node's weight.
 
-        The weight, at most 1, says how much the node's votes can teach the experts.
+        The weight, at most 1, says how much the node's votes can teach the experts. The source
+        `muted` teaches nothing.
         """
         if len(self.sizes) == 1:
             return votes, (votes.codes >= 0) * (1 - votes.doubt)
-        skill = (self.accuracy.mean(axis=1) * self.n_classes - 1).clip(0.01) ** _SK
-        worth = skill / (1 + self.sizes / _SATURATION)
-        if muted is not None:
-            worth[muted] = 0
+        worth = (np.arange(len(self.sizes)) != muted) / (1 + self.sizes / _SATURATION)
         teaching = self._agrees * worth[self.sources, None].astype(np.float32)
         codes, weights = votes.codes.copy(), np.zeros(len(votes), np.float32)
         given = np.flatnonzero(np.diff(votes.starts))
@@ -235,11 +231,10 @@ class LabelModel:
             some = votes[rows := given[part]]
             evidence = self.log_likelihood(replace(some, doubt=0 * some.doubt), verdicts=False)
             support = some.matrix(len(teaching)) @ teaching
-            codes[rows] = np.where(support > 0, evidence, -np.inf).argmax(axis=1)
+            codes[rows] = np.where(support > 0, evidence, evidence + _RULED_OUT).argmax(axis=1)
             chosen = np.arange(len(rows)), codes[rows]
-            weights[rows] = (support[chosen] if _SUM else np.minimum(support[chosen], 1) ** 0.5) * (
-                HOST.softmax(evidence)[chosen] - 1 / self.n_classes
-            ).clip(0.01) ** _PW
+            lead = HOST.softmax(evidence)[chosen] - 1 / self.n_classes
+            weights[rows] = support[chosen] * lead.clip(0.01)
         weights = np.minimum(weights / np.quantile(weights[weights > 0], _FULL_WEIGHT), 1)
         return replace(votes, codes=codes), weights * (1 - votes.doubt)
 
@@ -248,17 +243,8 @@ class LabelModel:
         return replace(self, table=table, accuracy=np.array([[1, known]]))
 
 
-_FULL_WEIGHT = 0.95
-_AGREEMENT_STEPS = 1
-_CAP = 0.8
-_SK = 0
-_PW = 1
-_SUM = 1
-_MOST_FIRING = 0.9
-
-
 def read_votes(said: Annotations, n_classes: int) -> tuple[Votes, LabelModel]:
-    """Return the votes, with majority `codes`, and a label model that trusts all sources alike.
+    """Return the votes, and a first label model that rests on the votes alone.
 
     With no labels, the likeliest classes of the user's model stand in for them, or else the
     verdicts do.
@@ -279,11 +265,9 @@ def read_votes(said: Annotations, n_classes: int) -> tuple[Votes, LabelModel]:
     used = np.bincount(pairs, minlength=n_sources * n_classes) > 0
     ballots = (np.cumsum(used, dtype=np.int32) - 1)[pairs]
     by, named = np.divmod(np.flatnonzero(used), n_classes)
-    agrees = named[:, None] == np.arange(n_classes)
-    table = np.where(agrees, 1 - _FIRST_RATE, _FIRST_RATE / (n_classes - 1))
-    accuracy = np.full((n_sources, n_classes), 1 - _FIRST_RATE)
-    sizes = np.bincount(sources, minlength=n_sources)
-    model = LabelModel(by, named, table, accuracy, sizes, said.positives_only, np.zeros(n_classes))
+    sizes, unset = np.bincount(sources, minlength=n_sources), np.zeros((0, n_classes))
+    model = LabelModel(by, named, unset, unset, sizes, said.positives_only, np.zeros(n_classes))
+    model = model.with_accuracy(np.full(n_sources, _FIRST_ACCURACY))
     if said.positives_only:
         model = model._with_known_share(0.5)
 
@@ -293,31 +277,28 @@ def read_votes(said: Annotations, n_classes: int) -> tuple[Votes, LabelModel]:
     doubt = (said.rejected & (codes >= 0)).astype(np.float32)
     votes = Votes(starts, ballots, codes, said.verified.astype(np.int32), doubt)
     if n_sources > 1:
-        contested = np.flatnonzero(np.diff(starts))
-        model = model.agreed(votes[contested[:: 1 + len(contested) * n_classes // 2**18]])
+        voted = np.flatnonzero(codes >= 0)
+        model = model.agreed(votes[voted[:: 1 + len(voted) * n_classes // _AGREEMENT_SIZE]])
     return model.consensus(votes)[0], model
 
 
-def group_rates(groups: ndarray, agreement: ndarray, n_classes: int, n_groups: int) -> ndarray:
+def group_rates(groups: ndarray, agreement: ndarray, n_classes: int) -> ndarray:
     """Return each group's expected share of labels that are wrong because of the group.
 
     `agreement` is each label's probability under experts that saw no label of its group, in the
     group `groups`. Those experts err alike on a group's nodes, so n labels count as sqrt(n).
     """
-    wrong = (1 - agreement) / (n_classes - 1)
+    agreement = agreement.clip(_SUREST, 1 - _SUREST)
+    wrong, n_groups = (1 - agreement) / (n_classes - 1), groups.max(initial=0) + 1
     evidence = np.column_stack(
         [
-            np.bincount(groups, np.log((1 - rate) * agreement + rate * wrong + 1e-9), n_groups)
+            np.bincount(groups, np.log((1 - rate) * agreement + rate * wrong), n_groups)
             for rate in _GROUP_RATES
         ]
     )
-    evidence *= (
-        _GROUP_TEMPER / np.sqrt(np.bincount(groups, minlength=n_groups) + _GROUP_TEMPER**2)[:, None]
-    )
-    return HOST.softmax(evidence + np.log(_GROUP_PRIOR)) @ _GROUP_RATES
-
-
-_GROUP_TEMPER = 1.0
+    evidence = evidence / np.sqrt(np.bincount(groups, minlength=n_groups) + 1)[:, None]
+    rates = HOST.softmax(evidence + np.log(_GROUP_PRIOR)) @ _GROUP_RATES
+    return rates.clip(max=1 - _SUREST**2)  # A doubt of 1 would stand for a verdict.
 
 
 def tally(codes: ndarray, rows: ndarray, n_codes: int) -> ndarray:
@@ -328,11 +309,11 @@ def tally(codes: ndarray, rows: ndarray, n_codes: int) -> ndarray:
 
 
 def _best_strength(
-    even: ndarray, counts: ndarray, totals: ndarray, used: ndarray, sources: ndarray
+    prior: ndarray, counts: ndarray, totals: ndarray, used: ndarray, sources: ndarray
 ) -> float:
     """Return the strength of the Dirichlet prior that suits the `used` sources best."""
     seen = (counts > 1e-3) & used[sources, None]
-    priors, strengths = _STRENGTHS[:, None] * even[seen], _STRENGTHS[:, None]
+    priors, strengths = _STRENGTHS[:, None] * prior[seen], _STRENGTHS[:, None]
     evidence = (gammaln(priors + counts[seen]) - gammaln(priors)).sum(axis=1)
     evidence -= (gammaln(strengths + totals[used].ravel()) - gammaln(strengths)).sum(axis=1)
     return float(_STRENGTHS[evidence.argmax()])

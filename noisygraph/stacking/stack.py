@@ -23,27 +23,25 @@ from noisygraph.backends import HOST, Backend
 from noisygraph.backends.memory import blocks, sample_rows
 from noisygraph.data.features import Features, has_features
 from noisygraph.data.graph import Graph
-from noisygraph.data.labels import Annotations, indicators
+from noisygraph.data.labels import UNLABELLED, Annotations, indicators
 from noisygraph.data.problem import Problem
-from noisygraph.stacking import witness
 from noisygraph.stacking.calibration import Sample
+from noisygraph.stacking.degrees import Degrees
 from noisygraph.stacking.experts import Context, Ensemble, Expert, Linear, Stored, TrainingLabels
-from noisygraph.stacking.folds import deal_folds, find_units
+from noisygraph.stacking.folds import deal_folds, find_units, without_one_sided
 from noisygraph.stacking.label_model import LabelModel, Votes, group_rates, read_votes
-from noisygraph.stacking.training import Judged, fit_ensemble, standardised
-from noisygraph.stacking.verdicts import VerdictModel, fit_verdicts
+from noisygraph.stacking.training import Judged, fit_ensemble, fit_experts, sample_of, standardised
+from noisygraph.stacking.verdicts import VerdictModel, fit_verdicts, verdict_rows
 from noisygraph.stacking.views import ViewModel, Views, fit_views
 from noisygraph.stacking.views import memory_needed as views_memory
-from noisygraph.stacking.witness import SmoothRidge, Witness
+from noisygraph.stacking.witness import SmoothRidge, Witness, fit_witness, sample_size
 from noisygraph.storage.schema import record
 
-N_FOLDS = 5
-_PASSES = 2  # where a first fit must find out which sources or groups to learn from
+_N_FOLDS = 5
 _FEWEST_TO_JUDGE = 4  # labels of a class
-_MOST_DOUBT = 0.4  # in a label that cannot be judged
+_MOST_DOUBT = 0.4  # in a label that cannot be judged, which keeps it the likeliest class
 _BLIND_LABELS = 1.5  # imagined labels that follow no evidence, as in Laplace's rule of succession
-_HIDDEN_SHARE = 0.3
-_VERDICT_SAMPLE = 4000
+_LEAST_PROBABILITY = 1e-3  # so that a zero from the user's model rules nothing out
 
 
 @record("stack")
@@ -57,21 +55,23 @@ class Stack:
     """
 
     views: ViewModel
+    degrees: Degrees | None
     ensemble: Ensemble
     votes: Votes
     label_model: LabelModel
     smoothing: float
     unjudged: ndarray
     unjudged_doubt: float
-    given: Stored | None = None
-    witness: Witness | None = None
-    verdicts: VerdictModel | None = None
+    given: Stored | None
+    witness: Witness | None
+    verdicts: VerdictModel | None
 
     def apply(
         self, graph: Graph, features: Features | None, seen: ndarray, backend: Backend
     ) -> StackFit:
         """Return the model at work on a graph whose node i was row `seen[i]` of the fit, or -1."""
-        views = self.views.apply(graph, features, seen, backend)
+        extra = None if self.degrees is None else self.degrees.view
+        views = self.views.apply(graph, features, seen, backend, extra)
         labels, n_classes = self.ensemble.labels.of(seen), self.label_model.n_classes
         context = Context(views, labels, n_classes, seen, backend)
         return StackFit(self, context, self.votes[seen], features, None)
@@ -113,11 +113,7 @@ class StackFit:
 
     def sample(self, rows: ndarray) -> Sample:
         """Return what `calibrate` needs to know of some rows."""
-        weights = self.context.labels.weights[rows]
-        return Sample(
-            self.votes[rows],
-            weights if len(self.model.label_model.sizes) > 1 else np.ones_like(weights),
-        )
+        return sample_of(self.context, self.votes, self.model.label_model, rows)
 
     def likelihood(self, rows: ndarray) -> ndarray:
         """Return P(all that was said | class) for `rows`, with each row scaled to sum to 1."""
@@ -141,6 +137,11 @@ class StackFit:
             result[checked] = indicators(self.votes.verified[checked], n_classes)
             result[part] /= result[part].sum(axis=1, keepdims=True)
         return result
+
+    def held_out(self, logits: ndarray | None = None) -> ndarray:
+        """Return the probabilities of the verified nodes, each without its own verdict."""
+        rows = np.flatnonzero(self.votes.verified >= 0)
+        return self.beliefs_of(rows, None if logits is None else logits[rows])
 
     def beliefs_of(self, rows: ndarray, logits: ndarray | None = None) -> ndarray:
         """Return the probabilities of `rows`, as they would be without their own verdicts."""
@@ -168,7 +169,7 @@ class StackFit:
     @cached_property
     def _verdict_context(self) -> Context:
         assert self.model.verdicts is not None
-        labels, seen = self.model.verdicts.ensemble.labels, self.context.seen
+        labels, seen = self.model.verdicts.labels, self.context.seen
         return replace(self.context, labels=labels if seen is None else labels.of(seen), walks={})
 
     @cached_property
@@ -201,98 +202,73 @@ def fit_stack(
     problem: Problem,
     backend: Backend,
     rng: np.random.Generator,
-    n_folds: int = N_FOLDS,
+    n_folds: int = _N_FOLDS,
     further: FurtherExperts | None = None,
     on_stage: Callable[[], object] = lambda: None,
 ) -> StackFit:
-    """Fit the model. An audit takes more folds, and `further` experts."""
+    """Fit the model. An audit, which wants the best ranking, adds `further` experts."""
     said, n_classes = problem.annotations, problem.n_classes
     votes, label_model = read_votes(said, n_classes)
-    views = fit_views(problem.graph, problem.features, votes.best_codes, n_classes, backend, rng)
+    degrees = Degrees.fit(problem.graph, rng)
+    graph = problem.graph, problem.features, votes.best_codes, n_classes
+    views = fit_views(*graph, backend, rng, None if degrees is None else degrees.view)
     on_stage()
     units = find_units(views, np.flatnonzero(votes.best_codes >= 0), said.groups, backend, rng)
     folds = deal_folds(votes.best_codes, units, n_folds, rng)
-
+    folds = without_one_sided(folds, votes.best_codes, n_folds)
     on_stage()
-    n_passes = _PASSES if len(label_model.sizes) > 1 or said.groups is not None else 1
+
+    # A first pass finds out which sources and groups to learn from. Experts would echo a dominant
+    # source and call it right, so it teaches nothing until the others have judged it.
     dominant = label_model.dominant
-    for k in range(n_passes):
-        votes, weights = label_model.consensus(votes, None if k else dominant)
+    for first in [True, False] if len(label_model.sizes) > 1 or said.groups is not None else [True]:
+        votes, weights = label_model.consensus(votes, dominant if first else None)
         weights = np.where(votes.verified >= 0, 1, weights).astype(np.float32)
-        labels = TrainingLabels(
-            np.where(weights > 0, votes.best_codes, -1), weights, folds, units, n_folds
+        codes = np.where(weights > 0, votes.best_codes, UNLABELLED)
+        context = Context(
+            views, TrainingLabels(codes, weights, folds, units, n_folds), n_classes, None, backend
         )
-        context = Context(views, labels, n_classes, None, backend)
-        experts = [*_from_probabilities(context, said, rng), *(further(context) if further else ())]
-        judging = fit_ensemble(
-            context, votes, label_model, experts, k == 0 or dominant is None, rng
-        )
+        experts = fit_experts(context, votes, label_model, rng)
+        experts += [
+            *_from_probabilities(context, said, rng),
+            *(further(context) if further else ()),
+        ]
+        judging = fit_ensemble(experts, context, votes, label_model, first or dominant is None, rng)
         label_model = judging.calibration.label_model
         if said.groups is not None:
-            votes = _with_group_doubt(votes, said, judging.ensemble, context, label_model)
+            votes = _with_group_doubt(votes, said, judging.ensemble, context)
     votes = label_model.consensus(votes)[0]
     on_stage()
 
-    known = labels.codes[labels.codes >= 0]
-    sizes = np.bincount(known, minlength=n_classes)
-    judged = np.bincount(labels.codes[folds >= 0], minlength=n_classes)
+    sizes = np.bincount(codes[codes >= 0], minlength=n_classes)
+    n_judged = np.bincount(codes[(codes >= 0) & (folds >= 0)], minlength=n_classes)
+    given, witness = None, None
+    if said.probabilities is not None and not len(said.nodes):
+        rows = np.flatnonzero(said.probabilities.any(axis=1))
+        given = Stored("your model", rows, said.probabilities[rows])
+    has_labels = len(said.nodes) > 0 or given is not None
+    has_verdicts = has_labels and bool((votes.verified >= 0).any()) and not said.confirmations_only
+    if has_labels and not said.positives_only:
+        witness = fit_witness(context, judging, further is not None or has_verdicts, rng)
     model = Stack(
         views.model,
+        degrees,
         judging.ensemble,
         votes,
         label_model,
-        smoothing=_BLIND_LABELS / (len(known) + _BLIND_LABELS),
-        unjudged=(sizes < _FEWEST_TO_JUDGE) | (2 * judged < sizes),
+        smoothing=_BLIND_LABELS / (int(sizes.sum()) + _BLIND_LABELS),
+        unjudged=(sizes < _FEWEST_TO_JUDGE) | (2 * n_judged < sizes),
         unjudged_doubt=min(label_model.rate, _MOST_DOUBT),
+        given=given,
+        witness=witness,
+        verdicts=None,
     )
-    soft = None
-    if said.probabilities is not None and not len(said.nodes):
-        rows, soft = np.flatnonzero(said.probabilities.any(axis=1)), _sharpened(said.probabilities)
-        model = replace(model, given=Stored("your model", rows, said.probabilities[rows]))
     fit = StackFit(model, context, votes, problem.features, judging)
-
-    reviewed = np.flatnonzero(votes.reviewed & (not getattr(said, "confirmations_only", False)))
-    has_labels = len(said.nodes) or soft is not None
-    if not has_labels:
-        return fit
-    if not said.positives_only:
-        model = replace(
-            model, witness=_fit_witness(fit, soft, further is not None or len(reviewed) > 0, rng)
-        )
-        fit = replace(fit, model=model)
-    if (votes.verified[reviewed] >= 0).any():
-        reviewed = reviewed[sample_rows(len(reviewed), _VERDICT_SAMPLE, rng)]
-        labelled = np.flatnonzero(votes.codes >= 0)
-        some = [
-            labelled[sample_rows(len(labelled), _VERDICT_SAMPLE // 2, rng)],
-            sample_rows(len(votes), _VERDICT_SAMPLE // 2, rng),
-        ]
-        rows = np.unique(np.concatenate([reviewed, *some]))
+    if has_verdicts:
+        rows = verdict_rows(context, votes, rng)
         verdicts = fit_verdicts(context, votes, label_model, rows, fit.beliefs_of(rows), rng)
         fit = replace(fit, model=replace(model, verdicts=verdicts))
     return fit
-
-
-def _fit_witness(
-    fit: StackFit, soft: ndarray | None, always: bool, rng: np.random.Generator
-) -> Witness | None:
-    assert fit.judging is not None
-    some = sample_rows(len(fit.judging.rows), witness.SAMPLE, rng)
-    some = some[fit.votes.codes[fit.judging.rows[some]] >= 0]
-    rows, belief = fit.judging.rows[some], fit.judging.calibration.belief[some]
-    codes = fit.votes.codes[rows]
-    found = witness.suspect(fit.context, rows, codes, belief)
-    if found.accuracy == 1:
-        return None
-    seen, hidden = 1 - belief[np.arange(len(rows)), codes].mean(), 1 - found.accuracy
-    share = max(found.chance, always * _HIDDEN_SHARE * hidden / (hidden + seen))
-    if share == 0:
-        return None
-    expert = witness.fit_witness(fit.context, soft, rng)
-    bonus = witness.label_weight(
-        expert.scores(fit.context, rows), codes, found.accuracy * (1 - seen)
-    )
-    return Witness(expert, bonus, float(share))
 
 
 def _from_probabilities(
@@ -302,44 +278,27 @@ def _from_probabilities(
     if said.probabilities is None or not len(said.nodes):
         return []
     rows = np.flatnonzero(said.probabilities.any(axis=1))
-    some = rows[sample_rows(len(rows), witness.SAMPLE, rng)]
-    smooth = SmoothRidge(context, some)
-    affine = smooth.self_train(smooth.fit(_sharpened(said.probabilities[some])))
-    return [
-        Stored(
-            "your model", rows, standardised(np.log(said.probabilities[rows] + np.float32(1e-3)))
-        ),
-        Linear("your model, smoothed", np.stack([affine] * context.labels.n_folds)),
-    ]
-
-
-_SOFT = 1.5
-
-
-def _sharpened(probabilities: ndarray) -> ndarray:
-    """Return targets that are as firm whether the user's model is timid or bold."""
-    given = probabilities.any(axis=1)
-    targets = np.zeros_like(probabilities)
-    targets[given] = HOST.softmax(
-        _SOFT * standardised(np.log(probabilities[given] + np.float32(1e-3)))
-    )
-    return targets
+    scores = standardised(np.log(said.probabilities[rows] + np.float32(_LEAST_PROBABILITY)))
+    some = sample_rows(len(rows), sample_size(context), rng)
+    ridge = SmoothRidge(context, rows[some])
+    affine = ridge.self_train(ridge.fit(indicators(scores[some].argmax(axis=1), context.n_classes)))
+    smoothed = Linear("your model, smoothed", np.stack([affine] * context.labels.n_folds))
+    return [Stored("your model", rows, scores), smoothed]
 
 
 def _with_group_doubt(
-    votes: Votes, said: Annotations, ensemble: Ensemble, context: Context, label_model: LabelModel
+    votes: Votes, said: Annotations, ensemble: Ensemble, context: Context
 ) -> Votes:
     """Return the votes, with each group's noise rate as the doubt in its labels."""
     assert said.groups is not None
     rows = np.flatnonzero((said.groups >= 0) & (votes.codes >= 0) & (context.labels.folds >= 0))
     agreement = np.empty(len(rows), np.float32)
     for part in blocks(len(rows), 4 * context.n_classes):
-        some = votes[rows[part]]
         p = HOST.softmax(ensemble.logits(context, rows[part]))
-        agreement[part] = np.where(
-            some.verified >= 0, some.verified == some.codes, p[np.arange(len(p)), some.codes]
-        ).clip(0.01, 0.99)
-    rates = group_rates(said.groups[rows], agreement, context.n_classes, len(said.group_names))
+        agreement[part] = p[np.arange(len(p)), votes.codes[rows[part]]]
+    checked = votes.reviewed[rows]
+    agreement[checked] = (votes.verified == votes.codes)[rows[checked]]
+    rates = group_rates(said.groups[rows], agreement, context.n_classes)
     doubt = votes.doubt.copy()
-    doubt[rows] = np.where(doubt[rows] == 1, 1, np.minimum(rates[said.groups[rows]], 0.999))
+    doubt[rows] = np.where(doubt[rows] == 1, 1, rates[said.groups[rows]])
     return replace(votes, doubt=doubt)

@@ -1,4 +1,4 @@
-"""Fitting the experts to labels fold by fold, and weighing them on the labels that they did not see.
+"""Fitting the experts to labels fold by fold, and weighing them on labels that they did not see.
 
 The folds share a dozen ridge penalties, the class shares and the sample of nodes. These are learnt
 from all the labels, but are too few to remember any one of them.
@@ -14,7 +14,7 @@ from numpy import ndarray
 from noisygraph.backends import HOST, Array
 from noisygraph.backends.memory import sample_rows
 from noisygraph.data.labels import indicators
-from noisygraph.stacking.calibration import Calibration, Sample, _maximise, calibrate
+from noisygraph.stacking.calibration import Calibration, Sample, calibrate, maximise
 from noisygraph.stacking.experts import (
     Constant,
     Context,
@@ -31,28 +31,19 @@ from noisygraph.stacking.label_model import LabelModel, Votes, tally
 from noisygraph.stacking.ridge import Ridge, learn_penalties
 
 # Each expert's coefficient before any label has judged it. It is 0 for those not named.
-USUAL_MIX = {
-    "ridge": 0.25,
-    "reweighted": 0.35,
-    "self-trained": 0.9,
-    "own, self-trained": 0.3,
-    "your model": 0.3,
-    "your model, smoothed": 0.3,
-}
-_MIX_WITHOUT_EDGES = {
-    "own": 0.5,
-    "own, self-trained": 0.8,
-    "class sizes": 0.0,
-    "your model": 0.3,
-    "own lookalikes": 0.0,
-}
-WITHOUT: set[str] = set()
+_USUAL_MIX = {"ridge": 0.25, "reweighted": 0.35, "self-trained": 0.9, "own, self-trained": 0.3}
+_USUAL_MIX |= {"your model": 0.3, "your model, smoothed": 0.3}
+_MIX_WITHOUT_EDGES = {"own": 0.5, "own, self-trained": 0.8, "class sizes": 0.0}
+_MIX_WITHOUT_EDGES |= {"your model": 0.3, "own lookalikes": 0.0}
 
+# Past these, a few hundred columns or a dozen coefficients gain nothing from more rows.
 _LABEL_SAMPLE, _NODE_SAMPLE, _JUDGE_SAMPLE = 50_000, 30_000, 20_000
-_SCORE_LIMIT = 4_000_000  # nodes times classes in one sample
+_SCORE_LIMIT = 4_000_000  # nodes times classes in one sample, which bounds its memory
 _SHARPNESS = 5.0  # of the self-training targets, per standard deviation of the scores
-_EVENING = 4000  # over the mean class size: the labels added to each class's count
-_CHANCE_EDGES = 3  # imagined edges between any two classes
+_EVENING = 4000  # over the mean class size: labels added to each class, which only few labels feel
+_TRUST_ROUNDS = 8  # The labels' weights need only a rough noise model.
+_SHIFTS, _TILT, _MOST_TILT = 2, 2.0, 8.0  # mean shift: steps, and log weight per and at most
+_CHANCE_EDGES = 3  # imagined edges between any two classes, so that a rare pair proves nothing
 
 
 @dataclass(frozen=True)
@@ -66,83 +57,67 @@ class Judged:
     calibration: Calibration
 
 
-def fit_ensemble(
-    context: Context,
-    votes: Votes,
-    label_model: LabelModel,
-    further: Sequence[Expert],
-    learn_noise: bool,
-    rng: np.random.Generator,
-) -> Judged:
-    """Fit the experts to `context.labels`, and weigh them, with `further` ones, on the votes."""
-    labels, n_classes = context.labels, context.n_classes
-    sizes = np.bincount(labels.codes[labels.codes >= 0], minlength=n_classes)
-    experts: list[Expert] = [
+def fit_experts(
+    context: Context, votes: Votes, label_model: LabelModel, rng: np.random.Generator
+) -> list[Expert]:
+    """Return the experts of every fit, trained on `context.labels`."""
+    codes = context.labels.codes
+    sizes = np.bincount(codes[codes >= 0], minlength=context.n_classes)
+    return [
         *_LinearTrainer(context, sizes, votes, label_model, rng).fit(),
         Spreading("near", restart=0.1, balanced=False).fitted(context),
         Spreading("far", restart=0.0, balanced=True).fitted(context),
-        Neighbours("neighbours"),
         Neighbours("compatible", compatibility(context)),
         Constant("class sizes", np.log((sizes + 0.5) / (sizes + 0.5).mean(), dtype=np.float32)),
-        *further,
     ]
-    experts = [e for e in experts if e.name not in WITHOUT]
-    rows = np.flatnonzero(labels.folds >= 0)
-    rows = (
-        rows[_sample_by_class(labels.codes[rows], _limit(_JUDGE_SAMPLE, 4 * n_classes), rng)]
-        if 0
-        else rows[sample_rows(len(rows), _limit(_JUDGE_SAMPLE, 4 * n_classes), rng)]
-    )
-    scores, sample = (
-        score_all(experts, context, rows),
-        Sample(
-            votes[rows],
-            np.ones(len(rows), np.float32)
-            if len(label_model.sizes) == 1 or not _JW
-            else labels.weights[rows],
-        ),
-    )
 
-    # A mix can use only the experts that have something to say about its nodes.
-    names = [expert.name for expert in experts]
-    everything = {name: USUAL_MIX.get(name, 0.0) for name in names}
-    unlabelled = {e.name for e in experts if isinstance(e, Spreading | Neighbours)}
-    priors = [
-        (["edges", "near"] if "near" in names else ["edges"], everything),
-        (["edges"], {name: a for name, a in everything.items() if name not in unlabelled}),
-        ([], {name: a for name, a in _MIX_WITHOUT_EDGES.items() if name in names}),
-    ]
-    stored: dict[
-        bytes, list[str]
-    ] = {}  # Experts with scores for the same nodes come and go together.
-    for expert in experts:
-        if isinstance(expert, Stored):
-            stored.setdefault(expert.rows.tobytes(), []).append(expert.name)
-    for group in stored.values():
-        priors = [
-            variant
-            for needs, prior in priors
-            for variant in (
-                ([*needs, group[0]], prior),
-                (needs, {name: a for name, a in prior.items() if name not in group}),
-            )
-        ]
-    if not context.views.weights.nnz:
-        priors = (
-            [(needs, prior) for needs, prior in priors if "edges" not in needs]
-            if _NOEDGE
-            else priors
-        )
+
+def fit_ensemble(
+    experts: list[Expert],
+    context: Context,
+    votes: Votes,
+    label_model: LabelModel,
+    learn_noise: bool,
+    rng: np.random.Generator,
+) -> Judged:
+    """Weigh the experts on the votes, once for each set of experts that a node may be left with."""
+    labels, names = context.labels, [expert.name for expert in experts]
+    rows = np.flatnonzero(labels.folds >= 0)
+    rows = rows[sample_rows(len(rows), _limit(_JUDGE_SAMPLE, 4 * context.n_classes), rng)]
+    scores, sample = score_all(experts, context, rows), sample_of(context, votes, label_model, rows)
+    priors = _priors(experts, has_edges=bool(context.views.weights.nnz))
     fits = [weigh(names, priors[0][1], scores, sample, label_model, learn_noise)]
     fits += [weigh(names, p, scores, sample, fits[0].label_model, False) for _, p in priors[1:]]
     mixes = [Mix(needs, fit.coefficients) for (needs, _), fit in zip(priors, fits, strict=True)]
     return Judged(Ensemble(experts, mixes, labels), rows, scores, sample, fits[0])
 
 
-_JW = True
-_SINK = 0
-_CAPS = 2
-_NOEDGE = True
+def sample_of(context: Context, votes: Votes, label_model: LabelModel, rows: ndarray) -> Sample:
+    """Return `rows` as judges. Among several sources, each counts as it does in training."""
+    weights = context.labels.weights[rows]
+    return Sample(votes[rows], weights if len(label_model.sizes) > 1 else np.ones_like(weights))
+
+
+def _priors(experts: list[Expert], has_edges: bool) -> list[tuple[list[str], dict[str, float]]]:
+    """Return what each mix needs of a node, and the prior coefficients of its experts."""
+    everything = {expert.name: _USUAL_MIX.get(expert.name, 0.0) for expert in experts}
+    voting = [expert.name for expert in experts if isinstance(expert, Spreading | Neighbours)]
+    spreading = [expert.name for expert in experts if isinstance(expert, Spreading)]
+    priors = [(["edges", *spreading[:1]], everything), (["edges"], _without(everything, voting))]
+    alone = {name: a for name, a in _MIX_WITHOUT_EDGES.items() if name in everything}
+    priors = [*(priors if has_edges else []), ([], alone)]
+    stored: dict[bytes, list[str]] = {}  # Experts with scores for the same nodes go together.
+    for expert in experts:
+        if isinstance(expert, Stored):
+            stored.setdefault(expert.rows.tobytes(), []).append(expert.name)
+    for group in stored.values():
+        pairs = ((([*needs, group[0]], a), (needs, _without(a, group))) for needs, a in priors)
+        priors = [prior for pair in pairs for prior in pair]
+    return priors
+
+
+def _without(prior: dict[str, float], names: list[str]) -> dict[str, float]:
+    return {name: a for name, a in prior.items() if name not in names}
 
 
 def weigh(
@@ -209,6 +184,9 @@ class _LinearTrainer:
         nodes = sample_rows(len(labels.codes), _limit(_NODE_SAMPLE, n_classes), rng)
         self.nodes, ones = views.take(nodes, backend), np.ones(len(nodes))
 
+        self.smooth_rows = backend.to_host(self.x[:, self.smooth])
+        self.smooth_variances = backend.to_host(self.nodes[::8, self.smooth]).var(axis=0) + 1e-6
+
         y = indicators(self.codes, n_classes)
         y -= y.mean(axis=0)
         groups, relevance = views.groups()
@@ -230,30 +208,26 @@ class _LinearTrainer:
         y = indicators(codes, len(self.sizes))
         weights, shares = self._balance(codes, self.weights[rows])
         ridge = Ridge(x, weights, self.penalties, self.backend)
-        first = second = self._affine(ridge.solve(y - shares), shares)
+        first = self._affine(ridge.solve(y - shares), shares)
 
-        if "reweighted" not in WITHOUT:
-            h = ridge.leverage()
-            left_out = standardised((self._scores(x, first) - h * y) / (1 - h))[None]
-            sample = Sample(self.votes[rows], np.ones(len(rows), np.float32))
-            belief = _maximise(left_out, sample, np.array([2.0]), self.label_model, True, 8).belief
-            trust = belief[np.arange(len(rows)), codes] + 1e-3
-            weights, shares = self._balance(codes, trust * self.weights[rows])
-            second = self._affine(
-                Ridge(x, weights, self.penalties, self.backend).solve(y - shares), shares
-            )
+        # Refit with each label weighted by the chance that it is right, given the other labels.
+        h = ridge.leverage()
+        left_out = standardised((self._scores(x, first) - h * y) / (1 - h))[None]
+        sample, prior = Sample(self.votes[rows], np.ones(len(rows), np.float32)), np.array([2.0])
+        fit = maximise(left_out, sample, prior, self.label_model, True, n_rounds=_TRUST_ROUNDS)
+        trust = fit.belief[np.arange(len(rows)), codes] + 1e-3
+        weights, shares = self._balance(codes, trust * self.weights[rows])
+        second = Ridge(x, weights, self.penalties, self.backend).solve(y - shares)
+        second = self._affine(second, shares)
         own = Ridge(x[:, self.own], weights, self.own_penalties, self.backend).solve(y - shares)
 
         targets = HOST.softmax(_SHARPNESS * standardised(self._scores(self.nodes, second)))
-        for _ in range(_SINK):
-            targets *= np.minimum(1, _CAPS * shares / (targets.mean(axis=0) + 1e-9))
-            targets /= targets.sum(axis=1, keepdims=True)
         mean = targets.mean(axis=0)
         maps = {
             "ridge": first,
             "reweighted": second,
             "self-trained": self._affine(self.student.solve(targets - mean), mean),
-            "centroid": self._centroids(x, codes),
+            "modes": self._modes(rows),
             "own": self._affine(own, shares),
             "own, self-trained": self._affine(self.own_student.solve(targets - mean), mean),
         }
@@ -271,11 +245,21 @@ class _LinearTrainer:
         shares /= shares.sum()
         return trust * (len(codes) * shares / totals)[codes], shares.astype(np.float32)
 
-    def _centroids(self, x: Array, codes: ndarray) -> ndarray:
-        """Score by the direction of each class's mean in the smoothest view, whatever its size."""
-        sums = tally(codes, self.backend.to_host(x[:, self.smooth]), len(self.sizes))
-        affine = np.zeros((x.shape[1] + 1, len(self.sizes)), np.float32)
-        affine[self.smooth] = HOST.unit_rows(sums).T
+    def _modes(self, rows: ndarray) -> ndarray:
+        """Score by the direction in which each class's labels lie densest, in the PageRank view.
+
+        Most labels of a rare class may be noise, which drowns its mean. Mean shift finds the tight
+        group among them: each step weights a label by how far out it lies in its class's direction.
+        """
+        x, codes, n_classes = self.smooth_rows[rows], self.codes[rows], len(self.sizes)
+        weights = self.weights[rows]
+        for _ in range(_SHIFTS + 1):
+            directions = tally(codes, x * weights[:, None], n_classes)
+            directions /= np.sqrt(directions**2 @ self.smooth_variances + 1e-20)[:, None]
+            along = np.einsum("md,md->m", x, directions[codes])
+            weights = self.weights[rows] * np.exp(np.minimum(_TILT * along, _MOST_TILT))
+        affine = np.zeros((self.x.shape[1] + 1, n_classes), np.float32)
+        affine[self.smooth] = directions.T
         return affine
 
     def _affine(self, slopes: ndarray, intercept: ndarray) -> ndarray:

@@ -18,22 +18,26 @@ from noisygraph.data.labels import indicators
 from noisygraph.stacking.experts import Context, Linear
 from noisygraph.stacking.label_model import tally
 from noisygraph.stacking.ridge import Ridge
-from noisygraph.stacking.training import standardised
+from noisygraph.stacking.training import Judged, standardised
 from noisygraph.storage.schema import record
 
-SAMPLE = 10_000  # nodes, which is plenty for a hundred smooth columns
-_PENALTY = 0.01  # for each unit of weight; the view's rows have length 1
-_ROUNDS = 2
+_SAMPLE, _SCORE_LIMIT = 8000, 1_000_000  # nodes, plenty for a hundred columns; and times classes
+_PENALTY = 0.01  # for each unit of weight, where the view's rows have length 1
+_ROUNDS = 2  # of self-training; more let the largest classes grow
 _SHARPNESS = 4.0  # of the self-training targets, per standard deviation of the scores
-_SCALE = 2.0  # of the witness's logits
-_BALANCE = 0.5
-_PRE = 1.0
-_FEATURE_PENALTY = 3.0
+_BALANCE = 0.45  # Classes are weighted by size to this negative power, for the same reason.
+_SCALE = 2.0  # the spread of the witness's logits, which is that of a model about 80% right
+
+# The test. `python -m bench.mistakes witness` prints its statistics, from which these were read.
 _FEWEST = 100  # labels with a labelled neighbour
-_TRUE_RATIOS = 0.92, 0.85
-_LEAST_EXPLAINED = 0.05
-_LEAST_PREDICTED = 0.25
-_MOST_UNIQUE = 0.2, 0.13
+_TEST_PENALTY = 3.0
+_LEAST_EXPLAINED = 0.05  # Under this R^2 the graph says nothing, and any ratio is noise.
+# Each statistic goes from "not at all" at its first value to "clearly" at its second.
+_RATIO, _UNIQUE, _PREDICTED = (0.92, 0.85), (0.2, 0.13), (0.2, 0.3)
+_RATIO_POWER = 1.4  # The ratio to this power is about the share of right labels.
+_UNPROVEN_SHARE = (
+    0.3  # the witness's say in a ranking where the test is negative; it overrules none
+)
 
 
 @record("witness")
@@ -51,113 +55,126 @@ class Witness:
 
 
 @dataclass(frozen=True)
-class Suspicion:
-    """The share of labels that the neighbours say is right, and the chance that this is so."""
+class Testimony:
+    """How well labels and features predict the neighbours' labels, as leave-one-out R^2.
 
-    accuracy: float
-    chance: float
+    `ratio` is the label's R^2 over that of label and features together, with its standard `error`.
+    `unique` is the part of the joint R^2 that the features alone miss. `predicted` is the features'
+    R^2 for the node's own label. Ratio and `predicted` allow for the random mistakes already found.
+    """
+
+    ratio: float
+    error: float
+    unique: float
+    predicted: float
+
+    @property
+    def chance(self) -> float:
+        """How clearly the labels are a function of the features, and a poor guide to the graph."""
+        tests = (
+            (self.ratio + self.error, _RATIO),
+            (self.unique, _UNIQUE),
+            (self.predicted, _PREDICTED),
+        )
+        return float(np.prod([np.clip((x - no) / (yes - no), 0, 1) for x, (no, yes) in tests]))
 
 
-def suspect(context: Context, rows: ndarray, codes: ndarray, belief: ndarray) -> Suspicion:
-    """Ask whether the labels `codes` of `rows` follow the features, where `belief` sees no error."""
-    backend, n_classes = context.backend, context.n_classes
-    around = context.neighbour_counts(rows)
-    linked = np.flatnonzero(around.sum(axis=1) > 0)
+def fit_witness(
+    context: Context, judging: Judged, for_ranking: bool, rng: np.random.Generator
+) -> Witness | None:
+    """Return the witness if the labels follow the features, or `for_ranking` if they might."""
+    rows, codes, belief = labelled_sample(context, judging, rng)
+    found = hear(context, rows, codes, belief)
+    if found is None or found.ratio >= 1:
+        return None
+    seen = 1 - belief[np.arange(len(rows)), codes].mean()
+    hidden = 1 - max(max(found.ratio, 0) ** _RATIO_POWER, 1 / context.n_classes)
+    share = max(found.chance, for_ranking * _UNPROVEN_SHARE * hidden / (hidden + seen))
+    if share == 0:
+        return None
+
+    labels, known = context.labels, np.flatnonzero(context.labels.codes >= 0)
+    known = known[sample_rows(len(known), sample_size(context), rng)]
+    student = SmoothRidge(context, sample_rows(len(labels.codes), sample_size(context), rng))
+    teacher, targets = SmoothRidge(context, known), context.label_matrix[known].toarray()
+    maps = [
+        student.self_train(teacher.fit(targets * (labels.folds[known] != k)[:, None]))
+        for k in range(labels.n_folds)
+    ]
+    expert = Linear("witness", _SCALE * np.stack(maps))
+    weight = _label_weight(expert.scores(context, rows), codes, (1 - hidden) * (1 - seen))
+    return Witness(expert, weight, float(share))
+
+
+def sample_size(context: Context) -> int:
+    """Return how many rows a smooth model is fitted on, at most."""
+    return min(_SAMPLE, _SCORE_LIMIT // context.n_classes)
+
+
+def labelled_sample(
+    context: Context, judging: Judged, rng: np.random.Generator
+) -> tuple[ndarray, ndarray, ndarray]:
+    """Return some of the judged rows, their labels, and the belief in their classes."""
+    codes = judging.sample.votes.codes
+    some = np.flatnonzero(codes >= 0)
+    some = some[sample_rows(len(some), sample_size(context), rng)]
+    return judging.rows[some], codes[some], judging.calibration.belief[some]
+
+
+def hear(context: Context, rows: ndarray, codes: ndarray, belief: ndarray) -> Testimony | None:
+    """Return the neighbours' testimony on the labels `codes` of `rows`, if they have any."""
+    backend, n_classes, counts = context.backend, context.n_classes, context.neighbour_counts(rows)
+    linked = np.flatnonzero(counts.sum(axis=1) > 0)
     if len(linked) < _FEWEST or context.views.model.feature_map is None:
-        return Suspicion(1.0, 0.0)
-    around, codes, belief = around[linked].toarray(), codes[linked], belief[linked]
+        return None
+    around, codes, belief = counts[linked].toarray(), codes[linked], belief[linked]
     around /= around.sum(axis=1, keepdims=True)
+    around -= around.mean(axis=0)
     labels = indicators(codes, n_classes)
+    labels -= labels.mean(axis=0)
     x = context.views.take(rows[linked], backend)[:, context.views.columns[0]]
     x = x - backend.column_sums(x) / len(x)
 
-    # Leave-one-out squared errors of the neighbours' labels: from nothing, label, features, both.
-    sizes = np.bincount(codes, minlength=n_classes)[codes, None]
-    blind = _squares(around - around.mean(axis=0))
-    left = (around - tally(codes, around, n_classes)[codes] / sizes) * (
-        sizes / np.maximum(sizes - 1, 1)
-    ).astype(np.float32)
-    by_label = blind - _squares(left)
-    by_features = blind - _left_out_errors(x, around, backend)
-    centred = backend.to_device(labels - labels.mean(axis=0))
-    by_both = blind - _left_out_errors(
-        backend.xp.concatenate([x, 3 * centred], axis=1), around, backend
-    )
-    predicted = (
-        1
-        - _left_out_errors(x, labels, backend).sum() / _squares(labels - labels.mean(axis=0)).sum()
-    )
+    # What each predictor takes off each row's squared error.
+    sizes = np.bincount(codes, minlength=n_classes)[codes, None].astype(np.float32)
+    means = (tally(codes, around, n_classes)[codes] - around) / np.maximum(sizes - 1, 1)
+    by_label = _squares(around) - _squares(around - means)
+    by_features, for_label = _explained(x, [around, labels], backend)
+    both = backend.xp.concatenate([x, backend.to_device(3 * labels)], axis=1)
+    (by_both,) = _explained(both, [around], backend)
+    if (explained := by_both.mean()) <= _LEAST_EXPLAINED * _squares(around).mean():
+        return None
 
-    # Random mistakes, which the label model has found already, also weaken the label.
-    mean = belief.mean(axis=0)
-    reliability = (
-        _squares(tally(codes, belief, n_classes)[codes] / sizes - mean).mean()
-        / (1 - mean @ mean + 1e-9)
-        + 1e-9
-    )
-    explained = max(by_both.mean(), 1e-9)
+    shares = belief.mean(axis=0)
+    reliability = _squares(tally(codes, belief, n_classes)[codes] / sizes - shares).mean()
+    reliability = reliability / (1 - shares @ shares + 1e-9) + 1e-9  # the label's R^2 for the class
     ratio = by_label.mean() / reliability / explained
-    error = (by_label / reliability - ratio * by_both).std() / explained / np.sqrt(len(x))
-    unique = 1 - by_features.mean() / explained
-    DEBUG[:] = [
-        ratio,
-        error,
-        explained / (blind.mean() + 1e-9),
-        predicted / reliability,
-        unique,
-        reliability,
-    ]
-    if explained < _LEAST_EXPLAINED * blind.mean():
-        return Suspicion(1.0, 0.0)
-    chance = (
-        _ramp(ratio + error, _TRUE_RATIOS)
-        * _ramp(unique, _MOST_UNIQUE)
-        * _ramp(predicted / reliability, (0.2, 0.3))
+    return Testimony(
+        float(ratio),
+        float((by_label / reliability - ratio * by_both).std() / explained / np.sqrt(len(x))),
+        float(1 - by_features.mean() / explained),
+        float(for_label.mean() / (_squares(labels).mean() + 1e-9) / reliability),
     )
-    return Suspicion(float(np.clip(max(ratio, 0) ** _POWER, 1 / n_classes, 1)), chance)
 
 
-DEBUG = []
-_POWER = 1.4
-_VIEWS = None
-_KEEP = 0.0
-_PEN1 = None
+def _explained(x: Array, targets: list[ndarray], backend: Backend) -> list[ndarray]:
+    """For each centred y, return what a ridge fit on the other rows takes off a row's square."""
+    ridge = Ridge(x, np.ones(len(x)), np.full(x.shape[1], _TEST_PENALTY), backend)
+    kept = 1 - ridge.leverage()
+    fits = ((y, backend.to_host(x @ backend.to_device(ridge.solve(y)))) for y in targets)
+    return [_squares(y) - _squares((y - fitted) / kept) for y, fitted in fits]
 
 
-def _ramp(x: float, ends: tuple[float, float]) -> float:
-    return float(np.clip((x - ends[0]) / (ends[1] - ends[0]), 0, 1))
+def _squares(x: ndarray) -> ndarray:
+    return HOST.row_sums(x * x)
 
 
-def fit_witness(context: Context, soft: ndarray | None, rng: np.random.Generator) -> Linear:
-    """Fit the smooth expert in each fold: to the labels, or to the probabilities `soft`."""
-    labels, weights = context.labels, context.views.weights
-    nodes = sample_rows(len(labels.codes), SAMPLE, rng)
-    known = np.flatnonzero(labels.codes >= 0)
-    known = known[sample_rows(len(known), SAMPLE, rng)]
-    smooth, taught = SmoothRidge(context, nodes), SmoothRidge(context, known)
-    maps = []
-    for k in range(labels.n_folds):
-        kept = labels.weights * (labels.folds != k)
-        source = context.label_matrix if soft is None else soft
-        around = weights[known] * (labels.folds != k) @ source
-        own = source[known] * (labels.folds[known] != k)[:, None]
-        targets = own + _PRE * around
-        targets = targets if soft is not None else targets.toarray()
-        targets /= targets.sum(axis=1, keepdims=True) + np.float32(1e-9)
-        maps.append(smooth.self_train(taught.fit(targets, penalty=_PEN1)))
-    return Linear("witness", _SCALE * np.stack(maps))
-
-
-def label_weight(scores: ndarray, codes: ndarray, accuracy: float) -> float:
+def _label_weight(scores: ndarray, codes: ndarray, accuracy: float) -> float:
     """Return the bonus for each node's label at which the share `accuracy` of them is believed."""
-    from scipy.optimize import brentq  # Here, since it would slow down importing the package.
-
     p = HOST.softmax(scores)[np.arange(len(codes)), codes].astype(float).clip(1e-9, 1 - 1e-9)
-
-    def excess(bonus: float) -> float:
-        return float(np.mean(1 / (1 + np.exp(-bonus) * (1 - p) / p))) - min(accuracy, 0.999)
-
-    return 0.0 if excess(0) >= 0 else float(brentq(excess, 0, 40))
+    bonuses = np.linspace(0, 12, 49)
+    believed = (1 / (1 + np.exp(-bonuses[:, None]) * (1 - p) / p)).mean(axis=1)
+    return float(np.interp(accuracy, believed, bonuses))
 
 
 class SmoothRidge:
@@ -171,20 +188,14 @@ class SmoothRidge:
     def fit(
         self, targets: ndarray, balance: float | None = None, penalty: float | None = None
     ) -> ndarray:
-        """Return the affine map to `targets`, each row of which sums to its weight.
-
-        Classes are weighted by size^-1/2, or over the rounds the largest would swallow the rest.
-        """
-        backend = self.backend
-        targets = targets * (targets.sum(axis=0) / (targets.sum() + 1e-9) + 1e-3) ** -(
-            _BALANCE if balance is None else balance
-        )
+        """Return the affine map to `targets`, each row of which sums to its weight."""
+        backend, sizes = self.backend, targets.sum(axis=0) / (targets.sum() + 1e-9)
+        targets = targets * (sizes + 1e-3) ** -(_BALANCE if balance is None else balance)
         targets /= targets.sum() + np.float32(1e-9)
-        weights, shares = targets.sum(axis=1), targets.sum(axis=0)
-        centre = backend.to_device(weights.astype(np.float32)) @ self.x
-        ridge = Ridge(
-            self.x - centre, weights, np.full(self.x.shape[1], penalty or _PENALTY), backend
-        )
+        weights, shares = HOST.row_sums(targets).astype(np.float32), targets.sum(axis=0)
+        centre = backend.to_device(weights) @ self.x
+        penalties = np.full(self.x.shape[1], penalty or _PENALTY)
+        ridge = Ridge(self.x - centre, weights, penalties, backend)
         slopes = ridge.solve(targets / (weights[:, None] + 1e-20))
         affine = np.zeros((self.width + 1, len(shares)), np.float32)
         affine[self.columns], affine[-1] = slopes, shares - backend.to_host(centre) @ slopes
@@ -193,21 +204,9 @@ class SmoothRidge:
     def self_train(self, affine: ndarray) -> ndarray:
         """Retrain a map on its own sharpened output, and scale its scores to variance 1."""
         for _ in range(_ROUNDS):
-            affine = self.fit(HOST.softmax(_SHARPNESS * standardised(self.scores(affine))))
-        return affine / (self.scores(affine).std() + np.float32(1e-4))
+            affine = self.fit(HOST.softmax(_SHARPNESS * standardised(self._scores(affine))))
+        return affine / (self._scores(affine).std() + np.float32(1e-4))
 
-    def scores(self, affine: ndarray) -> ndarray:
+    def _scores(self, affine: ndarray) -> ndarray:
         slopes = self.backend.to_device(affine[self.columns])
         return self.backend.to_host(self.x @ slopes) + affine[-1]
-
-
-def _left_out_errors(x: Array, y: ndarray, backend: Backend) -> ndarray:
-    """Return each row's squared error under a ridge fit of y on the other rows of a centred x."""
-    y = y - y.mean(axis=0)
-    ridge = Ridge(x, np.ones(len(y)), np.full(x.shape[1], _FEATURE_PENALTY), backend)
-    fitted = backend.to_host(x @ backend.to_device(ridge.solve(y)))
-    return _squares((y - fitted) / (1 - ridge.leverage()))
-
-
-def _squares(x: ndarray) -> ndarray:
-    return HOST.row_sums(x * x)

@@ -8,7 +8,7 @@ from noisygraph.storage.migrate_data import Arrays
 from noisygraph.storage.migrate_views import view_model
 
 _LINEAR = "ridge", "reweighted", "self-trained", "centroid", "own", "own, self-trained"
-_NEEDS = ["edges", "near"], ["edges"], []
+_NEEDS: list[list[str]] = [["edges", "near"], ["edges"], []]
 
 
 def stack(arrays: Arrays, path: str, noise_path: str | None = None) -> dict[str, Any]:
@@ -39,6 +39,7 @@ def stack(arrays: Arrays, path: str, noise_path: str | None = None) -> dict[str,
     return {
         "record": "stack",
         "views": view_model(arrays, path),
+        "degrees": None,
         "ensemble": _ensemble(arrays, path, codes),
         "votes": votes,
         "label_model": label_model,
@@ -53,6 +54,7 @@ def stack(arrays: Arrays, path: str, noise_path: str | None = None) -> dict[str,
 
 def _ensemble(arrays: Arrays, path: str, codes: np.ndarray) -> dict[str, Any]:
     maps, tables = arrays[f"{path}.panel.maps"], arrays[f"{path}.panel.compatibility"]
+    same = np.broadcast_to(np.eye(tables.shape[1], dtype=np.float32), tables.shape)
     walk = {"record": "label spreading", "steps": 10, "slack": 1.0, "floor": 0.05, "scale": None}
     experts = [
         *(
@@ -61,7 +63,7 @@ def _ensemble(arrays: Arrays, path: str, codes: np.ndarray) -> dict[str, Any]:
         ),
         walk | {"name": "near", "restart": 0.1, "balanced": False},
         walk | {"name": "far", "restart": 0.0, "balanced": True},
-        {"record": "neighbour labels", "name": "neighbours", "tables": None, "slack": 0.5},
+        {"record": "neighbour labels", "name": "neighbours", "tables": same, "slack": 0.5},
         {"record": "neighbour labels", "name": "compatible", "tables": tables, "slack": 0.5},
         {
             "record": "constant expert",
