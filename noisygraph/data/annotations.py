@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from noisygraph.data.graph import Graph
-from noisygraph.data.ids import factorise, id_array, is_missing
+from noisygraph.data.ids import are_row_numbers, factorise, id_array, is_missing
 from noisygraph.data.labels import (
     UNLABELLED,
     Annotations,
@@ -147,7 +147,9 @@ def _refuse_one_hot(ones_in_row: np.ndarray) -> None:
 
 def _read_long(graph: Graph, table: Any) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
     """Read rows of id, source and label. A row that is repeated counts once."""
-    if own_ids(table[:1], "labels['id']") is None:
+    if ID not in table.columns and (
+        (ids := own_ids(table, "labels")) is None or are_row_numbers(ids)
+    ):
         raise ValueError(f"labels has the columns source and label, but no column {ID!r}")
     classes, codes = read_column(table.get_column("label").to_native(), "labels['label']")
     _check_class_count(classes, least=0)

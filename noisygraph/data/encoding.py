@@ -13,16 +13,9 @@ import scipy.sparse as sp
 
 from noisygraph.backends.memory import blocks, sample_rows
 from noisygraph.data import columns
-from noisygraph.data.column_encoders import (
-    keep_columns,
-)
+from noisygraph.data.column_encoders import keep_columns
 from noisygraph.data.columns import as_texts, column_values, kind_of
-from noisygraph.data.features import (
-    Features,
-    Matrix,
-    check_features,
-    dense,
-)
+from noisygraph.data.features import Features, Matrix, check_features, dense
 from noisygraph.data.graph import Graph
 from noisygraph.data.labels import Annotations
 from noisygraph.data.mixed_table import Cells, MixedTable, number_matrix, take

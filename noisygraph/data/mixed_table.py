@@ -171,9 +171,9 @@ def number_matrix(cells: Cells, numbers: list[str], dates: list[str]) -> np.ndar
     """Return a matrix of the named numbers, and then of the named dates in seconds."""
     found = [as_numbers(cells[name], name) for name in numbers]
     for name, values in zip(numbers, found, strict=True):
-        if np.isinf(values).any():
+        if (np.abs(values) > np.finfo(np.float32).max).any():
             raise ValueError(
-                f"features[{name!r}] holds infinity; give a finite number there, or leave a gap"
+                f"features[{name!r}] holds infinity; give a number below 3e38, or leave a gap"
             )
     epoch = np.datetime64(0, "s")
     found += [as_numbers(as_dates(cells[name], name) - epoch, name) for name in dates]

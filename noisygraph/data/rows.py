@@ -41,26 +41,29 @@ def node_table(graph: Graph, value: Any) -> nw.DataFrame[Any] | None:
     if table is None or ID in table.columns or len(table) < 2:
         return table
     index = _index(table, "the table's index")
-    if (
-        index is not None
-        and (positions_in(graph.ids, index) >= 0).all()
-        and not are_row_numbers(index)
-    ):
+    if index is not None and not are_row_numbers(index) and _are_nodes(graph, index):
         return table
-    for name, dtype in table.schema.items():
-        # Numbers may be the graph's ids by chance, as ranks are, so their name must say so too.
-        named = dtype.is_integer() and NAMED_AS_ID.search(str(name))
-        if named or (dtype == nw.String and graph.ids.dtype == object and not is_long(table)):
-            column = table.get_column(name).to_native()
-            if (
-                positions_in(graph.ids, as_array(table[:9].get_column(name).to_native())) < 0
-            ).any():
-                continue
-            rows = positions_in(graph.ids, as_array(column))
-            distinct = is_long(table) or np.bincount(rows + 1).max() == 1
-            if distinct and rows.min() >= 0 and (named or len(rows) == graph.n_nodes):
-                return table.rename({name: ID})
-    return table
+    name = next((name for name in table.columns if _holds_ids(graph, table, name)), None)
+    return table if name is None else table.rename({name: ID})
+
+
+def _holds_ids(graph: Graph, table: nw.DataFrame[Any], name: str) -> bool:
+    column = table.get_column(name)
+    named, text = bool(NAMED_AS_ID.search(str(name))), column.dtype == nw.String
+    # Numbers may be the graph's ids by chance, as ranks are, so their name must say so too.
+    if not (text or (named and column.dtype.is_integer())) or column.null_count():
+        return False
+    if not _are_nodes(graph, as_array(column[:9].to_native())):  # Most columns end here.
+        return False
+    if is_long(table):
+        fits = name not in ("source", "label")
+    else:
+        fits = column.n_unique() == len(table) and (named or len(table) == graph.n_nodes)
+    return fits and _are_nodes(graph, as_array(column.to_native()))
+
+
+def _are_nodes(graph: Graph, ids: np.ndarray) -> bool:
+    return bool((positions_in(graph.ids, ids) >= 0).all())
 
 
 def is_long(table: nw.DataFrame[Any] | None) -> bool:

@@ -141,6 +141,7 @@ def test_a_frame_of_probabilities_names_its_classes():
         ({"labels": pd.Series(LABELS)[::-1]}, "not nodes of the graph"),
         ({"labels": {"a": 0, "b": 1, "e": 1}}, "such as 'e'"),
         ({"labels": pd.Series(LABELS, list("abca"))}, "'a' more than once"),
+        ({"labels": pd.DataFrame({"source": "s", "label": LABELS})}, "but no column 'id'"),
         ({"labels": np.eye(4)}, "one-hot"),
         ({"labels": [1, 1, 1, 1]}, "only the class 1"),
         ({"labels": None}, "no labelled node"),
