@@ -57,10 +57,16 @@ def read_inputs(options: Namespace, fitted: Mapping[str, str] | None = None) -> 
     return _read_files(options, fitted)[0]
 
 
+def read_shown(options: Namespace) -> tuple[Data, dict[str, np.ndarray]]:
+    """Read and join the files, and return the columns of `--show` too."""
+    data, files = _read_files(options, None)
+    return data, _shown_columns(options.show, files, data)
+
+
 def read_problem(options: Namespace) -> Inputs:
     """Read the files and the verdicts of a command that learns from labels."""
     get_backend(options.backend)  # A missing card should show before the files are read.
-    data, files = _read_files(options, None)
+    data, shown = read_shown(options)
     given = np.full(data.graph.n_nodes, None) if data.labels is None else data.labels
     numbers = np.array([as_number(text) for text in data.classes], float)
     if ((numbers > 0) & (numbers < 1)).any() and np.mean((numbers >= 0) & (numbers <= 1)) > 0.5:
@@ -97,7 +103,7 @@ def read_problem(options: Namespace) -> Inputs:
         "rejected": verdicts.rejected(),
         "client": options.client,
     }
-    return Inputs(data, verdicts, arguments, _shown_columns(options.show, files, data))
+    return Inputs(data, verdicts, arguments, shown)
 
 
 def _read_files(
