@@ -42,7 +42,9 @@ class Lookalikes:
 
     def _votes(self, profiles: ndarray, rows: ndarray, context: Context) -> ndarray:
         """Return the log of each class's count, in which the k-th nearest counts 2 / sqrt(k)."""
-        table, dots = nearest_rows(profiles, _N_LOOKALIKES, self.rng, _SEARCH_EFFORT)
+        table, dots = nearest_rows(
+            profiles, _N_LOOKALIKES, self.rng, _SEARCH_EFFORT, context.backend
+        )
         labels, counts = context.labels, np.full((len(rows), context.n_classes), 0.5, np.float32)
         for k in range(_N_LOOKALIKES):
             others = rows[table[:, k]]

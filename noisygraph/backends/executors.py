@@ -31,6 +31,7 @@ Task: TypeAlias = Callable[..., Any]
 Jobs: TypeAlias = Iterable[tuple[Any, ...]]
 
 _LINE = 16  # float32 numbers in a cache line; a sparse product fetches no fewer from a row
+_WIDEST = 192  # columns; a wider row of the product no longer stays in the nearest cache
 _COLUMN_BLOCK = 2**25  # numbers; wider blocks are hardly faster
 # The share of the free memory for one block of columns. Propagating it takes five of that size.
 _COLUMN_SHARE = 1 / 16
@@ -269,6 +270,7 @@ def _future_of(block: _Remote) -> Any:
 
 def _runs(width: int, most: int) -> list[slice]:
     """Cut the columns into runs of at most `most`, in whole cache lines where those fit."""
+    most = min(most, _WIDEST)
     step = width if most >= width else most if most < _LINE else most - most % _LINE
     return list(blocks(width, 1, step))
 

@@ -9,26 +9,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from noisygraph.backends import Backend
+from noisygraph.backends import Array, Backend, Sparse
 from noisygraph.backends.base import entry_rows
-from noisygraph.backends.jit import exact_kernel
+from noisygraph.backends.executors import executor_of
 from noisygraph.backends.memory import blocks
-from noisygraph.data.labels import UNLABELLED
+from noisygraph.data.labels import UNLABELLED, indicators
 from noisygraph.stacking.folds import NO_FOLD
-from noisygraph.stacking.propagation import normalised
+from noisygraph.stacking.propagation import normalised, pagerank
 from noisygraph.stacking.views import Views
 from noisygraph.storage.schema import record
-
-_WALK_SIZE = (
-    2**25
-)  # numbers that walk side by side, since fetching a row costs more than reading it
-_WALK_WIDTHS = 16, 128
 
 
 @record("training labels")
@@ -69,7 +64,7 @@ class Context:
     n_classes: int
     seen: ndarray | None
     backend: Backend
-    walks: dict[str, tuple[ndarray, ndarray, list[float]]] = field(default_factory=dict)
+    walks: dict[Any, Any] = field(default_factory=dict)
 
     @cached_property
     def label_matrix(self) -> sp.csr_array:
@@ -157,41 +152,77 @@ class Spreading:
 
     def mass(self, context: Context) -> ndarray:
         """Return the mass (n, C) that each node gets from the labels outside its own fold."""
-        backend, labels, n_classes = context.backend, context.labels, context.n_classes
-        n, rows = len(labels.codes), np.flatnonzero(labels.codes >= 0)
-        operator = backend.csr(normalised(context.views.weights, self.slack))
-        # Each pair of a fold and a class that has labels walks as one column.
-        pairs = (labels.folds[rows].astype(np.int64) + 1) * n_classes + labels.codes[rows]
-        pairs, columns = np.unique(pairs, return_inverse=True)
-        folds, codes = pairs // n_classes - 1, pairs % n_classes
-        mass, sent = np.zeros((n, n_classes), np.float32), np.zeros((labels.n_folds + 1, n_classes))
-        for part in blocks(len(pairs), 1, int(np.clip(_WALK_SIZE // n, *_WALK_WIDTHS))):
-            source = np.zeros((n, part.stop - part.start), np.float32)
-            inside = (columns >= part.start) & (columns < part.stop)
-            source[rows[inside], columns[inside] - part.start] = labels.weights[rows[inside]]
-            x = backend.to_device(source)
-            total = self.restart * x
-            for t in range(1, self.steps + 1):
-                x = backend.spmm(operator, x)
-                share = (self.restart if t < self.steps else 1) * (1 - self.restart) ** t
-                backend.add_scaled(share, x, total)
-            sent[folds[part], codes[part]] = backend.to_host(backend.column_sums(total))
-            _add_other_folds(backend.to_host(total), folds[part], codes[part], labels.folds, mass)
+        key, labels = (self.steps, self.slack, self.restart), context.labels
+        if key not in context.walks:  # The walk that never stops is a by-product of any other.
+            stopping, full = _spread(context, *key)
+            context.walks.update({key: stopping, (self.steps, self.slack, 0.0): full})
+        mass, sent = context.walks.pop(key)
         if self.balanced:
             others = sent.sum(axis=0) - sent * (np.arange(len(sent)) < labels.n_folds)[:, None]
-            mass /= others.astype(np.float32)[labels.folds] + np.float32(1e-20)
+            for part in blocks(*mass.shape):
+                mass[part] /= others.astype(np.float32)[labels.folds[part]] + np.float32(1e-20)
         return mass
 
 
-@exact_kernel
-def _add_other_folds(
-    x: ndarray, folds: ndarray, codes: ndarray, own: ndarray, mass: ndarray
-) -> None:
-    """Add each column of x to its class's column of `mass`, but not for nodes of its own fold."""
-    for i in range(len(x)):
-        for k in range(x.shape[1]):
-            if folds[k] != own[i] or own[i] < 0:
-                mass[i, codes[k]] += x[i, k]
+def _spread(
+    context: Context, steps: int, slack: float, restart: float
+) -> list[tuple[ndarray, ndarray]]:
+    """Return the mass (n, C) and the total that each fold and class sends: with restart, and not.
+
+    Each pair of a class and a fold that has labels walks as one column.
+    """
+    executor, labels, n_classes = executor_of(context.backend), context.labels, context.n_classes
+    n, rows, n_places = len(labels.codes), np.flatnonzero(labels.codes >= 0), labels.n_folds + 1
+    pairs = labels.codes[rows].astype(np.int64) * n_places + labels.folds[rows] % n_places
+    pairs, columns = np.unique(pairs, return_inverse=True)
+    codes, folds = np.divmod(pairs, n_places)
+    source = sp.csc_array((labels.weights[rows], (rows, columns)), (n, len(pairs)), np.float32)
+    operator = executor.share(normalised(context.views.weights, slack))
+    own_folds = executor.share(labels.folds[:, None].astype(np.int32))
+
+    strips = executor.column_blocks(n, len(pairs))
+    jobs = (
+        (
+            operator,
+            executor.send(source[:, s].tocoo()),
+            codes[s],
+            folds[s],
+            own_folds,
+            steps,
+            restart,
+        )
+        for s in strips
+    )
+    masses, sents = np.zeros((2, n, n_classes), np.float32), np.zeros((2, n_places, n_classes))
+    results = list(zip(masses, sents, strict=True))
+    for strip, walked in zip(strips, executor.run(_walk, jobs), strict=True):
+        for (mass, sent), (some, totals) in zip(results, walked, strict=True):
+            mass[:, codes[strip][0] : codes[strip][-1] + 1] += some
+            sent[folds[strip], codes[strip]] = totals
+    return results
+
+
+def _walk(
+    backend: Backend,
+    operator: Sparse,
+    source: sp.coo_array,
+    codes: ndarray,
+    folds: ndarray,
+    own_folds: Array,
+    steps: int,
+    restart: float,
+) -> list[tuple[ndarray, ndarray]]:
+    """Walk some columns, and sum each node's mass by class, leaving out that of its own fold."""
+    to_device = backend.to_device
+    start = backend.xp.zeros(source.shape, np.float32)
+    start[to_device(source.row), to_device(source.col)] = to_device(source.data)
+    by_class = to_device(indicators(codes - codes[0], codes[-1] - codes[0] + 1))
+    results = []
+    for x in pagerank(operator, start, backend, steps, steps, restart):
+        totals = backend.to_host(backend.column_sums(x))
+        x *= own_folds != to_device(folds.astype(np.int32))
+        results.append((backend.to_host(x @ by_class), totals))
+    return results
 
 
 @record("neighbour labels")

@@ -58,12 +58,19 @@ def neighbour_mean(matrix: sp.csr_array) -> sp.csr_array:
     return scaled(matrix, 1 / np.where(degree > 0, degree, 1), np.ones(matrix.shape[1], np.float32))
 
 
-def pagerank(operator: Sparse, x: Array, backend: Backend, keep: int) -> tuple[Array, Array]:
-    """Return personalised PageRank from x, cut off after STEPS, and S^keep x along the way."""
-    total, kept = RESTART * x, None
-    for t in range(1, STEPS + 1):
+def pagerank(
+    operator: Sparse,
+    x: Array,
+    backend: Backend,
+    keep: int,
+    steps: int = STEPS,
+    restart: float = RESTART,
+) -> tuple[Array, Array]:
+    """Return personalised PageRank from x, cut off after `steps`, and S^keep x along the way."""
+    total, kept = restart * x, None
+    for t in range(1, steps + 1):
         x = backend.spmm(operator, x)
-        backend.add_scaled((RESTART if t < STEPS else 1) * (1 - RESTART) ** t, x, total)
+        backend.add_scaled((restart if t < steps else 1) * (1 - restart) ** t, x, total)
         if t == keep:
             kept = x
     return total, kept
