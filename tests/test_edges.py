@@ -108,6 +108,14 @@ def test_added_edges_rank_first_on_every_backend(backend, words):
     assert (model.matrix()[j, i] == model.spurious()).all()
 
 
+@pytest.mark.parametrize(("homophily", "expected"), [(1, 0), (0.85, 0.2), (0.25, 0)])
+def test_random_edges_are_counted_unless_nothing_explains_any_edge(homophily, expected):
+    data = ng.generators.block_model(N, 4, homophily=homophily, n_features=0, random_state=0)
+    given = relative_weights(data.graph), None, None, np.eye(4)[data.labels], HOST
+    spurious = EdgeModel.fit(*given, np.random.default_rng(0)).spurious()
+    assert spurious.mean() == pytest.approx(expected, abs=0.11)
+
+
 def test_path_counts_match_dense_products_without_the_pair_s_edge():
     matrix = ng.generators.block_model(30, 2, degree=6, random_state=0).graph.adjacency
     i, j = np.triu_indices(30, 1)
@@ -126,7 +134,7 @@ def test_paths_follow_few_of_a_hub_s_edges():
 
 
 def test_the_edge_model_s_gradient_matches_central_differences():
-    terms, theta = np.random.default_rng(0).standard_normal((3, 40)), np.array([-1, 0.3, -0.5, 1])
-    given, steps = (terms, np.where(np.arange(40) < 15, 1.0, -1.0), 15, HOST), 1e-6 * np.eye(4)
+    terms, theta = np.random.default_rng(0).standard_normal((3, 40)), np.array([0.3, -0.5, 1])
+    given, steps = (-1, terms, np.where(np.arange(40) < 15, 1.0, -1.0), 15, HOST), 1e-6 * np.eye(3)
     slopes = [(ratio_loss(theta + s, *given)[0] - ratio_loss(theta - s, *given)[0]) for s in steps]
     np.testing.assert_allclose(ratio_loss(theta, *given)[1], np.array(slopes) / 2e-6, atol=1e-7)

@@ -2,7 +2,10 @@
 
 A share s of the edges is taken to be random pairs. A pair's features x are then likelier among
 edges than among random pairs by the ratio s + exp(f(x)), and P(spurious | x) = s / (s + exp(f(x))).
-f is quadratic in x. It is fitted, with s, by noise-contrastive estimation.
+f is quadratic in x, and is fitted by noise-contrastive estimation.
+
+That loss hardly settles s, since f can level off in its place. But real edges seldom score as low
+as the lowest random pairs, so the share of edges that do gives s (mixture proportion estimation).
 """
 
 from __future__ import annotations
@@ -27,10 +30,10 @@ from noisygraph.stacking.nearest import nearest_rows
 
 _SAMPLE = 30_000  # edges, and random pairs: hundreds for each of about 50 slopes
 _PARTNERS = 4  # random pairs that share their first node, and so the cost of its paths
-_FIRST_SHARE, _LOG_SHARES = 0.05, (-12, -0.1)  # where s starts, and the range of log s
-# With no telling feature any s fits. A cost of this much for each edge that s calls spurious
-# settles that tie for a small one, and is too slight to matter otherwise.
-_TIE_COST = 0.005
+_FIRST_SHARE = 0.02  # s in the first fit, which only has to rank
+_LOW_PAIRS = (
+    0.35  # the share of random pairs that count as low: more let in real edges, fewer noise
+)
 _MOST_ITERATIONS = 500
 _DAMPING = 0.01  # added to each variance before whitening, since the prior governs the small ones
 _WEIGHT_TAILS = 0.01  # the shares of lightest and heaviest edges that count as no more extreme
@@ -144,44 +147,54 @@ def _fit_ratio(terms: Array, n_edges: int, backend: Backend) -> tuple[float, nda
     # The terms are strongly correlated. In whitened coordinates the search takes far fewer steps.
     k, m = terms.shape
     values, vectors = np.linalg.eigh(backend.to_host(terms @ terms.T).astype(np.float64))
-    basis = np.eye(k + 1)
-    basis[1:, 1:] = vectors / np.sqrt(np.maximum(values, 0) / m + _DAMPING)
+    basis = vectors / np.sqrt(np.maximum(values, 0) / m + _DAMPING)
     sign = backend.to_device(np.where(np.arange(m) < n_edges, 1.0, -1.0))
 
-    def loss(point: ndarray) -> tuple[float, ndarray]:
-        value, gradient = ratio_loss(basis @ point, terms, sign, n_edges, backend)
-        return value, gradient @ basis
+    def fit(log_share: float, start: ndarray) -> ndarray:
+        def loss(point: ndarray) -> tuple[float, ndarray]:
+            value, gradient = ratio_loss(basis @ point, log_share, terms, sign, n_edges, backend)
+            return value, gradient @ basis
 
-    start, bounds = np.append(np.log(_FIRST_SHARE), np.zeros(k)), [_LOG_SHARES] + [(None, None)] * k
-    options = {"maxiter": _MOST_ITERATIONS, "ftol": 1e-7, "maxcor": 30}
-    found = minimize(loss, start, method="L-BFGS-B", jac=True, bounds=bounds, options=options)
-    if found.nit >= _MOST_ITERATIONS:
-        warnings.warn(
-            "the model of the edges did not converge; its figures are rough", stacklevel=2
-        )
-    theta = basis @ found.x
-    return float(theta[0]), theta[1:].astype(np.float32)
+        options = {"maxiter": _MOST_ITERATIONS, "ftol": 1e-6, "maxcor": 30}
+        found = minimize(loss, start, method="L-BFGS-B", jac=True, options=options)
+        if found.nit >= _MOST_ITERATIONS:
+            warnings.warn("the model of the edges did not converge; it is rough", stacklevel=2)
+        return found.x
+
+    first = fit(float(np.log(_FIRST_SHARE)), np.zeros(k))
+    f = backend.to_host(backend.to_device((basis @ first).astype(np.float32)) @ terms)
+    log_share = float(np.log(_random_share(f[:n_edges], f[n_edges:])))
+    return log_share, (basis @ fit(log_share, first)).astype(np.float32)
+
+
+def _random_share(of_edges: ndarray, of_pairs: ndarray) -> float:
+    """Return s from the scores of edges and of random pairs. It is above 0 and at most a half.
+
+    Where most edges look random, it is likelier that the features miss what joins them. So past a
+    half the estimate falls again, and a graph that nothing explains has no suspect edges.
+    """
+    low = np.quantile(of_pairs, _LOW_PAIRS)
+    count, chance = np.count_nonzero(of_edges <= low), np.mean(of_pairs <= low)
+    share = count / chance / max(len(of_edges), 1)
+    return float(max(min(share, 1 - share), 0.5 / (len(of_edges) + 10)))
 
 
 def ratio_loss(
-    theta: ndarray, terms: Array, sign: Array, n_edges: int, backend: Backend
+    slopes: ndarray, log_share: float, terms: Array, sign: Array, n_edges: int, backend: Backend
 ) -> tuple[float, ndarray]:
     """Return the mean logistic loss of telling edges (sign 1) from pairs (-1), and its gradient.
 
-    `theta` is log s, with a Gamma prior on s, and then the slopes, with a standard normal prior.
+    The slopes have a standard normal prior.
     """
-    xp, log_share, slopes, m = backend.xp, float(theta[0]), theta[1:], len(sign)
+    xp, m = backend.xp, len(sign)
     f = (backend.to_device(slopes.astype(terms.dtype)) @ terms).astype(np.float64)
     log_ratio = xp.logaddexp(log_share, f)
     margin = sign * (log_ratio + float(np.log(max(n_edges, 1) / (m - n_edges))))
     losses = xp.logaddexp(0, -margin)
-    d_ratio = -sign * xp.exp(-margin - losses)
-    d_share = d_ratio * xp.exp(log_share - log_ratio)
-    d_slopes = (terms @ (d_ratio - d_share).astype(terms.dtype)).astype(np.float64)
-    sums = backend.to_host(xp.concatenate([xp.stack([losses.sum(), d_share.sum()]), d_slopes]))
-    cost = (2 + _TIE_COST * n_edges) * np.exp(log_share)
-    value = sums[0] + slopes @ slopes / 2 + cost - log_share
-    return value / m, (sums[1:] + np.append(cost - 1, slopes)) / m
+    d_f = -sign * xp.exp(f - log_ratio - margin - losses)
+    d_slopes = (terms @ d_f.astype(terms.dtype)).astype(np.float64)
+    sums = backend.to_host(xp.concatenate([losses.sum(keepdims=True), d_slopes]))
+    return (sums[0] + slopes @ slopes / 2) / m, (sums[1:] + slopes) / m
 
 
 def _weight_effect(
