@@ -5,6 +5,7 @@ python -m bench.cluster_blocks [--backend cupy]
 
 import argparse
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,7 +13,7 @@ import scipy.sparse as sp
 from bench.cluster_cases import blocks
 from bench.measure import seconds
 from noisygraph.backends import Backend, get_backend
-from noisygraph.cluster.block_solver import BlockDiffusion, BlockGraph
+from noisygraph.cluster.blocks import BlockDiffusion, BlockGraph
 
 
 class TorchBackend(Backend):
@@ -23,6 +24,7 @@ class TorchBackend(Backend):
 
         class Namespace:
             float64, where, multiply = torch.float64, torch.where, torch.multiply
+            add = SimpleNamespace(at=lambda x, cells, values: x.index_add_(0, cells, values))
 
             @staticmethod
             def zeros(shape):

@@ -16,9 +16,8 @@ import numpy as np
 import noisygraph as ng
 from bench.cluster_cases import GRAPHS, Case, blocks, cases, largest_component
 from bench.data import Data, add_data_option
-from noisygraph.cluster.classifier import trained_labels
-from noisygraph.cluster.features import FeatureRows
-from noisygraph.cluster.region import SaturationError
+from noisygraph.cluster.classifier import FeatureRows, trained_scores
+from noisygraph.cluster.query import SaturationError
 
 Curves = dict[str, dict[float, float]]  # method, then setting, to mean F1
 
@@ -92,7 +91,7 @@ def example_trials(data: Data, count: int):
         for k in (1, 5, 10, 25):
             seeds, outside = case.draw(k), case.draw(k if k > 1 else 0, inside=False)
             find = partial(ng.local_cluster, graph, seeds)
-            labels = trained_labels(FeatureRows(graph, features), seeds, outside, seeds[:0], True)
+            labels = trained_scores(FeatureRows(graph, features), seeds, outside, seeds[:0], True)
             found = {
                 "plain †": find(mass=case.mass).nodes,
                 "feature-weighted †": find(mass=case.mass, features=features, gamma=0.01).nodes,

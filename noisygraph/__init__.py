@@ -4,11 +4,13 @@ from noisygraph import datasets, generators, noise, plots
 from noisygraph.auditing import AuditReport, audit
 from noisygraph.cluster import (
     Cluster,
+    Ring,
     f1_bound_with_labels,
     f1_bound_without_labels,
     flow_diffusion,
     local_cluster,
     local_clusters,
+    merge_clusters,
 )
 from noisygraph.data.graph import Graph
 from noisygraph.estimators import RNCGLN, DiffusionClassifier
@@ -23,6 +25,7 @@ __all__ = [
     "Cluster",
     "DiffusionClassifier",
     "Graph",
+    "Ring",
     "audit",
     "datasets",
     "f1_bound_with_labels",
@@ -32,6 +35,7 @@ __all__ = [
     "load",
     "local_cluster",
     "local_clusters",
+    "merge_clusters",
     "noise",
     "plots",
     "read_data",

@@ -7,35 +7,67 @@ Nodes fall into folds by row, and each is scored by a model that did not train o
 Otherwise guessed examples would confirm themselves, and pass for evidence of a cluster.
 """
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit
 
-from noisygraph.cluster.features import FeatureRows
-from noisygraph.cluster.labels import Labels
-from noisygraph.data.features import Features
+from noisygraph.cluster.labels import Scores
+from noisygraph.data.encoding import read_features
+from noisygraph.data.features import Encoded, Features, Matrix, Scaling, as_matrix, take_rows
+from noisygraph.data.graph import Graph
+from noisygraph.data.rows import as_table
 
-_SAMPLE = 512
-_FOLDS = 4
+_SAMPLE = 512  # nodes, enough to outnumber the examples and still fit in milliseconds
+_FOLDS = 4  # Each model learns from three quarters of the guesses.
 _FIT = 100.0  # The loss on each side weighs this much against |w|^2 / 2.
 _OUTSIDER = 5.0  # A known outsider counts as this many sampled nodes.
-_STEPS = 40
+_STEPS = 40  # With this penalty, each 10 steps of Nesterov's method cut the error by a factor of e.
 _STANDS_OUT = 2.5  # standard deviations of the log odds
 _SLOPE = 2.0  # undoes some of the penalty's shrinking of the log odds
 
 
-def trained_labels(
+class FeatureRows:
+    """Node features. An array or a CSR matrix is read and checked only a few rows at a time."""
+
+    def __init__(self, graph: Graph, features: Any) -> None:
+        self.n_nodes = graph.n_nodes
+        matrix = read_features(graph, features)[1] if as_table(features) is not None else features
+        if matrix is None:
+            raise ValueError("features has no column that a classifier could learn from")
+        self.matrix = matrix if isinstance(matrix, Encoded) else as_matrix(matrix, graph.n_nodes)
+
+    def take(self, rows: np.ndarray) -> Features:
+        return (
+            self.matrix[rows] if isinstance(self.matrix, Encoded) else take_rows(self.matrix, rows)
+        )
+
+    def squared_distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Return |f_i - f_j|^2 for each pair of rows. A gap at either end adds nothing."""
+        matrix = self.matrix.matrix if isinstance(self.matrix, Encoded) else self.matrix
+        distances = np.empty(len(first))
+        step = 2**16 if sp.issparse(matrix) else 2**22 // matrix.shape[1] + 1
+        for start in range(0, len(first), step):
+            part = slice(start, start + step)
+            gap = take_rows(matrix, first[part]) - take_rows(matrix, second[part])
+            gap = np.nan_to_num(gap) if isinstance(gap, np.ndarray) else gap
+            distances[part] = (gap * gap).sum(axis=1)
+        return distances
+
+
+def trained_scores(
     features: FeatureRows,
     seeds: np.ndarray,
     outside: np.ndarray,
     guessed: np.ndarray,
     as_flags: bool = False,
-) -> Labels:
+) -> Scores:
     """Fit on known members, known outsiders and guessed members, all rows of the graph.
 
-    The labels are the classifier's probabilities, or with `as_flags` its decisions.
+    The scores are the classifier's probabilities, or with `as_flags` its decisions.
     """
-    n = features.graph.n_nodes
+    n = features.n_nodes
     sample = np.random.default_rng(0).choice(n, min(n, _SAMPLE), replace=False)
     known = np.concatenate([seeds, outside])
     rows = np.concatenate([known, guessed, np.setdiff1d(sample, np.append(known, guessed))])
@@ -47,11 +79,11 @@ def trained_labels(
         weight /= np.where(side, np.maximum((weight * side).sum(axis=0), 1) / _FIT, 1)
 
     examples = features.take(rows)
-    scaling = _Scaling(examples)
+    scaling = Scaling.fit(examples, np.random.default_rng(0))
     scaled = scaling.apply(examples)
     w, intercept = _fit(scaled, positive, weight)
 
-    def held_out(x: Features, rows: np.ndarray) -> np.ndarray:
+    def held_out(x: Matrix, rows: np.ndarray) -> np.ndarray:
         return (x @ w + intercept)[np.arange(len(rows)), rows % _FOLDS]
 
     # New members score far under a few that were fitted, so what stands out is flagged too.
@@ -62,40 +94,10 @@ def trained_labels(
         margin = held_out(scaling.apply(features.take(rows)), rows) - threshold
         return (margin > 0).astype(float) if as_flags else expit(_SLOPE * margin)
 
-    return Labels(read)
+    return Scores(read)
 
 
-class _Scaling:
-    """Puts the columns on one scale, and then gives each row length 1.
-
-    Features that are mostly zero are weighted as in tf-idf, and others are standardised.
-    """
-
-    def __init__(self, x: Features) -> None:
-        used = (x != 0).sum(axis=0)
-        self.centre = None
-        if used.sum() > x.shape[0] * np.count_nonzero(used) / 2:
-            x = _dense(x)
-            self.centre, spread = x.mean(axis=0), x.std(axis=0)
-            self.scale = 1 / np.where(spread > 1e-12 * abs(self.centre), spread, np.inf)
-        else:
-            typical = abs(x).sum(axis=0) / np.maximum(used, 1)
-            self.scale = np.log((x.shape[0] + 2) / (used + 1)) / np.where(used, typical, np.inf)
-
-    def apply(self, x: Features) -> Features:
-        x = (
-            x @ sp.diags_array(self.scale)
-            if self.centre is None
-            else (_dense(x) - self.centre) * self.scale
-        )
-        return sp.diags_array(((x * x).sum(axis=1) + 1e-300) ** -0.5) @ x
-
-
-def _dense(x: Features) -> np.ndarray:
-    return x if isinstance(x, np.ndarray) else x.toarray()
-
-
-def _fit(x: Features, positive: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _fit(x: Matrix, positive: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Minimise the weighted logistic loss + (|w|^2 + b^2) / 2, for each column of `weight`.
 
     This is Nesterov's method. Rows of length 1 and the intercept bound the curvature.

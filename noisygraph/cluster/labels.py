@@ -4,30 +4,36 @@ import math
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from itertools import islice
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from noisygraph.cluster.objective import LEAST_RATE
 from noisygraph.data.checks import on_host
 from noisygraph.data.graph import Graph
-from noisygraph.data.ids import is_missing
+from noisygraph.data.labels import UNLABELLED, as_array, is_unlabelled, read_column
+from noisygraph.data.rows import node_rows, own_ids
 
 Reader = Callable[[np.ndarray], np.ndarray]
 """Takes rows of the graph and returns one value for each."""
 
-SAMPLE_SIZE = 1024
+SAMPLE_SIZE = 1024  # nodes, which place a base rate to within 0.03
+_LARGER_SAMPLE = 16 * SAMPLE_SIZE  # for when most nodes are unscored
+_STANDS_OUT = 2.5  # A score this many standard deviations over the mean counts as a full flag.
+_EXACT = 1e9  # the sample size that stands for a base rate without error
 
 
-def sample_rows(n_nodes: int, size: int = SAMPLE_SIZE) -> np.ndarray:
-    """Return `size` rows or all of them. Steps of the golden ratio fall into no pattern's beat."""
-    if n_nodes <= size:
-        return np.arange(n_nodes)
+@lru_cache(maxsize=8)
+def spread_rows(n_rows: int, size: int = SAMPLE_SIZE) -> np.ndarray:
+    """Return `size` rows or all of them. Steps of the golden ratio avoid any period in them."""
+    if n_rows <= size:
+        return read_only(np.arange(n_rows))
     steps = np.arange(1, size + 1) * 0.6180339887498949
-    return ((steps - np.floor(steps)) * n_nodes).astype(np.int64)
+    return read_only(((steps - np.floor(steps)) * n_rows).astype(np.int64))
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -41,88 +47,144 @@ _NO_ARRAYS = tuple(read_only(np.empty(0, kind)) for kind in (bool, np.int64, np.
 
 
 @dataclass(frozen=True)
-class Labels:
-    """Scores that are read on demand: 1 for "in the target", 0 for "not", NaN for "unscored".
+class Background:
+    """The mean score over the whole graph, and how many scores that rests on."""
 
-    If `compiled`, the solver reads them itself, with no call to Python, from the one of `arrays`
-    that is not empty. It compares them with the class `code` unless that is NaN.
+    rate: float
+    count: float = _EXACT
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Scores that are read on demand: 1 for "in the cluster", 0 for "not", NaN for "unscored".
+
+    `raw` reads them as given. They are then stretched so that `low` is 0 and `high` is 1, and a gap
+    becomes `unscored`. If `compiled`, the kernels do all this themselves, from the one of `arrays`
+    that is not empty, and compare with the class `target` unless that is NaN.
     """
 
-    read: Reader
+    raw: Reader
     compiled: bool = False
     arrays: tuple[np.ndarray, ...] = _NO_ARRAYS
-    code: float = math.nan
+    target: float = math.nan
+    low: float = 0.0
+    high: float = 1.0
+    unscored: float = math.nan
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        return self._stretched(self.raw(rows))
+
+    def background(self, n_nodes: int) -> Background:
+        """Estimate the base rate from a fixed sample."""
+        return _background(self._stretched(self._sample(n_nodes)), n_nodes)
+
+    def calibrated(self, n_nodes: int) -> tuple["Scores", Background]:
+        """Return the scores on the scale of flags, and their base rate.
+
+        A classifier's scores may all lie near 0.02 or near 0.5, so what counts is how far one
+        stands above the rest. Flags stay as they are. If no node is labelled as outside, the labels
+        mark known members, and a gap is the usual state of other nodes.
+        """
+        sample, scores = self._sample(n_nodes), self
+        known = sample[~np.isnan(sample)]
+        if (known == 1).all():
+            scores = replace(self, unscored=0.0)
+        elif ((known > 0) & (known < 1)).any() and known.max() > known.mean():
+            high = min(known.mean() + _STANDS_OUT * known.std(), known.max())
+            scores = replace(self, low=known.mean(), high=high) if high > known.mean() else self
+        return scores, _background(scores._stretched(sample), n_nodes)
+
+    def _sample(self, n_nodes: int) -> np.ndarray:
+        sample = self.raw(spread_rows(n_nodes))
+        if np.isnan(sample).mean() > 0.75:
+            return self.raw(spread_rows(n_nodes, _LARGER_SAMPLE))
+        return sample
+
+    def _stretched(self, scores: np.ndarray) -> np.ndarray:
+        if (self.low, self.high) != (0, 1):
+            scores = np.clip((scores - self.low) / (self.high - self.low), 0, 1)
+        return scores if math.isnan(self.unscored) else np.nan_to_num(scores, nan=self.unscored)
 
 
-NO_LABELS = Labels(lambda rows: np.full(len(rows), np.nan), compiled=True)
+NO_SCORES = Scores(lambda rows: np.full(len(rows), np.nan), compiled=True)
+
+
+def given_background(rate: float) -> Background:
+    return Background(min(max(rate, LEAST_RATE), 1 - LEAST_RATE))
+
+
+def _background(sample: np.ndarray, n_nodes: int) -> Background:
+    known = sample[~np.isnan(sample)]
+    count = len(known) + 1 if len(sample) < n_nodes else _EXACT
+    return Background((known.sum() + 0.5) / (len(known) + 1), count)
 
 
 class LabelSource:
-    """The user's flags, scores or classes: an array, a mapping from ids, a function, or None."""
+    """The user's flags, scores or classes: an array, a Series, a mapping from ids, or a function.
 
-    def __init__(self, graph: Graph, labels: Any, target: Hashable | None) -> None:
+    Unless `may_sample`, a function is asked only about the seeds and the nodes that a query meets.
+    """
+
+    def __init__(
+        self, graph: Graph, labels: Any, target: Hashable | None, may_sample: bool
+    ) -> None:
         self.graph, self.target = graph, target
         self._ask: Callable[[np.ndarray], Any] | None = None
         self._array: np.ndarray | None = None
         self._answers: dict[int, Any] = {}
         self._lock = threading.Lock()
+        self._may_sample = may_sample or not callable(labels)
         if isinstance(labels, Mapping):
             _check_keys(graph, labels)
             self._ask = lambda ids: [labels.get(node) for node in ids.tolist()]
         elif callable(labels):
             self._ask = labels
-        elif labels is not None:
+        else:
             self._array = _label_array(graph, labels)
-        elif target is not None:
-            raise ValueError(f"target is {target!r} but there are no labels; pass labels too")
 
     def target_of(self, seeds: np.ndarray) -> Hashable | None:
         """Return the class that the rows `seeds` look for, or None if labels are not classes.
 
         Text is classes, and so are whole numbers if any exceeds 1. To tell, this looks at the
-        seeds and their neighbours if labels must be asked for, and else at the seeds and a sample.
+        seeds, and at a sample if it may, or else at the seeds' neighbours.
         """
         if self.target is not None:
             self._check_target(seeds)
             return self.target
-        if self._ask is not None:
-            others = self.graph.adjacency[seeds].indices
-        elif self._array is not None and self._array.dtype != bool:
-            others = sample_rows(self.graph.n_nodes)
+        if self._array is not None and self._array.dtype == bool:
+            return None
+        own = self.values(seeds)
+        if self._may_sample:
+            are_classes = self._sample_has_classes or _are_classes(own)
         else:
+            are_classes = _are_classes(self.values(np.append(seeds, self._neighbours(seeds))))
+        if not are_classes:
             return None
-        values = self._values(np.concatenate([seeds, others]))
-        known = ~_unlabelled(values)
-        if not _are_classes(values[known]):
-            self._refuse_signs(values)
-            return None
-        votes = Counter(values[: len(seeds)][known[: len(seeds)]].tolist())
+        votes = Counter(value for value in own.tolist() if not is_unlabelled(value))
         if not votes:
             raise ValueError("labels are classes, but no seed has one; name the class in target=")
         return votes.most_common(1)[0][0]
 
-    def scores(self, target: Hashable | None) -> Labels:
+    def scores(self, target: Hashable | None) -> Scores:
         """Return the labels as scores: for being of the class `target`, unless that is None."""
-        array = self._array
-        if array is None and self._ask is None:
-            return NO_LABELS
 
         def read(rows: np.ndarray) -> np.ndarray:
-            values = self._values(rows)
+            values = self.values(rows)
             if target is None:
-                return _as_scores(self.graph, rows, values)
-            known, scores = ~_unlabelled(values), np.full(len(rows), np.nan)
-            scores[known] = values[known] == target
-            return scores
+                return self._as_scores(rows, values)
+            classes, codes = read_column(values, "the labels that the query read")
+            return np.append([name == target for name in classes.tolist()], np.nan)[codes]
 
+        array = self._array
         exact = target is None or (isinstance(target, Real) and abs(float(target)) < 2**53)
         if array is None or not (exact and array.flags.c_contiguous) or np.ma.isMA(array):
-            return Labels(read)
+            return Scores(read)
         arrays = [read_only(array) if none.dtype == array.dtype else none for none in _NO_ARRAYS]
         code = float(target) if isinstance(target, Real) else math.nan
-        return Labels(read, any(map(len, arrays)), tuple(arrays), code)
+        return Scores(read, any(map(len, arrays)), tuple(arrays), code)
 
-    def _values(self, rows: np.ndarray) -> np.ndarray:
+    def values(self, rows: np.ndarray) -> np.ndarray:
+        """Return the labels of `rows` as the user gave them."""
         if self._array is not None:
             values = self._array[rows]
             return np.array(values.tolist(), object) if np.ma.isMA(values) else values
@@ -138,27 +200,56 @@ class LabelSource:
                 self._answers.update(zip(new, answers.tolist(), strict=True))
         return np.fromiter(map(self._answers.__getitem__, rows.tolist()), object, len(rows))
 
-    def _check_target(self, seeds: np.ndarray) -> None:
-        """Refuse a class that no node has. The whole array is read only if no glance finds it."""
-        if self._array is None:
-            return
-        n, near = self.graph.n_nodes, lambda: self.graph.adjacency[seeds].indices
-        for rows in (seeds.copy, near, partial(sample_rows, n), partial(np.arange, n)):
-            values = self._values(rows())
-            if np.any(values[~_unlabelled(values)] == self.target):
-                return
-        raise ValueError(f"target is {self.target!r}, but no node has that class in labels")
-
-    def _refuse_signs(self, peek: np.ndarray) -> None:
+    def refuse_signs(self) -> None:
         """Refuse an array of -1 and +1, whose every "no" would pass for "unscored"."""
         array = self._array
         if array is None or array.dtype.kind not in "if":
             return
-        if peek.dtype != object and set(np.unique(peek)) == {-1, 1} and (abs(array) == 1).all():
+        glance = array[spread_rows(len(array))]
+        if (glance.min(), glance.max()) == (-1, 1) and (abs(array) == 1).all():
             raise ValueError(
                 "labels holds only -1 and +1, but -1 means unlabelled; write 0 for a node that "
                 "is not in the target, or NaN if it really is unscored"
             )
+
+    @cached_property
+    def _sample_has_classes(self) -> bool:
+        values = self.values(spread_rows(self.graph.n_nodes))
+        if _unlabelled(values).mean() > 0.75:
+            values = self.values(spread_rows(self.graph.n_nodes, _LARGER_SAMPLE))
+        return _are_classes(values)
+
+    def _neighbours(self, rows: np.ndarray) -> np.ndarray:
+        return self.graph.adjacency[rows].indices
+
+    def _check_target(self, seeds: np.ndarray) -> None:
+        """Refuse a class that no node has. The whole array is read only if no glance finds it."""
+        if self._array is None:
+            return
+        n = self.graph.n_nodes
+        glances = seeds.copy, lambda: spread_rows(n), lambda: self._neighbours(seeds)
+        for rows in (*glances, lambda: np.arange(n)):
+            values = self.values(rows())
+            if np.any(values[~_unlabelled(values)] == self.target):
+                return
+        raise ValueError(f"target is {self.target!r}, but no node has that class in labels")
+
+    def _as_scores(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        if values.dtype == bool:
+            return values.astype(float)
+        known, scores = ~_unlabelled(values), np.full(len(rows), np.nan)
+        if values.dtype.kind in "iuf":
+            scores[known] = values[known]
+        else:
+            scores[known] = [v if isinstance(v, Real | np.bool_) else np.inf for v in values[known]]
+        if (bad := (scores < 0) | (scores > 1)).any():
+            place = int(bad.argmax())
+            raise ValueError(
+                f"labels has {values.item(place)!r} for node "
+                f"{self.graph.ids_of(rows).item(place)!r}; give flags or scores in [0, 1], or name "
+                "the target class in target="
+            )
+        return scores
 
 
 def _check_keys(graph: Graph, labels: Mapping) -> None:
@@ -176,10 +267,14 @@ def _check_keys(graph: Graph, labels: Mapping) -> None:
 
 
 def _label_array(graph: Graph, labels: Any) -> np.ndarray:
-    """Return `labels` as an array with one entry a node. An array is not copied or read."""
-    array = np.asanyarray(on_host(labels))
-    if array.dtype.kind in "US" and not isinstance(labels, np.ndarray):
-        array = np.array(labels, object)  # Or the -1 in ["a", -1] would become a class "-1".
+    """Return `labels` with one entry a node. An array is neither copied nor read."""
+    array = labels if isinstance(labels, np.ndarray) else as_array(labels)
+    if array.ndim == 1 and array is not labels and own_ids(labels, "labels") is not None:
+        used, numbers = ~_unlabelled(array), array.dtype.kind in "biuf"
+        placed = np.full(graph.n_nodes, np.nan, float if numbers else object)
+        placed[node_rows(graph, labels, "labels", used)[used]] = array[used]
+        whole = array.dtype.kind in "biu" and len(array) == used.sum() == graph.n_nodes
+        return placed.astype(array.dtype) if whole else placed
     if array.shape != (graph.n_nodes,):
         raise ValueError(
             f"labels has shape {array.shape}; give one value for each of the graph's "
@@ -190,29 +285,13 @@ def _label_array(graph: Graph, labels: Any) -> np.ndarray:
 
 def _unlabelled(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind in "biuf":
-        return (values != values) | (values == -1)
-    return np.array([is_missing(value) or value in ("", -1) for value in values.tolist()], bool)
+        return (values != values) | (values == UNLABELLED)
+    return np.fromiter(map(is_unlabelled, values.tolist()), bool, len(values))
 
 
 def _are_classes(values: np.ndarray) -> bool:
+    values = values[~_unlabelled(values)]
     if values.dtype.kind not in "biuf" and not all(isinstance(v, Real | np.bool_) for v in values):
         return True
     numbers = values.astype(float)
     return bool((numbers > 1).any() and np.isfinite(numbers).all() and (numbers % 1 == 0).all())
-
-
-def _as_scores(graph: Graph, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
-    if values.dtype == bool:
-        return values.astype(float)
-    known, scores = ~_unlabelled(values), np.full(len(rows), np.nan)
-    if values.dtype.kind in "iuf":
-        scores[known] = values[known]
-    else:
-        scores[known] = [v if isinstance(v, Real | np.bool_) else np.inf for v in values[known]]
-    if (bad := (scores < 0) | (scores > 1)).any():
-        place = int(bad.argmax())
-        raise ValueError(
-            f"labels has {values.item(place)!r} for node {graph.ids_of(rows).item(place)!r}; give "
-            "flags or scores in [0, 1], or name the target class in target="
-        )
-    return scores

@@ -1,24 +1,30 @@
-"""Many clusters: on threads, on a Dask cluster, or in blocks on a GPU."""
+"""Many clusters: on threads, on a Dask cluster, or in blocks on a GPU; and merging them."""
 
 import zlib
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
 
 from noisygraph.backends import Backend, get_backend
 from noisygraph.backends.parallel import map_jobs
-from noisygraph.cluster.block_queries import answer_in_blocks
-from noisygraph.cluster.labels import sample_rows
-from noisygraph.cluster.region import SaturationError
+from noisygraph.cluster.blocks import answer_in_blocks
+from noisygraph.cluster.labels import spread_rows
+from noisygraph.cluster.options import Job, Options, graph_of_types
+from noisygraph.cluster.query import SaturationError, overflowed
 from noisygraph.cluster.results import Cluster
-from noisygraph.cluster.settings import Job, Settings
-from noisygraph.cluster.single import answer, overflowed
-from noisygraph.data.checks import check_count
-from noisygraph.data.graph import Graph, as_graph
+from noisygraph.cluster.single import answer
+from noisygraph.data.checks import check_count, check_number
+from noisygraph.data.graph import Graph
 from noisygraph.estimators.saving import load
+
+# Enough tasks to even out the load, and short ones, since Ctrl-C waits for those that have begun.
+_TASKS, _JOBS_PER_TASK = 128, 8
 
 
 def local_clusters(
@@ -62,22 +68,113 @@ def local_clusters(
     >>> [len(c.nodes) for c in local_clusters(data.graph, [[0], [1]], labels=data.labels)]
     [200, 200]
     """
-    graph, device = as_graph(graph), get_backend(backend)
-    settings = Settings(graph, labels, **options)
-    jobs = _jobs(settings, seed_sets, mass)
+    graph, device = graph_of_types(graph, options.pop("edge_types", None)), get_backend(backend)
+    checked = Options(graph, labels, mass is None, **options)
+    jobs = _jobs(checked, seed_sets, mass)
     if n_threads is not None:
         check_count(n_threads, "n_threads")
     if device.name != "numpy":
         if client is not None or n_threads is not None:
             raise ValueError(f'backend="{device.name}" takes no client or n_threads; drop one')
-        return answer_in_blocks(settings, jobs, device)
+        return answer_in_blocks(checked, jobs, device)
     if client is None:
-        return list(map_jobs(_answer, settings, jobs, n_threads=n_threads))
-    parcel = _Parcel(_shared_path(graph, client) or graph, labels, options)
-    return list(map_jobs(_Parcel.answer, parcel, jobs, n_threads=n_threads, client=client))
+        # Handing a job to a thread costs a fair part of a small query, so jobs go a few at a time.
+        step = min(len(jobs) // _TASKS + 1, _JOBS_PER_TASK)
+        parts = [jobs[first : first + step] for first in range(0, len(jobs), step)]
+        answers = map_jobs(_answer_all, checked, parts, n_threads=n_threads)
+        return [cluster for part in answers for cluster in part]
+    parcel = _Parcel(_shared_path(graph, client) or graph, labels, mass is None, options)
+    clusters = list(map_jobs(_Parcel.answer, parcel, jobs, n_threads=n_threads, client=client))
+    for cluster in clusters:
+        cluster._explored.graph = graph
+    return clusters
 
 
-def _jobs(settings: Settings, seed_sets: Any, mass: Any) -> list[Job]:
+@dataclass(frozen=True, eq=False, repr=False)
+class Ring:
+    """Clusters that overlap, taken as one group.
+
+    Attributes
+    ----------
+    nodes : ndarray
+        The ids in any of the clusters, those of the strongest first.
+    clusters : list of Cluster
+        By falling strength.
+    """
+
+    nodes: np.ndarray
+    clusters: list[Cluster]
+
+    @property
+    def strength(self) -> float:
+        """The strongest cluster's `strength`. The others rest on the same edges and labels."""
+        return self.clusters[0].strength
+
+    @property
+    def seeds(self) -> np.ndarray:
+        """The ids of all the clusters' seeds."""
+        seeds = np.concatenate([cluster.seeds for cluster in self.clusters])
+        return seeds[_first_places(seeds)]
+
+    def member_table(self) -> dict[str, np.ndarray]:
+        """Return each member's row of `Cluster.member_table`, from its strongest cluster."""
+        tables = []
+        seen: set[Any] = set()
+        for cluster in self.clusters:
+            if not seen.issuperset(nodes := cluster.nodes.tolist()):
+                tables.append(cluster.member_table())
+                seen.update(nodes)
+        joined = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+        first = _first_places(joined["id"])
+        return {name: column[first] for name, column in joined.items()}
+
+    def __repr__(self) -> str:
+        sizes = f"{len(self.nodes):,} nodes from {len(self.seeds):,} seeds"
+        return f"Ring({sizes}, strength {self.strength:.0f})"
+
+
+def merge_clusters(clusters: Iterable[Cluster], overlap: float = 0.5) -> list[Ring]:
+    """Merge the clusters that overlap into rings, and return those by falling strength.
+
+    Two clusters go into one ring if they have at least the share `overlap` of the smaller one's
+    members in common. Clusters that were not `found` are left out.
+
+    Examples
+    --------
+    >>> from noisygraph.generators import block_model
+    >>> data = block_model(600, 3, degree=20, random_state=0)
+    >>> clusters = local_clusters(data.graph, range(12), labels=data.labels)
+    >>> [len(ring.nodes) for ring in merge_clusters(clusters)]
+    [200, 200, 200]
+    """
+    check_number(overlap, "overlap", 0, 1)
+    found = [cluster for cluster in clusters if cluster.found and len(cluster.nodes)]
+    if not found:
+        return []
+    found.sort(key=lambda cluster: -cluster.strength)
+    numbers: dict[Any, int] = {}
+    columns = [numbers.setdefault(id_, len(numbers)) for c in found for id_ in c.nodes.tolist()]
+    sizes = np.array([len(cluster.nodes) for cluster in found])
+    members = sp.csr_array((np.ones(len(columns), np.int32), columns, np.r_[0, sizes.cumsum()]))
+    common = (members @ members.T).tocoo()
+    close = common.data >= overlap * np.minimum(sizes[common.row], sizes[common.col])
+    pairs = sp.coo_array((close[close], (common.row[close], common.col[close])), common.shape)
+    groups: dict[int, list[Cluster]] = {}
+    for cluster, group in zip(found, connected_components(pairs)[1], strict=True):
+        groups.setdefault(group, []).append(cluster)
+    joined = ((np.concatenate([c.nodes for c in group]), group) for group in groups.values())
+    return [Ring(nodes[_first_places(nodes)], group) for nodes, group in joined]
+
+
+def _first_places(ids: np.ndarray) -> np.ndarray:
+    """Return where each distinct id first occurs, in order. Ids need not be comparable."""
+    places: dict[Any, int] = {}
+    for place, node in enumerate(ids.tolist()):
+        places.setdefault(node, place)
+    return np.fromiter(places.values(), np.int64, len(places))
+
+
+def _jobs(options: Options, seed_sets: Any, mass: Any) -> list[Job]:
     if isinstance(seed_sets, str | bytes) or not isinstance(seed_sets, Iterable):
         raise TypeError(
             f"seed_sets must be a sequence of seeds, as in [[1], [2, 3]], not {seed_sets!r}"
@@ -86,34 +183,38 @@ def _jobs(settings: Settings, seed_sets: Any, mass: Any) -> list[Job]:
     masses = list(mass) if np.ndim(mass) else [mass] * len(seed_sets)
     if len(masses) != len(seed_sets):
         raise ValueError(f"mass has {len(masses)} entries for {len(seed_sets)} sets of seeds")
-    return [
-        settings.check(seeds, masses[k], f"seed_sets[{k}]") for k, seeds in enumerate(seed_sets)
-    ]
+    return [options.check(seeds, masses[k], f"seed_sets[{k}]") for k, seeds in enumerate(seed_sets)]
 
 
-def _answer(settings: Settings, job: Job) -> Cluster:
-    try:
-        return answer(settings, *job)
-    except SaturationError:
-        return overflowed(settings.query(*job))
+def _answer_all(options: Options, jobs: list[Job]) -> list[Cluster]:
+    clusters = []
+    for seeds, mass in jobs:
+        try:
+            clusters.append(answer(options, seeds, mass))
+        except SaturationError:
+            clusters.append(overflowed(options, seeds, mass))
+    return clusters
 
 
 class _Parcel:
     """What a worker needs. Only a worker unpacks it, so a mapped graph travels as its path."""
 
-    def __init__(self, graph: Graph | Path, labels: Any, options: dict[str, Any]) -> None:
-        self.graph, self.labels, self.options = graph, labels, options
+    def __init__(self, graph: Graph | Path, *arguments: Any) -> None:
+        self.graph, self.arguments = graph, arguments
 
     def __reduce__(self) -> tuple[type, tuple]:
-        return _Parcel, (self.graph, self.labels, self.options)
+        return _Parcel, (self.graph, *self.arguments)
 
     @cached_property
-    def settings(self) -> Settings:
+    def options(self) -> Options:
         graph = load(self.graph, verify=False) if isinstance(self.graph, Path) else self.graph
-        return Settings(graph, self.labels, **self.options)
+        labels, self_sized, others = self.arguments
+        return Options(graph, labels, self_sized, **others)
 
     def answer(self, job: Job) -> Cluster:
-        return _answer(self.settings, job)
+        [cluster] = _answer_all(self.options, [job])
+        del cluster._explored.graph  # The caller has it.
+        return cluster
 
 
 def _shared_path(graph: Graph, client: Any) -> Path | None:
@@ -134,8 +235,8 @@ def _fingerprint_at(path: Path) -> tuple | None:
 
 def _fingerprint(graph: Graph) -> tuple:
     """Return the graph's totals, and a checksum of a sample of it."""
-    matrix, rows = graph.adjacency, sample_rows(graph.n_nodes)
-    entries = sample_rows(matrix.nnz)
+    matrix, rows = graph.adjacency, spread_rows(graph.n_nodes)
+    entries = spread_rows(matrix.nnz)
     parts = matrix.indptr[rows], matrix.indices[entries], matrix.data[entries], graph.ids_of(rows)
     checksum = zlib.crc32(repr([part.tolist() for part in parts]).encode())
     return graph.n_nodes, graph.n_edges, graph.volume, checksum

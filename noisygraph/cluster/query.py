@@ -1,158 +1,310 @@
-"""A checked request, and the steps from a diffusion's ranking to its result.
-
-A search is a generator. It yields the masses to add at the seeds, is sent the ranking that the
-diffusion then gives, and returns the cluster, or else another query to run in its place. So one
-search serves every solver, and a block of searches can share one.
-"""
+"""A query from the outside: its memory, the calls of the compiled loop, and its result."""
 
 import math
-from collections.abc import Generator
-from dataclasses import dataclass, replace
+import warnings
+from dataclasses import replace
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from scipy.special import expit
 
-from noisygraph.cluster.evidence import LABEL_EVIDENCE, Background, is_knit, label_evidence
-from noisygraph.cluster.labels import NO_LABELS
-from noisygraph.cluster.region import Problem, Ranking, Region
-from noisygraph.cluster.results import Cluster
-from noisygraph.cluster.sweep import Profile, measure, sweep
+from noisygraph.cluster import objective, region, search
+from noisygraph.cluster.labels import (
+    NO_SCORES,
+    Background,
+    Scores,
+    read_only,
+    spread_rows,
+)
+from noisygraph.cluster.options import Options
+from noisygraph.cluster.results import Cluster, Explored
+from noisygraph.data.graph import Graph
 
 NEAR_MISSES = 20
-# Rounding needs only the order of the potentials, so a node may end this far over its sink.
-TOLERANCE = 0.05
+# Rounding needs only the order of the potentials. So a node may end this far over its sink, and a
+# solve ends once only the share `slack` of the mass is misplaced. A self-sized query refines its
+# candidates, and can afford more.
+TOLERANCE, _SLACK, _SELF_SIZED_SLACK = 0.05, 0.02, 0.2
+# Weights further apart than this leave too few digits in the differences of potentials.
+_LEAST_SIMILARITY = 1e-8
+# Fresh memory costs more than a small query, so queries pass on arrays for up to this many edges.
+_FIRST_ROOM, _LARGEST_SPARE = 2**14, 2**20
+_NO_POTENTIALS = np.empty(0)
 
 
-@dataclass(frozen=True)
+class SaturationError(ValueError):
+    """The source mass is more than the nodes that it can reach will hold."""
+
+
+class Memory(NamedTuple):
+    """The arrays that `search.search` works in. `region.py` describes their records."""
+
+    states: np.ndarray
+    candidates: np.ndarray
+    table: np.ndarray
+    nodes: np.ndarray
+    standing: np.ndarray
+    active: np.ndarray
+    queue: np.ndarray
+    order: np.ndarray
+    values: np.ndarray
+    edges: np.ndarray
+    ties: np.ndarray
+    links: np.ndarray
+
+    @classmethod
+    def empty(cls, n_nodes: int, n_edges: int) -> "Memory":
+        by_node = region.NODE, region.STANDING, region.ACTIVE, np.int64, np.int64, np.float64
+        arrays = [np.zeros(1, region.STATE), np.zeros(search.N_ROUNDS + 1, region.CANDIDATE)]
+        arrays.append(np.empty(8 * n_nodes, np.int32))  # a hash table at most a quarter full
+        arrays += [np.empty(n_nodes + 1, kind) for kind in by_node]
+        arrays += [np.empty(n_edges, kind) for kind in (region.EDGE, region.TIE)]
+        return cls._make([*arrays, np.empty(n_edges // 2 + 1, region.LINK)])
+
+    def enlarged(self, n_nodes: int, n_edges: int) -> "Memory":
+        larger = Memory.empty(max(n_nodes, len(self.nodes)), max(n_edges, len(self.edges)))
+        for old, new in zip(self, larger, strict=True):
+            # NumPy copies records field by field, and bytes many times faster.
+            new.view(np.uint8)[: old.nbytes] = old.view(np.uint8)
+        return larger
+
+
+_spare_memory: list[Memory] = []
+
+
 class Query:
-    """One request. `seeds` and `outside` are distinct rows of the graph.
+    """One query at work, from the distinct rows `seeds`. Without a mass it is self-sized."""
 
-    A second try holds, in `earlier`, the first one's guess and the rows that it met.
-    """
+    def __init__(
+        self,
+        options: Options,
+        seeds: np.ndarray,
+        mass: float | None,
+        scores: Scores,
+        background: Background | None = None,
+    ) -> None:
+        self.options, self.scores, self.background = options, scores, background
+        self.graph, self.seeds, self.mass = options.graph, seeds, mass
+        self._prepared = _prepare(self.graph)
+        n_given = len(seeds) + len(options.outside)
+        try:
+            memory = _spare_memory.pop()
+        except IndexError:
+            memory = Memory.empty(_FIRST_ROOM, _FIRST_ROOM)
+        if n_given >= len(memory.nodes):
+            memory = memory.enlarged(n_given, 0)
+        self.memory = memory
+        memory.states.view(np.uint8)[:] = self._prepared.state
+        memory.candidates.view(np.uint8)[:] = 0
+        rows = memory.nodes["row"]
+        rows[: len(seeds)], rows[len(seeds) : n_given] = seeds, options.outside
+        memory.queue[: len(seeds)] = range(len(seeds))
 
-    problem: Problem
-    seeds: np.ndarray
-    outside: np.ndarray
-    mass: float | None = None
-    max_size: float = math.inf
-    by_support: bool = False
-    base_rate: float | None = None
-    earlier: tuple[Cluster | None, np.ndarray] | None = None
+        state = self.state = memory.states[0]
+        state["size"] = state["n_given"] = n_given
+        state["n_seeds"] = state["n_queued"] = len(seeds)
+        state["max_size"], state["by_support"] = options.max_size, options.by_support
+        state["method"] = search.PAGERANK if options.pagerank else search.FLOW
+        state["self_reading"] = scores.compiled and options.gamma is None and options.sink is None
+        if mass is None:
+            state["self_sized"], state["slack"] = True, _SELF_SIZED_SLACK
+        else:
+            state["given_mass"] = mass
+        if scores is not NO_SCORES or len(options.outside):
+            state["epsilon"], state["has_labels"] = options.epsilon, scores is not NO_SCORES
+            state["target"], state["unscored"] = scores.target, scores.unscored
+            state["low"], state["high"] = scores.low, scores.high
+        if background is not None:
+            state["base_rate"], state["n_sampled"] = background.rate, background.count
 
-    def background(self) -> Background | None:
-        """Return what the labels are like over the whole graph, if there are any."""
-        if self.problem.labels is NO_LABELS:
-            return None
-        if self.base_rate is not None:
-            return Background(self.base_rate, math.inf)
-        return Background.sampled(self.problem.graph, self.problem.labels)
+    def run(self, potentials: np.ndarray = _NO_POTENTIALS) -> bool:
+        """Run the compiled loop. Return True at its end, and False if it waits for `potentials`."""
+        mass, options = self.mass or 0, self.options
+        too_much = mass > self.graph.volume * (1 + self.state["tol"])
+        if too_much and options.sink is None and self.state["method"] == search.FLOW:
+            raise self._saturation()
+        graph, labels = self._prepared.arrays, self.scores.arrays
+        while (
+            status := search.search(graph, labels, potentials, tuple(self.memory))
+        ) != region.DONE:
+            if status == region.NEEDS_ROOM:
+                self._make_room()
+            elif status == region.NEEDS_READING:
+                self._read()
+            elif status == region.NEEDS_POTENTIALS:
+                return False
+            elif status == region.SATURATED:
+                raise self._saturation()
+        if self.state["stalled"]:
+            message = "flow diffusion stopped short of its tolerance; the weights span too far"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        return True
 
+    def diffuse(self, masses: np.ndarray, tol: float) -> tuple[np.ndarray, np.ndarray, int]:
+        """Solve one diffusion, with the seeds' labels as they are, and give up the memory.
 
-Search = Generator[np.ndarray, Ranking, Cluster | Query]
+        Return the rows of the support by falling potential, the potentials, and the nodes met.
+        """
+        state = self.state
+        state["n_given"], state["tol"], state["unit"], state["slack"] = 0, tol, 1, 0
+        self.memory.values[: len(masses)] = masses
+        self.run()
+        active = self.memory.active[: self.state["n_active"]]
+        rows, x = self.memory.nodes["row"][active["node"]], active["x"]
+        order, n_read = np.lexsort((rows, -x))[: np.count_nonzero(x > 0)], int(self.state["size"])
+        result = rows[order], x[order], n_read
+        self.release()
+        return result
 
-
-class Rounder:
-    """A query at work. Its region starts with the seeds, as members, and then the outsiders."""
-
-    def __init__(self, query: Query) -> None:
-        self.query, self.graph = query, query.problem.graph
-        self.n_seeds = len(query.seeds)
-        self.n_given = self.n_seeds + len(query.outside)
-        scores = (np.arange(self.n_given) < self.n_seeds).astype(float)
-        self.region = Region(query.problem, np.concatenate([query.seeds, query.outside]), scores)
-        self.region.open(np.arange(self.n_seeds))
-
-    def at_mass(self, mass: float) -> Search:
-        """Round one diffusion, whose mass the seeds share in proportion to their sinks."""
-        query, region = self.query, self.region
-        sinks = region.nodes["sink"][: self.n_seeds]
-        shares = sinks if sinks.any() else np.ones(self.n_seeds)
-        order, values = self.with_seeds((yield mass * (shares / shares.sum())))
-        profile = sweep(region, order)
-        size = self.most(order) if query.by_support else self.sweep_cut(profile)
-        knit, labelled = is_knit(self.graph, measure(region, order[:size]), self.n_seeds), False
-        if not knit and size < self.graph.n_nodes and (background := query.background()):
-            labelled = label_evidence(region.nodes[self.n_given :], background)[0] > LABEL_EVIDENCE
-        return self.result(order, values[:size].copy(), profile, knit, labelled)
-
-    def with_seeds(self, ranking: Ranking) -> Ranking:
-        """Put the seeds first, with values no lower than the rest, and drop the outsiders."""
-        order, values = ranking
-        if self.n_given == 1 and len(order) and order[0] == 0:
-            return ranking
-        rest, seeded = order >= self.n_given, order < self.n_seeds
-        own = np.zeros(self.n_seeds)
-        own[order[seeded]] = values[seeded]
-        first = np.argsort(-own, kind="stable")
-        own = np.maximum(own[first], values[rest].max(initial=0))
-        return np.concatenate([first, order[rest]]), np.concatenate([own, values[rest]])
-
-    def most(self, ranked: np.ndarray) -> int:
-        """Return the length of the longest prefix that may be returned."""
-        return int(min(len(ranked), self.query.max_size))
-
-    def sweep_cut(self, profile: Profile) -> int:
-        """Return the size of the best prefix."""
-        return profile.best(self.n_seeds, self.most(profile.volumes), self.graph.volume)
-
-    def result(
-        self, order: np.ndarray, scores: np.ndarray, profile: Profile, knit: bool, labelled: bool
-    ) -> Cluster:
-        """Return the cluster of the first nodes of `order`, one for each of `scores`."""
-        size = len(scores)
-        reasons = ["denser edges"] * knit + ["higher labels"] * labelled
-        evidence = "a random graph with random labels could look the same"
-        if reasons:
-            evidence = f"{' and '.join(reasons)} than chance would give"
-        if reasons and size > self.n_seeds and not self._touches(order[self.n_seeds : size]):
-            evidence += ", but no edge joins it to a seed"
-        ids = self.graph.ids_of(self.region.nodes["row"][order[: size + NEAR_MISSES]])
-        return Cluster(
+    def cluster(self) -> Cluster:
+        """Return the result of a query that has run to its end, and give up its memory."""
+        state, memory, graph = self.state, self.memory, self.graph
+        size, n_open = int(state["n_members"]), int(state["n_open"])
+        self_sized, length = self.mass is None, int(state["n_ranked"])
+        length = min(length, 2 * size + NEAR_MISSES) if self_sized else length
+        order = memory.order[:length]
+        ranking = memory.nodes["row"][order].astype(np.int64)
+        best = memory.candidates[state["best_round"]]
+        if not self_sized and not best["dense"] and state["has_labels"] and size < graph.n_nodes:
+            self._judge_labels(order[len(self.seeds) : size], best)
+        dense, labelled = bool(best["dense"]), bool(best["labelled"])
+        labels = None
+        if self.options.labels is not None:
+            labels = self.options.labels.values(ranking[:size])
+        elif state["has_labels"]:
+            labels = memory.nodes["score"][order[:size]]
+        explored = Explored(
+            graph,
+            ranking,
+            size,
+            len(self.seeds),
+            labels,
+            memory.queue[:n_open].copy(),
+            memory.standing["rounds"][: n_open * self_sized].copy(),
+            memory.candidates.view(np.uint8).copy().view(region.CANDIDATE)[: state["round"] + 1],
+        )
+        ids = graph.ids_of(ranking[: size + NEAR_MISSES])
+        cluster = Cluster(
             nodes=ids[:size],
-            scores=scores,
-            conductance=float(profile.conductances[size - 1]),
+            scores=expit(memory.values[:size]) if self_sized else memory.values[:size].copy(),
+            conductance=float(state["conductance"]),
             near_misses=ids[size:],
-            profile=profile,
-            n_read=self.region.size,
-            found=bool(reasons),
-            evidence=evidence,
+            n_read=int(state["size"]),
+            found=dense or labelled,
+            evidence=self._evidence(dense, labelled, order[:size], best["size"]),
+            strength=float(dense * best["edges"] + labelled * best["labels"]),
+            _explored=explored,
+        )
+        self.release()
+        return cluster
+
+    def release(self) -> None:
+        """Pass the memory on to a later query. This one must not be used again."""
+        if len(self.memory.edges) <= _LARGEST_SPARE and len(_spare_memory) < 16:
+            _spare_memory.append(self.memory)
+        del self.memory, self.state
+
+    def _judge_labels(self, members: np.ndarray, cut: np.void) -> None:
+        """Note whether a sweep cut is flagged beyond chance. Only this needs the base rate."""
+        state, nodes = self.state, self.memory.nodes
+        background = self.background or self.scores.background(self.graph.n_nodes)
+        state["base_rate"], state["n_sampled"] = background.rate, background.count
+        scores = nodes["score"][members]
+        count, total = float(np.sum(scores == scores)), float(np.nansum(scores))
+        cut["labels"] = objective.label_evidence(state, count, total, 0)
+        lesser = min(cut["labels"], objective.run_evidence(state, nodes))
+        cut["labelled"] = lesser > objective.LABEL_EVIDENCE
+
+    def _evidence(self, dense: bool, labelled: bool, members: np.ndarray, whole: int) -> str:
+        if not (dense or labelled):
+            if self.state["n_edges"] == 0:
+                return "the seeds have no edges"
+            return "a random graph with random labels could look the same"
+        reasons = ["denser edges"] * dense + ["higher labels"] * labelled
+        evidence = f"{' and '.join(reasons)} than chance would give"
+        if whole > len(members):
+            evidence = f"the best part of {whole:,} nodes with {evidence}"
+        # The seeds' edges were read first, so their neighbours were met before any other node.
+        n_seeds, edges = len(self.seeds), self.memory.edges
+        near = edges["head"][: self.memory.nodes["stop"][:n_seeds].max()].max(initial=0)
+        if len(members) > n_seeds and members[n_seeds:].min() > near:
+            evidence += ", but no edge joins it to a seed"
+        return evidence
+
+    def _read(self) -> None:
+        """Give new nodes and edges the scores, sinks and similarities that only Python can."""
+        state, options, rows = self.state, self.options, self.memory.nodes["row"]
+        nodes = self.memory.nodes[state["n_scored"] : state["size"]]
+        edges = self.memory.edges[state["n_scaled"] : state["n_edges"]]
+        if len(new := nodes["row"].astype(np.int64)):
+            nodes["score"] = self.scores.read(new)
+        if options.sink is not None:
+            nodes["sink"] = options.sink(new)
+        if options.features is not None and options.gamma is not None:
+            distances = options.features.squared_distances(rows[edges["tail"]], rows[edges["head"]])
+            edges["flow"] *= np.maximum(np.exp(-options.gamma * distances), _LEAST_SIMILARITY)
+        state["n_scored"], state["n_scaled"] = state["size"], state["n_edges"]
+
+    def _make_room(self) -> None:
+        """Allow for four times the edges that are wanted, each of which may bring a new node."""
+        state, graph = self.state, self.graph
+        n_nodes = min(2 * int(state["size"] + state["wanted"]), graph.n_nodes)
+        n_edges = min(4 * int(state["n_edges"] + state["wanted"]), 2 * graph.n_edges)
+        self.memory = self.memory.enlarged(n_nodes, n_edges)
+        self.state = self.memory.states[0]
+
+    def _saturation(self) -> SaturationError:
+        return SaturationError(
+            f"mass {self.mass:g} is more than the nodes that it can reach will hold, so the "
+            "diffusion has no solution; use less mass, or an epsilon above 0"
         )
 
-    def only_seeds(self, others: np.ndarray | None = None, why: str | None = None) -> Cluster:
-        """Return the result that says there is no cluster, with `others` as its near misses."""
-        order = np.arange(self.n_seeds)
-        if others is not None:
-            order = np.concatenate([order, others])
-        self.region.open(order)
-        profile = sweep(self.region, order)
-        cluster = self.result(order, np.ones(self.n_seeds), profile, knit=False, labelled=False)
-        return replace(cluster, evidence=why or cluster.evidence)
 
-    def without_labels(self, guess: Cluster | None) -> Query:
-        """Return the query that tries again without labels, with `guess` to compare against."""
-        query = self.query
-        epsilon = query.problem.epsilon if len(query.outside) else 1.0
-        problem = replace(query.problem, labels=NO_LABELS, epsilon=epsilon)
-        return replace(query, problem=problem, earlier=(guess, self.region.nodes["row"].copy()))
+def overflowed(options: Options, seeds: np.ndarray, mass: float | None) -> Cluster:
+    """Return what stands for a query in a batch, if its mass was too much: only the seeds."""
+    query = Query(options, seeds, 0.0, NO_SCORES)
+    query.run()
+    why = f"mass {mass:g} is more than the nodes that it can reach will hold"
+    return replace(
+        query.cluster(), scores=np.ones(len(seeds)), found=False, evidence=why, strength=0
+    )
 
-    def after_earlier(self, cluster: Cluster) -> Cluster:
-        """Choose between `cluster` and any earlier guess, and count the reads of both tries.
 
-        The guess wins unless it keeps under half as much of its volume inside, as a lucky
-        fragment of `cluster` would.
-        """
-        if self.query.earlier is None:
-            return cluster
-        guess, rows = self.query.earlier
-        if guess and cluster.found and 1 - guess.conductance > (1 - cluster.conductance) / 2:
-            evidence = "denser edges around the seeds than chance would give"
-            cluster = replace(guess, found=True, evidence=evidence)
-        elif guess and guess.found and not cluster.found:
-            cluster = guess
-        new = ~np.isin(self.region.nodes["row"], rows, kind="sort")
-        return replace(cluster, n_read=len(rows) + int(new.sum()))
+class _Prepared(NamedTuple):
+    """What all queries on a graph share: its arrays, and the bytes of their first state."""
 
-    def _touches(self, members: np.ndarray) -> bool:
-        inside, edges = np.zeros(self.region.size, bool), self.region.edges
-        inside[members] = True
-        seeds = self.region.nodes[["start", "stop"]][: self.n_seeds].tolist()
-        return any(inside[edges["head"][start:stop]].any() for start, stop in seeds)
+    arrays: tuple[np.ndarray, ...]
+    state: np.ndarray
+
+
+_prepared: WeakKeyDictionary[Graph, _Prepared] = WeakKeyDictionary()
+
+
+def _prepare(graph: Graph) -> _Prepared:
+    if (prepared := _prepared.get(graph)) is not None:
+        return prepared
+    matrix, states = graph.adjacency, np.zeros(1, region.STATE)
+    # A weight is heavy if it is above the geometric mean of a sample, which no outlier moves far.
+    logs = np.log(matrix.data[spread_rows(matrix.nnz)]) if matrix.nnz else np.zeros(1)
+    heavy = logs > logs.mean() + 1e-9
+    first = {
+        "n_nodes": graph.n_nodes,
+        "n_entries": matrix.nnz,
+        "volume": graph.volume,
+        "heavy": np.exp(logs.mean() + 1e-9),
+        "n_heavy": heavy.mean() * matrix.nnz,
+        "weighted": logs.any() or graph.volume != matrix.nnz,
+        "tol": TOLERANCE,
+        "slack": _SLACK,
+        "unit": math.inf,
+        "epsilon": 1,
+        "target": math.nan,
+        "unscored": math.nan,
+        "base_rate": 0.5,
+        "n_sampled": 1,
+    }
+    for name, value in first.items():
+        states[name] = value
+    arrays = tuple(map(read_only, (matrix.indptr, matrix.indices, matrix.data, graph.degree)))
+    return _prepared.setdefault(graph, _Prepared(arrays, states.view(np.uint8)))

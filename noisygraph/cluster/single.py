@@ -1,88 +1,21 @@
-"""One diffusion, and one cluster."""
+"""One cluster, one diffusion, and the paper's bounds on what a diffusion finds."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
+from copy import copy
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from noisygraph.cluster.classifier import trained_labels
-from noisygraph.cluster.pagerank import PageRank
-from noisygraph.cluster.query import TOLERANCE, Query, Rounder
-from noisygraph.cluster.region import Ranking, Region
+from noisygraph.cluster.classifier import trained_scores
+from noisygraph.cluster.labels import NO_SCORES
+from noisygraph.cluster.options import Options, graph_of_types, positive
+from noisygraph.cluster.query import Query
 from noisygraph.cluster.results import Cluster, Flow
-from noisygraph.cluster.settings import Settings, positive
-from noisygraph.cluster.sizing import start
 from noisygraph.data.checks import check_number
-from noisygraph.data.graph import as_graph
 
 # With fewer seeds than the first, a diffusion guesses up to the second as further examples.
 _ENOUGH_EXAMPLES, _MOST_GUESSES = 10, 100
-
-
-def flow_diffusion(
-    graph: Any,
-    source: Mapping[Any, float],
-    labels: Any = None,
-    epsilon: float = 0.05,
-    sink: Any = "degree",
-    tol: float = 1e-6,
-    *,
-    target: Hashable | None = None,
-    features: Any = None,
-    gamma: float | None = None,
-) -> Flow:
-    """Spread mass from some nodes until none holds more than its sink, at the least cost in flow.
-
-    This minimises x'Lx / 2 + x'(T - source) over x >= 0, where L is the Laplacian of the weighted
-    graph and T the sinks. Only the nodes that the mass reaches, and their neighbours, are read.
-
-    Parameters
-    ----------
-    graph : Graph, or anything that `Graph` takes
-    source : mapping from node ids to mass
-    labels : array of shape (n_nodes,), mapping or function, optional
-        As for `local_cluster`, but taken as they are: a source is not assumed to be flagged.
-    epsilon : float
-        The factor on an edge whose ends' flags differ.
-    sink : "degree", "unit" or array of shape (n_nodes,)
-        What each node can hold. The degree is the graph's own, before labels or features scale it.
-    tol : float
-        No node's mass is off by more than `tol`, nor by more than `tol` times a sink under 1.
-    target : class, optional
-        The class that counts as flagged. The default is the sources' commonest.
-    features, gamma : matrix of shape (n_nodes, n_features) and float, optional
-        Scale each edge by exp(-gamma |f_i - f_j|^2).
-
-    Raises
-    ------
-    ValueError
-        If the mass is more than the nodes that it can reach will hold.
-
-    Examples
-    --------
-    >>> path = [[0, 1, 0], [1, 0, 1], [0, 1, 0]]
-    >>> flow = flow_diffusion(path, {0: 3.5})
-    >>> flow.nodes.tolist(), flow.potentials.round(6).tolist()
-    ([0, 1], [3.0, 0.5])
-    """
-    graph = as_graph(graph)
-    if not isinstance(source, Mapping):
-        raise TypeError(f"source must map node ids to mass, as in {{node: 10.0}}, not {source!r}")
-    if not source:
-        raise ValueError("source is empty; give at least one node and its mass")
-    if features is not None and gamma is None:
-        raise ValueError("features scale an edge by exp(-gamma |f_i - f_j|^2); pass gamma too")
-    rows = graph.rows_of(source, "source")
-    masses = np.array([check_number(mass, f"source[{node!r}]") for node, mass in source.items()])
-    settings = Settings(
-        graph, labels, target=target, features=features, gamma=gamma, epsilon=epsilon, sink=sink
-    )
-    problem = settings.problem(rows)
-    region = Region(problem, rows, problem.labels.read(rows))
-    support, potentials = region.spread(masses, positive(tol, "tol"), unit=1.0)
-    return Flow(graph.ids_of(region.nodes["row"][support]), potentials, region.size)
 
 
 def local_cluster(
@@ -93,6 +26,7 @@ def local_cluster(
     *,
     outside: Any = (),
     max_size: int | None = None,
+    edge_types: Any = None,
     target: Hashable | None = None,
     base_rate: float | None = None,
     features: Any = None,
@@ -111,10 +45,11 @@ def local_cluster(
     graph : Graph, or anything that `Graph` takes
     seeds : node id, or sequence of them
         Known members, whatever their labels say.
-    labels : array of shape (n_nodes,), mapping or function, optional
+    labels : array of shape (n_nodes,), Series, mapping or function, optional
         Flags or scores in [0, 1] for "is in the cluster", or else classes. None, NaN and -1 mean
-        unscored. A mapping is keyed by id. A function takes an array of ids and returns their
-        labels; it is asked once at most about each node met, and about the `base_rate` sample.
+        unscored. A Series or a mapping is matched by id. A function takes an array of ids and
+        returns their labels. It is asked once at most about each node met, and about the
+        sample for `base_rate`.
     mass : float, optional
         Run one diffusion with this source mass, best about twice the cluster's volume, and round
         it. The default chooses the size.
@@ -122,11 +57,14 @@ def local_cluster(
         Known non-members.
     max_size : int, optional
         Return this many nodes at most, and stop looking at a few times as many.
+    edge_types : edge type, or sequence of them, optional
+        Follow only these edges. The first query with a new choice reads every edge.
     target : class, optional
         The class to look for. The default is the seeds' commonest, if the labels are classes.
     base_rate : float, optional
-        The mean label over the whole graph. The default estimates it from 1,024 nodes.
-    features : matrix of shape (n_nodes, n_features), optional
+        The mean label over the whole graph. The default estimates it from 1,024 nodes, which
+        also set the scale of the scores.
+    features : matrix of shape (n_nodes, n_features) or table, optional
         Supplies the labels, by a logistic regression on `seeds` against `outside`. A first
         diffusion supplies the examples where they are few.
     gamma : float, optional
@@ -154,9 +92,10 @@ def local_cluster(
     >>> cluster.found, len(cluster.nodes), int(members[cluster.nodes].sum())
     (True, 101, 100)
     """
-    settings = Settings(
-        as_graph(graph),
+    options = Options(
+        graph_of_types(graph, edge_types),
         labels,
+        mass is None,
         outside=outside,
         max_size=max_size,
         target=target,
@@ -168,47 +107,147 @@ def local_cluster(
         method=method,
         rounding=rounding,
     )
-    return answer(settings, *settings.check(seeds, mass))
+    return answer(options, *options.check(seeds, mass))
 
 
-def answer(settings: Settings, seeds: np.ndarray, mass: float | None) -> Cluster:
+def answer(options: Options, seeds: np.ndarray, mass: float | None) -> Cluster:
     """Run one checked query on this thread."""
-    query = settings.query(seeds, mass)
-    if settings.examples is not None:
-        guessed = _guess_members(query) if len(seeds) < _ENOUGH_EXAMPLES else seeds[:0]
-        labels = trained_labels(settings.examples, seeds, query.outside, guessed, mass is not None)
-        query = replace(query, problem=replace(query.problem, labels=labels))
-    return _run(query, settings.pagerank)
+    scores, background = options.scores(seeds, mass is None)
+    if options.features is not None and options.trains:
+        guessed = _guess_members(options, seeds) if len(seeds) < _ENOUGH_EXAMPLES else seeds[:0]
+        scores = trained_scores(options.features, seeds, options.outside, guessed, bool(mass))
+        background = options.background
+        if mass is None and background is None:
+            background = scores.background(options.graph.n_nodes)
+    query = Query(options, seeds, mass, scores, background)
+    query.run()
+    cluster = query.cluster()
+    if cluster.found or mass is not None or scores is NO_SCORES:
+        return cluster
+    query = Query(options, seeds, None, NO_SCORES)  # Useless labels can lead a diffusion astray.
+    query.run()
+    return second_try(cluster, query.cluster())
 
 
-def _guess_members(query: Query) -> np.ndarray:
-    """Return the rows that a first diffusion without labels ranks highest after the seeds."""
-    problem = replace(query.problem, sink=None, spill=True)
-    plain = replace(query, problem=problem, mass=None, max_size=_MOST_GUESSES, by_support=False)
-    first = _run(plain)
-    nodes = (
-        first.nodes
-        if len(first.nodes) >= _ENOUGH_EXAMPLES
-        else np.append(first.nodes, first.near_misses)
-    )
-    return problem.graph.rows_of(nodes[len(query.seeds) :].tolist())
+def second_try(first: Cluster, second: Cluster) -> Cluster:
+    """Return the result without labels if it found a cluster, and else the one with them."""
+    return replace(second if second.found else first, n_read=max(first.n_read, second.n_read))
 
 
-def overflowed(query: Query) -> Cluster:
-    """Return what stands for a query in a batch, if its mass was too much."""
-    why = f"mass {query.mass:g} is more than the nodes that it can reach will hold"
-    return Rounder(query).only_seeds(why=why)
+def _guess_members(options: Options, seeds: np.ndarray) -> np.ndarray:
+    """Return the rows that a first query without labels ranks highest after the seeds."""
+    plain = copy(options)
+    plain.sink, plain.max_size, plain.by_support = None, _MOST_GUESSES, False
+    query = Query(plain, seeds, None, NO_SCORES)
+    query.run()
+    first = query.cluster()
+    fitting = (scale.nodes for scale in first.scales if len(scale.nodes) <= _MOST_GUESSES)
+    nodes = max(fitting, key=len, default=first.nodes)
+    if len(nodes) < _ENOUGH_EXAMPLES:
+        nodes = np.append(first.nodes, first.near_misses)
+    return np.setdiff1d(options.graph.rows_of(nodes.tolist()), seeds)
 
 
-def _run(query: Query, pagerank: bool = False) -> Cluster:
-    rounder = Rounder(query)
-    spread: Callable[[np.ndarray], Ranking] = partial(rounder.region.spread, tol=TOLERANCE)
-    if pagerank:
-        spread = PageRank(rounder.region).spread
-    search = start(rounder)
-    try:
-        masses = next(search)
-        while True:
-            masses = search.send(spread(masses))
-    except StopIteration as stop:
-        return _run(stop.value, pagerank) if isinstance(stop.value, Query) else stop.value
+def flow_diffusion(
+    graph: Any,
+    source: Mapping[Any, float],
+    labels: Any = None,
+    epsilon: float = 0.05,
+    sink: Any = "degree",
+    tol: float = 1e-6,
+    *,
+    target: Hashable | None = None,
+    features: Any = None,
+    gamma: float | None = None,
+    edge_types: Any = None,
+) -> Flow:
+    """Spread mass from some nodes until none holds more than its sink, at the least cost in flow.
+
+    This minimises x'Lx / 2 + x'(T - source) over x >= 0, where L is the Laplacian of the weighted
+    graph and T the sinks. Only the nodes that the mass reaches, and their neighbours, are read.
+
+    Parameters
+    ----------
+    graph : Graph, or anything that `Graph` takes
+    source : mapping from node ids to mass
+    labels : array of shape (n_nodes,), Series, mapping or function, optional
+        As for `local_cluster`, but taken as they are: a source is not assumed to be flagged.
+    epsilon : float
+        The factor on an edge whose ends' flags differ.
+    sink : "degree", "unit" or array of shape (n_nodes,)
+        What each node can hold. The degree is the graph's own, before labels or features scale it.
+    tol : float
+        No node's mass is off by more than `tol`, nor by more than `tol` times a sink under 1.
+    target : class, optional
+        The class that counts as flagged. The default is the sources' commonest.
+    features, gamma : matrix of shape (n_nodes, n_features) and float, optional
+        Scale each edge by exp(-gamma |f_i - f_j|^2).
+    edge_types : edge type, or sequence of them, optional
+        Follow only these edges.
+
+    Raises
+    ------
+    ValueError
+        If the mass is more than the nodes that it can reach will hold.
+
+    Examples
+    --------
+    >>> path = [[0, 1, 0], [1, 0, 1], [0, 1, 0]]
+    >>> flow = flow_diffusion(path, {0: 3.5})
+    >>> flow.nodes.tolist(), flow.potentials.round(6).tolist()
+    ([0, 1], [3.0, 0.5])
+    """
+    graph = graph_of_types(graph, edge_types)
+    if not isinstance(source, Mapping):
+        raise TypeError(f"source must map node ids to mass, as in {{node: 10.0}}, not {source!r}")
+    if not source:
+        raise ValueError("source is empty; give at least one node and its mass")
+    if features is not None and gamma is None:
+        raise ValueError("features scale an edge by exp(-gamma |f_i - f_j|^2); pass gamma too")
+    rows = graph.rows_of(source, "source")
+    masses = np.array([check_number(mass, f"source[{node!r}]") for node, mass in source.items()])
+    given = {"target": target, "features": features, "gamma": gamma, "epsilon": epsilon}
+    options = Options(graph, labels, False, sink=sink, **given)
+    query = Query(options, rows, masses.sum(), *options.scores(rows, False))
+    support, potentials, n_read = query.diffuse(masses, positive(tol, "tol"))
+    return Flow(graph.ids_of(support), potentials, n_read)
+
+
+def f1_bound_without_labels(gamma: float) -> float:
+    """Return 1 / (1 + 1 / gamma + 1 / (2 gamma^2)), the bound for plain diffusion.
+
+    Both bounds are from Back de Luca, Fountoulakis and Yang (2024), and hold up to lower-order
+    terms. For a cluster of k nodes among n, with edge probability p inside and q across its
+    boundary, `gamma` is p (k - 1) / (q (n - k)): a member's edges inside for each edge that leaves.
+
+    >>> f1_bound_without_labels(1.0)
+    0.4
+    """
+    square = check_number(gamma, "gamma") ** 2
+    return square / (square + gamma + 0.5)
+
+
+def f1_bound_with_labels(gamma: float, a0: float, a1: float) -> float:
+    """Return the bound for label-weighted diffusion.
+
+    It is 1 / (1 + (1 - a1) / 2 + (1 - a0) / (2 gamma) + (1 - a0)^2 / (2 a1 gamma^2)). Labels are
+    worth using where this exceeds `f1_bound_without_labels(gamma)`.
+
+    Parameters
+    ----------
+    gamma : float
+        A member's edges inside the cluster for each edge that leaves it.
+    a0, a1 : float
+        The share of right flags outside the cluster, and inside it.
+
+    Examples
+    --------
+    >>> round(f1_bound_with_labels(1.0, a0=0.8, a1=0.8), 3)
+    0.816
+    """
+    check_number(gamma, "gamma")
+    false_share = 1 - check_number(a0, "a0", 0, 1)
+    if check_number(a1, "a1", 0, 1) == 0 or gamma == 0:
+        return 0.0
+    leak = false_share / gamma
+    return 1 / (1 + (1 - a1) / 2 + leak / 2 + leak**2 / (2 * a1))

@@ -1,6 +1,6 @@
-"""The compiled core: reading a graph outwards from some seeds, and flow diffusion on what is read.
+"""The diffusions that rank the nodes around the seeds: flow diffusion, and PageRank as a baseline.
 
-The problem is to minimise x'Lx / 2 + x'(T - source) over x >= 0. A node holds the mass
+Flow diffusion minimises x'Lx / 2 + x'(T - source) over x >= 0. A node holds the mass
 source - Lx, and its excess is what it holds beyond T. At the optimum no excess is positive, and it
 is 0 where x > 0. Nodes with excess join an active set, and conjugate gradient drives the excess
 there to zero. The solves are loose while the set grows, so a node can join by mistake. It is then
@@ -19,137 +19,26 @@ import numpy as np
 from numpy import ndarray
 
 from noisygraph.backends.jit import exact_kernel
+from noisygraph.cluster.region import DONE, PAUSED, QUEUED, SATURATED, WAITING, Record
 
+# One solve shrinks the excess by the first factor while nodes still join, since their joining
+# undoes it, and by up to the second afterwards.
+_LOOSE, TIGHT = 0.2, 1e-3
+# So many tight solves would gain hundreds of digits, so a diffusion that needs more has stalled.
+MAX_IDLE = 200
+# A sink of 0 would allow no error at all, so it counts as this share of a typical sink.
+LEAST_SINK = 1e-3
+# Rounding leaves an error of the first share of the largest term in each node's mass. If that
+# hides the second share of a node's sink, the support can be wrong, and the solve has stalled.
+_ROUNDING, _BLUR = 1e-14, 0.1
 
-def _record(**fields: str) -> np.dtype:
-    return np.dtype(
-        [(name, kind) for kind, names in fields.items() for name in names.split()], True
-    )
+# Under this many entries a row, a flat loop beats a loop over rows.
+_SHORT_ROW = 5
 
-
-# `row` and `count` are a node's number and its count of edges in the graph. `start` and `stop`
-# bound its edges in the region. `surge` is the mass held plus the least that newly joined
-# neighbours will send. `place` is the position in the active set, or a mark.
-NODE = _record(i8="row start stop", f8="degree score sink source held surge", i4="count place")
-# `flow` is the weight for diffusion: the graph's, scaled by labels and features.
-EDGE = _record(u4="tail head", f8="weight flow")
-# An entry of W, between two places in the active set.
-LINK = _record(u4="row column", f8="weight")
-# `inverse` is 1 / pivot, or 0 while pinned. `parent` links the connected parts of the set. A
-# part's root counts its exits (edges that leave it, and pinned nodes) and sums source - T in
-# `supply`. A part with no exit would be singular.
-ACTIVE = _record(i8="exits parent", f8="x diag pivot inverse supply", u4="node")
-# How much of each array is in use, and the settings of the problem. `n_read` nodes and `n_ready`
-# edges have their scores, sinks and similarities. `idle` counts solves since a node last joined.
-# With `spill`, a part that overflows loses the surplus at its last node instead of ending the run.
-STATE = _record(
-    i8="size n_read n_edges n_ready n_weighed wanted n_active n_links n_entering n_solved idle",
-    f8="mass tol unit epsilon target",
-    b1="flagged_only self_reading spill",
-)
-
-CLOSED, WAITING, _ENTERING = -1, -1, -2
-DONE, PAUSED, NEEDS_ROOM, NEEDS_READING, SATURATED, STALLED = range(6)
-_MAX_IDLE = 200
-_EDGES_PER_CALL = 2**24  # Python hears Ctrl-C only between calls.
-
-
-@exact_kernel
-def _slot(table: ndarray, nodes: ndarray, row: int, n: int) -> int:
-    """Return where `row` is or belongs. A table as long as the graph needs no hashing."""
-    if len(table) == n:
-        return row
-    mask = len(table) - 1
-    slot = (row * 0x2545F4914F6CDD1D >> 32) & mask
-    while table[slot] >= 0 and nodes[table[slot]].row != row:
-        slot = (slot + 1) & mask
-    return slot
-
-
-@exact_kernel
-def reindex(table: ndarray, nodes: ndarray, size: int, n: int) -> None:
-    """Enter the first `size` nodes in an empty table."""
-    for i in range(size):
-        table[_slot(table, nodes, nodes[i].row, n)] = i
-
-
-@exact_kernel
-def open_nodes(members: ndarray, graph: tuple, labels: tuple, region: tuple) -> int:
-    """Copy the edges of those `members` that are closed, and meet their neighbours."""
-    indptr, indices, weights, degree = graph
-    state, table, nodes, edges = region[0][0], region[1], region[2], region[3]
-    state.wanted = 0
-    for i in members:
-        if nodes[i].start == CLOSED:
-            state.wanted += indptr[nodes[i].row + 1] - indptr[nodes[i].row]
-    n, size, n_edges = len(degree), state.size, state.n_edges
-    if n_edges + state.wanted > len(edges) or min(size + state.wanted, n) > len(nodes):
-        return NEEDS_ROOM
-    for i in members:
-        node = nodes[i]
-        if node.start == CLOSED:
-            node.start = n_edges
-            for entry in range(np.uint64(indptr[node.row]), np.uint64(indptr[node.row + 1])):
-                row = np.int64(indices[entry])
-                slot = _slot(table, nodes, row, n)
-                if table[slot] < 0:
-                    table[slot], nodes[size].row, nodes[size].start = size, row, CLOSED
-                    size += 1
-                edge = edges[n_edges]
-                edge.tail, edge.head = i, table[slot]
-                edge.weight = edge.flow = weights[entry]
-                n_edges += 1
-            node.stop = n_edges
-    # A loop of its own lets the processor overlap these cache misses.
-    for i in range(state.size, size):
-        node = nodes[i]
-        node.degree = node.sink = degree[node.row]
-        node.count = indptr[node.row + 1] - indptr[node.row]
-        node.source = node.held = node.surge = 0.0
-        node.stop, node.place = CLOSED, WAITING
-    state.size, state.n_edges = size, n_edges
-    if state.self_reading and _read_labels(labels, state.target, nodes[state.n_read : size]):
-        state.n_read, state.n_ready = size, n_edges
-    if state.n_ready < n_edges:
-        return NEEDS_READING
-    if state.epsilon < 1:
-        _weigh(edges[state.n_weighed : n_edges], nodes, state.epsilon, state.flagged_only)
-    state.n_weighed = n_edges
-    return DONE
-
-
-@exact_kernel
-def _read_labels(labels: tuple, target: float, nodes: ndarray) -> bool:
-    """Score `nodes` from whichever array is not empty. Return False at a value out of range."""
-    flags, codes, scores = labels
-    for node in nodes:
-        value = np.nan
-        if len(flags):
-            value = 1.0 if flags[node.row] else 0.0
-        elif len(codes):
-            value = float(codes[node.row])
-        elif len(scores):
-            value = scores[node.row]
-        if value == -1 or np.isnan(value):
-            value = np.nan
-        elif not np.isnan(target):
-            value = 1.0 if value == target else 0.0
-        elif not 0 <= value <= 1:
-            return False
-        node.score = value
-    return True
-
-
-@exact_kernel
-def _weigh(edges: ndarray, nodes: ndarray, epsilon: float, flagged_only: bool) -> None:
-    """Scale the flow weights by the label factor that `Problem` defines."""
-    for edge in edges:
-        first, second = nodes[edge.tail].score, nodes[edge.head].score
-        if flagged_only:
-            agreement = min(first if first < 1 else 1.0, second if second < 1 else 1.0)
-        else:
-            agreement = 1.0 if np.isnan(first + second) else 1 - abs(first - second)
-        edge.flow *= epsilon + (1 - epsilon) * agreement
+TELEPORT = 0.05
+# A node pushes while its residual is over this share of its degree. With mass 2 vol(K), that is
+# the customary tolerance of 1 / (10 vol(K)).
+PUSH_THRESHOLD = 0.2
 
 
 @exact_kernel
@@ -161,20 +50,22 @@ def _root(active: ndarray, k: int) -> int:
 
 
 @exact_kernel
-def pour(masses: ndarray, nodes: ndarray, active: ndarray) -> None:
-    """Add `masses` to the source of the first nodes."""
-    for k in range(len(masses)):
+def pour(state: Record, masses: ndarray, nodes: ndarray, active: ndarray) -> None:
+    """Add the first `masses` to the seeds' sources."""
+    for k in range(state.n_seeds):
         node = nodes[k]
         node.source += masses[k]
         node.held += masses[k]
+        state.mass += masses[k]
         if node.place >= 0:
             active[_root(active, np.int64(node.place))].supply += masses[k]
+    state.idle = state.n_queued = 0
 
 
 @exact_kernel
-def _allowance(state: np.void, sink: float) -> float:
+def _allowance(state: Record, sink: float) -> float:
     """Return the excess that counts as none: `tol` times the sink, or times `unit` if less."""
-    return state["tol"] * min(state["unit"], sink + 1e-3 * state["mass"] / (state["n_active"] + 1))
+    return state.tol * min(state.unit, sink + LEAST_SINK * state.mass / (state.n_active + 1))
 
 
 @exact_kernel
@@ -189,42 +80,26 @@ def _release(active: ndarray, k: int, allowed: float) -> bool:
 
 
 @exact_kernel
-def advance(graph: tuple, labels: tuple, region: tuple, system: tuple) -> int:
-    """Carry the diffusion on until it is solved or needs its caller, and return which."""
-    state, entering, work = region[0][0], system[2], 0
-    while work < _EDGES_PER_CALL:
-        if state.n_entering:
-            status = open_nodes(entering[: state.n_entering], graph, labels, region)
-            if status != DONE:
-                return status
-            if not _admit(region, system):
-                return SATURATED
-            state.idle = 0
-        if state.n_entering == 0 or state.n_active > 2 * state.n_solved:
-            state.n_solved, state.idle = state.n_active, state.idle + 1
-            _conjugate_gradient(region, system)
-            status = _settle(region, system)
-            if status != PAUSED:
-                return status
-            if state.idle > _MAX_IDLE:
-                return STALLED
-            work += state.n_edges
-    return PAUSED
+def admit(
+    state: Record,
+    nodes: ndarray,
+    edges: ndarray,
+    active: ndarray,
+    links: ndarray,
+    queue: ndarray,
+) -> bool:
+    """Make the queued nodes active, and queue those that they flood. False means overflow.
 
-
-@exact_kernel
-def _admit(region: tuple, system: tuple) -> bool:
-    """Make the entering nodes active, and list those that they flood. False means overflow."""
-    state, nodes, edges = region[0][0], region[2], region[3]
-    active, links, entering = system
-    joining, n_links, count = entering[: state.n_entering].copy(), state.n_links, 0
+    A self-sized query goes on after an overflow: the surplus is lost at the part's last node.
+    """
+    joining, n_links, count = queue[: state.n_queued].copy(), state.n_links, 0
     for i in joining:
         node, place = nodes[i], state.n_active
         new, root = active[place], place
         new.node, new.parent, new.supply, new.exits = i, place, node.source - node.sink, 0
         new.x = new.inverse = diag = eliminated = 0.0
         exits = 1
-        for e in range(np.uint64(node.start), np.uint64(node.stop)):
+        for e in range(node.start, node.stop):
             w, k = edges[e].flow, np.int64(nodes[edges[e].head].place)
             diag += w
             if w > 0 and k < 0:
@@ -239,28 +114,31 @@ def _admit(region: tuple, system: tuple) -> bool:
                     active[other].parent = root
                     active[root].exits += active[other].exits
                     active[root].supply += active[other].supply
+        new.last_link = n_links
         new.diag, new.pivot = diag, max(diag - eliminated, 1e-12 * diag)
         node.place, state.n_active = place, place + 1
         active[root].exits += exits
-        if not (_release(active, place, _allowance(state, node.sink)) or state.spill):
+        if not (_release(active, place, _allowance(state, node.sink)) or state.self_sized):
             return False
         rise = (node.surge - node.sink) * new.inverse
-        for e in range(np.uint64(node.start), np.uint64(node.stop)):
+        for e in range(node.start, node.stop):
             neighbour = nodes[edges[e].head]
             neighbour.surge += edges[e].flow * rise
             excess = neighbour.surge - neighbour.sink
             if (neighbour.place == WAITING) & (excess > _allowance(state, neighbour.sink)):
-                neighbour.place, entering[count] = _ENTERING, edges[e].head
+                neighbour.place, queue[count] = QUEUED, edges[e].head
                 count += 1
-    state.n_links, state.n_entering = n_links, count
+    state.n_links, state.n_queued, state.idle = n_links, count, 0
     return True
 
 
 @exact_kernel
-def _settle(region: tuple, system: tuple) -> int:
-    """Pin the nodes with x < 0, work out what each node holds, and list those that should join."""
-    state, nodes, edges = region[0][0], region[2], region[3]
-    active, _, entering = system
+def settle(state: Record, nodes: ndarray, edges: ndarray, active: ndarray, queue: ndarray) -> int:
+    """Pin the nodes with x < 0, work out what each node holds, and queue those that should join.
+
+    Return PAUSED if the diffusion must go on. It is DONE once no node's excess is beyond its
+    allowance, or once the share `slack` of the mass is all that lies in the wrong place.
+    """
     x, inflow, largest = np.zeros(state.size), np.zeros(state.size), 0.0
     for k in range(state.n_active):
         member = active[k]
@@ -272,41 +150,63 @@ def _settle(region: tuple, system: tuple) -> int:
     for edge in edges[: state.n_edges]:
         inflow[edge.head] += edge.flow * x[edge.tail]
 
-    count, done = 0, True
+    count, done, blurred, misplaced = 0, True, False, 0.0
     for i in range(state.size):
         node = nodes[i]
         node.held = node.surge = node.source + inflow[i]
         excess = node.held - node.sink
-        allowed = _allowance(state, node.sink) + 1e-14 * largest  # What rounding leaves above.
+        allowed = _allowance(state, node.sink)
+        blurred |= (excess > allowed + _BLUR * node.sink) & (node.sink > 0)
+        allowed += _ROUNDING * largest
+        misplaced += abs(excess) if x[i] > 0 else max(excess, 0.0)
         if node.place < 0:
-            node.place, entering[count] = _ENTERING if excess > allowed else WAITING, i
+            node.place, queue[count] = QUEUED if excess > allowed else WAITING, i
             count += excess > allowed
         elif active[node.place].inverse > 0:
             done &= abs(excess) <= allowed
         elif excess > allowed:
             if _release(active, np.int64(node.place), allowed):
                 done = False
-            elif not state.spill:
+            elif not state.self_sized:
                 return SATURATED
-    state.n_entering = count
-    return DONE if done and count == 0 else PAUSED
+    state.n_queued = count
+    state.n_solved, state.idle = state.n_active, state.idle + 1
+    if misplaced < state.slack * state.mass:
+        return DONE
+    if count == 0 and (done or state.idle > MAX_IDLE):
+        state.stalled |= not done or (blurred and not state.self_sized)
+        return DONE
+    return PAUSED
 
 
 @exact_kernel
-def _conjugate_gradient(region: tuple, system: tuple) -> None:
+def _solve_lower(links: ndarray, lower: ndarray, ends: ndarray, u: ndarray) -> None:
+    """Overwrite u with (I - W)^-1 u. Row k of W is `lower` up to `ends[k]`."""
+    if len(links) < _SHORT_ROW * len(u):
+        for e in range(len(links)):
+            u[links[e].row] += lower[e] * u[links[e].column]
+    else:
+        for k in range(1, len(u)):
+            total = u[k]
+            for e in range(ends[k - 1], ends[k]):
+                total += lower[e] * u[links[e].column]
+            u[k] = total
+
+
+@exact_kernel
+def conjugate_gradient(state: Record, nodes: ndarray, active: ndarray, links: ndarray) -> None:
     """Improve x on the active set: loosely while nodes still join, and then tightly.
 
     Scaled to unit pivots, L = P + P' - gap with P = I - W. This iterates on P^-1 L P^-T, and a
     product with that costs just the two triangular solves (Eisenstat's trick).
     """
-    state, nodes = region[0][0], region[2]
-    n, active, links = state.n_active, system[0], system[1][: state.n_links]
+    n, links = state.n_active, links[: state.n_links]
     scale, gap, r, p = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
     t, u, dx, lower = np.empty(n), np.empty(n), np.zeros(n), np.empty(len(links))
-    worst = 1e-300
+    ends, worst = np.empty(n, np.uint32), 1e-300
     for k in range(n):
         member = active[k]
-        node = nodes[member.node]
+        node, ends[k] = nodes[member.node], member.last_link
         scale[k], gap[k] = np.sqrt(member.inverse), 2 - member.diag * member.inverse
         r[k] = scale[k] * (node.held - node.sink)
         if member.inverse > 0:
@@ -314,12 +214,12 @@ def _conjugate_gradient(region: tuple, system: tuple) -> None:
     for e in range(len(links)):
         link = links[e]
         lower[e] = link.weight * scale[link.row] * scale[link.column]
-        r[link.row] += lower[e] * r[link.column]
+    _solve_lower(links, lower, ends, r)
     rho = 0.0
     for k in range(n):
         p[k] = t[k] = r[k]
         rho += r[k] * r[k]
-    goal = rho * min(max(0.2 if state.idle == 1 else 1e-3, 0.1 / worst), 0.2) ** 2
+    goal = rho * min(max(_LOOSE if state.idle == 0 else TIGHT, 0.1 / worst), _LOOSE) ** 2
 
     for _ in range(n):
         if rho <= goal:
@@ -329,8 +229,7 @@ def _conjugate_gradient(region: tuple, system: tuple) -> None:
             t[links[last].column] += lower[last] * t[links[last].row]
         for k in range(n):
             u[k] = p[k] - gap[k] * t[k]
-        for e in range(len(links)):
-            u[links[e].row] += lower[e] * u[links[e].column]
+        _solve_lower(links, lower, ends, u)
         curvature = 0.0
         for k in range(n):
             curvature += p[k] * (t[k] + u[k])
@@ -345,3 +244,28 @@ def _conjugate_gradient(region: tuple, system: tuple) -> None:
             p[k] = t[k] = r[k] + rho / previous * p[k]
     for k in range(n):
         active[k].x += scale[k] * dx[k]
+
+
+@exact_kernel
+def push(state: Record, nodes: ndarray, edges: ndarray, queue: ndarray) -> int:
+    """Push once from each queued node, and queue those whose residual is now too large.
+
+    This is local PageRank (Andersen, Chung and Lang 2006). It approximates
+    p = teleport * source + (1 - teleport) W D^-1 p, for flow weights W with row sums D. A node's
+    `held` is its residual, and `surge` gathers p / D. Return DONE or PAUSED.
+    """
+    for k in range(state.n_queued):
+        node, total = nodes[queue[k]], 0.0
+        amount, node.held = node.held, 0.0
+        for e in range(node.start, node.stop):
+            total += edges[e].flow
+        if total > 0:
+            node.surge += TELEPORT * amount / total
+            for e in range(node.start, node.stop):
+                nodes[edges[e].head].held += (1 - TELEPORT) * amount / total * edges[e].flow
+    count = 0
+    for i in range(state.size):
+        queue[count] = i
+        count += nodes[i].held > PUSH_THRESHOLD * nodes[i].sink
+    state.n_queued = count
+    return PAUSED if count else DONE

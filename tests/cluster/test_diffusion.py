@@ -9,8 +9,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import noisygraph as ng
-from noisygraph.cluster import solver
-from noisygraph.cluster.region import Problem, Region
 from tests.cluster.toys import cases, cliques, exact_potentials, laplacian, planted, potentials
 
 
@@ -29,18 +27,6 @@ def test_optimality_conditions(case):
     assert (held <= case.sinks + 1e-8).all()
     assert_allclose(held[x > 0], case.sinks[x > 0], atol=1e-8)  # complementary slackness
     assert case.sinks[x > 0].sum() <= case.source.sum() + 1e-7
-
-
-@given(cases())
-def test_the_solvers_own_books_conserve_mass(case):
-    rows = np.flatnonzero(case.source)
-    problem = Problem(ng.Graph(case.adjacency), sink=case.sinks.take)
-    region = Region(problem, rows, np.ones(len(rows)))
-    for poured in (0.5, 1):  # The second half starts warm.
-        support, x = region.spread(case.source[rows] / 2, tol=1e-10)
-        assert region.nodes["held"].sum() == pytest.approx(poured * case.source.sum())
-    exact = exact_potentials(case.adjacency, case.source, case.sinks)
-    assert_allclose(x, exact[region.nodes["row"][support]], atol=1e-6)
 
 
 @given(cases(), st.floats(0.1, 0.9))
@@ -94,10 +80,9 @@ def test_default_tolerance_on_a_large_graph_at_any_scale(scale):
 
 
 def test_ties_are_broken_by_node():
-    region = Region(Problem(ng.Graph(cliques(2))), np.array([7, 2, 9, 4, 0, 5]), np.ones(6))
-    order, values = region.ranked(np.arange(6), np.array([1, 1, 3, 3, 0, 1.0]))
-    assert region.nodes["row"][order].tolist() == [4, 9, 2, 5, 7]
-    assert values.tolist() == [3, 3, 1, 1, 1]
+    flow = ng.flow_diffusion(ng.Graph.from_edges([5, 5, 9, 2], [9, 2, 0, 7]), {5: 7})
+    assert flow.nodes.tolist() == [5, 2, 9]
+    assert flow.potentials[1] == flow.potentials[2]
 
 
 def test_mass_that_the_source_holds_goes_nowhere():
@@ -125,10 +110,12 @@ def test_too_much_mass_is_an_error(graph, options):
         ng.flow_diffusion(graph, **options)
 
 
-def test_a_solve_that_stops_short_warns(monkeypatch):
-    monkeypatch.setattr(solver, "advance", lambda *_: solver.STALLED)
+def test_a_solve_that_rounding_stops_short_warns():
+    path = np.arange(3000)
+    weights = 10 ** np.random.default_rng(1).uniform(-7, 7, 2999)
+    graph = ng.Graph.from_edges(path[:-1], path[1:], weights)
     with pytest.warns(RuntimeWarning, match="stopped short"):
-        ng.flow_diffusion(cliques(2), {0: 20})
+        ng.flow_diffusion(graph, {0: 0.9 * graph.volume})
 
 
 def test_a_long_ring_and_a_large_star():

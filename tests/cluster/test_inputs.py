@@ -1,6 +1,7 @@
 """Labels, features, graphs and ids in the forms that users have, and their mistakes."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 
@@ -16,6 +17,7 @@ FLAG_FORMS = {
     "strided": lambda flags: np.stack([flags, flags], axis=1)[:, 0],
     "mapping": lambda flags: dict(enumerate(flags)),
     "function": lambda flags: flags.take,
+    "shuffled Series": lambda flags: pd.Series(flags).sample(frac=1, random_state=0),
     "integer classes": lambda flags: np.where(flags, 7, np.arange(len(flags)) % 5),
     "text classes": lambda flags: np.where(flags, "ring", "honest"),
 }
@@ -24,6 +26,7 @@ GAP_FORMS = {
     "-1": lambda flags, gap: np.where(gap, -1, flags),
     "masked": lambda flags, gap: np.ma.array(flags, mask=gap),
     "mapping": lambda flags, gap: {i: flags[i] for i in np.flatnonzero(~gap).tolist()},
+    "Series": lambda flags, gap: pd.Series(flags)[~gap][::-1],
     "text": lambda flags, gap: np.where(gap, "", np.where(flags, "a", "b")),
     "-1 among text": lambda flags, gap: [
         -1 if g else "ba"[int(f)] for f, g in zip(flags, gap, strict=True)
@@ -107,17 +110,46 @@ def test_a_saved_graph_gives_the_same_result(tmp_path):
     assert_same(*(ng.local_cluster(g, data.seed, data.flags) for g in (mapped, data.graph)))
 
 
+def test_a_mapping_and_an_array_agree_where_the_seeds_see_only_classes_0_and_1():
+    data = planted(900, 300, 10, 0.95)
+    for seed in np.flatnonzero(data.members)[:5]:
+        forms = data.classes, dict(enumerate(data.classes.tolist())), data.classes.take
+        first, *others = (ng.local_cluster(data.graph, seed, labels) for labels in forms)
+        assert data.f1(first.nodes) > 0.99
+        for other in others:
+            assert_same(first, other)
+
+
+def test_only_the_chosen_types_of_edge_are_followed():
+    data, rng = planted(), np.random.default_rng(0)
+    ends = np.hstack([data.graph.edges()[:2], rng.integers(3000, size=(2, 90_000))])
+    types = np.repeat(["pays", "views"], [data.graph.n_edges, 90_000])
+    graph = ng.Graph.from_edges(*ends, types=types)
+    alone = ng.local_cluster(data.graph, data.seed)
+    assert_same(ng.local_cluster(graph, data.seed, edge_types="pays"), alone)
+    assert not ng.local_cluster(graph, data.seed, edge_types=["views"]).found
+    assert_same(ng.local_clusters(graph, [data.seed], edge_types=["pays"])[0], alone)
+    flows = (
+        ng.flow_diffusion(g, {data.seed: 500}, edge_types=chosen)
+        for g, chosen in ((graph, "pays"), (data.graph, None))
+    )
+    np.testing.assert_array_equal(*(flow.potentials for flow in flows))
+    with pytest.raises(ValueError, match="no edge has the type 'sells'"):
+        ng.local_cluster(graph, 0, edge_types="sells")
+
+
 def examples(data, count):
     return [np.flatnonzero(side)[:count] for side in (data.members, ~data.members)]
 
 
-@pytest.mark.parametrize("kind", ["dense", "badly scaled", "counts"])
+@pytest.mark.parametrize("kind", ["dense", "badly scaled", "counts", "table"])
 def test_examples_train_a_classifier_that_helps(kind):
     data = planted(degree=8, homophily=0.45)
     features = {
         "dense": data.features,
         "badly scaled": (data.features + 50) * np.logspace(-6, 6, 32),
         "counts": sp.csr_array(np.hstack([data.features, -data.features]) > 1),
+        "table": pd.DataFrame(data.features).assign(kind="shop").mask(np.eye(3000, 33) > 0)[::-1],
     }[kind]
     seeds, outside = examples(data, 10)
     plain, trained = (
@@ -172,14 +204,16 @@ ONES, BAD = np.ones((10, 2)), np.where(np.arange(10) == 3, np.nan, 1.0)
         ({"sink": BAD, "mass": 5}, r"sink\[3\] is nan"),
         ({"labels": [1, 0]}, r"labels has shape \(2,\)"),
         ({"labels": np.nan_to_num(BAD, nan=1.5)}, "labels has 1.5 for node 3"),
-        ({"labels": [1, -1] * 5}, "-1 means unlabelled"),
+        ({"labels": np.array([1, -1] * 5), "mass": 5}, "-1 means unlabelled"),
+        ({"labels": ["a", "-1"] * 5}, "-1 means unlabelled"),
+        ({"edge_types": "pays"}, "edges have no types"),
         ({"labels": [None] + ["a"] * 9}, "no seed has one"),
         ({"labels": lambda nodes: True}, "must take an array of ids"),
         ({"labels": {"0": True, "1": False}}, "'0' is not a node"),
         ({"labels": ["a"] * 10, "target": "A"}, "no node has that class"),
         ({"target": 3}, "there are no labels"),
         ({"features": ONES[:3]}, r"features has shape \(3, 2\)"),
-        ({"features": ONES * BAD[:, None]}, "NaN or infinity in row 3"),
+        ({"features": ONES * np.nan_to_num(BAD, nan=np.inf)[:, None]}, "inf in row 3"),
         ({"features": ONES, "labels": BAD}, "would both supply the flags"),
         ({"gamma": 1}, "pass features too"),
     ],

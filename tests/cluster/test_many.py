@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,13 +11,11 @@ from hypothesis import given
 from numpy.testing import assert_allclose
 
 import noisygraph as ng
-from noisygraph.cluster import block_queries, block_solver
-from noisygraph.cluster.block_queries import answer_in_blocks
-from noisygraph.cluster.block_solver import BlockDiffusion, BlockGraph
-from noisygraph.cluster.query import Rounder
-from noisygraph.cluster.settings import Settings
+from noisygraph.cluster import blocks, merge_clusters, search
+from noisygraph.cluster.blocks import BlockDiffusion, BlockGraph, answer_in_blocks
+from noisygraph.cluster.options import Options
 from tests import standin
-from tests.cluster.toys import assert_same, cases, cliques, planted
+from tests.cluster.toys import assert_same, cases, cliques, planted, potentials, started
 
 
 @pytest.mark.parametrize("kind", ["classes", "function", "features"])
@@ -83,47 +82,53 @@ def test_each_column_counts_its_own_seeds_as_flagged(backend, mass):
     data = planted(600)
     unflagged = np.flatnonzero(~data.flags)
     pair = np.array([unflagged[0], data.graph.adjacency[unflagged[:1]].indices[0]])
-    settings = Settings(data.graph, data.flags, outside=unflagged[-3:])
-    rounders = [Rounder(settings.query(seeds, mass)) for seeds in (unflagged[1:2], np.sort(pair))]
-    weights, sinks = block_queries.whole_graph(rounders[0].query.problem, settings.outside)
-    changes = block_queries._seed_changes(rounders, weights)
+    seed_sets, outside = (unflagged[1:2], np.sort(pair)), unflagged[-3:]
+    queries = [started(data.graph, seeds, data.flags, mass, outside=outside) for seeds in seed_sets]
+    for query in queries:
+        query.state["method"] = search.ON_DEVICE
+        assert not query.run()
+    weights, sinks = blocks.whole_graph(queries[0].options, queries[0].scores, mass is None)
+    changes = blocks.seed_changes(queries, weights)
     block = BlockDiffusion(BlockGraph(backend, weights, sinks), 2, changes)
-    for column, rounder in enumerate(rounders):
-        masses = np.full(rounder.n_seeds, 700.0)
-        block.pour(rounder.query.seeds, column, masses)
-        support, x = rounder.region.spread(masses, 1e-10)
+    for column, seeds in enumerate(seed_sets):
+        flags = data.flags.copy()
+        flags[seeds], flags[outside] = True, False
+        full = flags[:, None] & flags if mass is None else flags[:, None] == flags
+        own = data.graph.adjacency * np.where(full, 1, 0.05)
+        flow = ng.flow_diffusion(own, dict.fromkeys(seeds, 700), sink=sinks, tol=1e-10)
+        block.pour(seeds, column, np.full(len(seeds), 700.0))
         solved = backend.to_host(block.solve(1e-10))[:, column]
-        assert_allclose(solved[rounder.region.nodes["row"][support]], x, atol=1e-6)
+        assert_allclose(solved, potentials(flow, 600), atol=1e-6)
 
 
 @pytest.mark.parametrize("mass", [None, 3500.0])
 def test_blocks_find_what_threads_find(backend, mass, monkeypatch):
-    monkeypatch.setattr(block_queries, "_WIDEST", 2)
+    monkeypatch.setattr(blocks, "_WIDEST", 2)
     data = planted(600, homophily=0.8)
     seed_sets = [[0], [1], *np.flatnonzero(data.members)[:6].reshape(3, 2)]
-    settings = Settings(data.graph, data.classes)
-    blocked = answer_in_blocks(settings, [settings.check(s, mass) for s in seed_sets], backend)
+    options = Options(data.graph, data.classes)
+    blocked = answer_in_blocks(options, [options.check(s, mass) for s in seed_sets], backend)
     threaded = ng.local_clusters(data.graph, seed_sets, data.classes, mass=mass)
     assert [set(c.nodes) for c in blocked] == [set(c.nodes) for c in threaded]
     assert all(90 < len(c.nodes) < 110 for c in blocked)
 
 
-def test_blocks_try_again_without_useless_labels(backend):
+def test_blocks_see_past_useless_labels(backend):
     data = planted(600, homophily=0.8)
-    settings = Settings(data.graph, np.random.default_rng(1).random(600) < 0.3)
-    [cluster] = answer_in_blocks(settings, [settings.check(data.seed, None)], backend)
+    options = Options(data.graph, np.random.default_rng(1).random(600) < 0.3)
+    [cluster] = answer_in_blocks(options, [options.check(data.seed, None)], backend)
     assert data.f1(cluster.nodes) > 0.97
     assert "labels" not in cluster.evidence
 
 
 def test_blocks_handle_small_components(backend):
-    settings = Settings(ng.Graph(sp.block_diag([[[0]], cliques(1, 4), cliques(6)])))
-    jobs = [settings.check(seeds, None) for seeds in ([0], [2], [5])]
-    assert [len(c.nodes) for c in answer_in_blocks(settings, jobs, backend)] == [1, 4, 5]
+    options = Options(ng.Graph(sp.block_diag([[[0]], cliques(1, 4), cliques(6)])))
+    jobs = [options.check(seeds, None) for seeds in ([0], [2], [5])]
+    assert [len(c.nodes) for c in answer_in_blocks(options, jobs, backend)] == [1, 4, 5]
 
 
 def test_a_block_that_stops_short_warns(backend, monkeypatch):
-    monkeypatch.setattr(block_solver, "_MAX_IDLE", 0)
+    monkeypatch.setattr(blocks, "MAX_IDLE", 0)
     block = BlockDiffusion(BlockGraph(backend, sp.csr_array(cliques(2)), np.ones(10)), 1)
     with pytest.warns(RuntimeWarning, match="stopped short"):
         block.solve(1e-6)
@@ -134,6 +139,30 @@ def test_the_device_is_used_and_one_download_serves_a_block():
     standin.events.clear()
     ng.local_clusters(cliques(6), range(20), backend=device, mass=30)
     assert standin.events["download"] == 1
+    assert standin.events["sync"] < 12
+
+
+def test_clusters_that_overlap_merge_into_rings_by_strength():
+    sizes, rng = [12, 6, 9], np.random.default_rng(0)
+    noise = np.triu(rng.random((600, 600)) < 0.005, 1) * 1.0
+    noise[:27, :27] = sp.block_diag([cliques(1, size) for size in sizes]).toarray()
+    clusters = ng.local_clusters(noise, [13, 0, 500, 20, 5, 14], max_size=12)
+    rings = merge_clusters(clusters)
+    assert not clusters[2].found
+    assert [sorted(ring.seeds) for ring in rings] == [[0, 5], [20], [13, 14]]
+    for ring, clique in zip(rings, (range(12), range(18, 27), range(12, 18)), strict=True):
+        assert len(set(ring.nodes) ^ set(clique)) <= 2
+        assert ring.member_table()["id"].tolist() == ring.nodes.tolist()
+    assert rings[0].strength > rings[1].strength > rings[2].strength > 0
+    assert merge_clusters(clusters[2:3]) == []
+
+
+def test_the_overlap_is_a_share_of_the_smaller_cluster():
+    path = ng.Graph.from_edges(range(99), range(1, 100))
+    halves = ng.local_clusters(path, [range(10), range(7, 27)], mass=1)
+    found = [replace(cluster, found=True) for cluster in halves]
+    assert [len(ring.nodes) for ring in merge_clusters(found, overlap=0.3)] == [27]
+    assert sorted(len(ring.nodes) for ring in merge_clusters(found, overlap=0.31)) == [10, 20]
 
 
 @pytest.mark.parametrize(

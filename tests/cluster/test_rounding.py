@@ -1,56 +1,58 @@
 """Clusters at a given mass: the sweep, the support, and PageRank."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from numpy.testing import assert_allclose
 
 import noisygraph as ng
-from noisygraph.cluster import pagerank
-from noisygraph.cluster.region import Region
-from noisygraph.cluster.settings import Settings
-from noisygraph.cluster.sweep import Profile, measure, sweep
-from tests.cluster.toys import cases, cliques, conductance, planted
-
-
-def whole_region(case):
-    rows = np.arange(len(case.sinks))
-    settings = Settings(ng.Graph(case.adjacency), case.labels, epsilon=case.epsilon)
-    region = Region(settings.problem(rows), rows, case.labels)
-    region.open(rows)
-    return region
+from noisygraph.cluster import solver
+from tests.cluster.toys import cases, cliques, conductance, planted, started
 
 
 @given(cases())
-def test_sweep_and_shape_equal_brute_force(case):
-    region, order = whole_region(case), np.random.default_rng(0).permutation(len(case.sinks))
-    profile = sweep(region, order)
-    counted = [conductance(case.adjacency, order[:size]) for size in profile.sizes]
-    assert_allclose(profile.conductances, counted, atol=1e-12)
-    half = order[: len(order) // 2]
-    rows = case.adjacency[half]
-    shape = len(half), rows.sum(), np.delete(rows, half, 1).sum(), (rows**2).sum() / rows.sum()
-    assert_allclose(measure(region, half), shape)
+def test_the_cut_is_the_best_prefix_that_is_neither_tiny_nor_nearly_everything(case):
+    degree = case.adjacency.sum(axis=1)
+    arguments = case.adjacency, [0], case.labels, 0.9 * degree.sum()
+    cluster, order = (ng.local_cluster(*arguments, rounding=way) for way in ("sweep", "support"))
+    counted = np.array([conductance(case.adjacency, order.nodes[:k]) for k in order.profile.sizes])
+    volumes = np.cumsum(degree[order.nodes])
+    assert_allclose(order.profile.conductances, counted, atol=1e-12)
+    assert_allclose(order.profile.volumes, volumes)
+    allowed = (volumes <= 0.75 * degree.sum()) | (volumes == volumes[0])
+    allowed &= volumes >= volumes[allowed].max() / 4
+    assert cluster.conductance == pytest.approx(counted[allowed].min())
+    assert cluster.conductance == pytest.approx(conductance(case.adjacency, cluster.nodes))
+    assert (np.diff(order.scores) <= 0).all()
 
 
 @given(cases())
 def test_pagerank_is_within_its_threshold_of_the_exact_vector(case):
-    degree, source = case.weights.sum(axis=1), 1e4 * case.source / case.source.sum()
-    walk = np.eye(len(degree)) - (1 - pagerank.TELEPORT) * case.weights / degree
-    solver, rank = pagerank.PageRank(whole_region(case)), np.zeros(len(degree))
-    solver.spread(source / 2)
-    nodes, values = solver.spread(source / 2)
-    rank[nodes] = values * degree[nodes]
-    residual = source - walk @ rank / pagerank.TELEPORT
+    labels = np.append(1, case.labels[1:])
+    weights = replace(case, labels=labels).weights
+    degree, rank = weights.sum(axis=1), np.zeros(len(labels))
+    query = started(case.adjacency, [0], labels, 1e4, epsilon=case.epsilon, method="pagerank")
+    query.run()
+    nodes = query.memory.nodes[: query.state["size"]]
+    rank[nodes["row"]] = nodes["surge"] * degree[nodes["row"]]
+    walk = np.eye(len(degree)) - (1 - solver.TELEPORT) * weights / degree
+    residual = 1e4 * np.eye(len(degree))[0] - walk @ rank / solver.TELEPORT
     assert (residual > -1e-6).all()
-    assert (residual < pagerank.THRESHOLD * case.adjacency.sum(axis=1) + 1e-6).all()
+    assert (residual < solver.PUSH_THRESHOLD * case.adjacency.sum(axis=1) + 1e-6).all()
 
 
-def test_the_best_prefix_is_neither_tiny_nor_nearly_everything():
-    profile = Profile(np.array([1, 10, 20, 30, 99.0]), np.array([0.01, 0.5, 0.3, 0.4, 0.02]))
-    assert profile.best(1, 5, total=100) == 3
-    assert profile.best(1, 2, total=100) == 2
-    assert profile.best(4, 5, total=100) == 4
+def test_flags_vouch_only_for_a_cut_that_has_them():
+    graph, _ = ng.generators.local_random_graph(5000, 1, 0, 0.002, random_state=0)
+    cut = ng.local_cluster(graph, [0], mass=600).nodes
+    around = np.setdiff1d(graph.adjacency[cut].indices, cut)
+    inside, outside = (
+        ng.local_cluster(graph, [0], np.isin(np.arange(5000), flagged), 600, epsilon=1)
+        for flagged in (cut, around)
+    )
+    assert inside.nodes.tolist() == outside.nodes.tolist() == cut.tolist()
+    assert (inside.evidence, outside.found) == ("higher labels than chance would give", False)
 
 
 @pytest.mark.parametrize("loops", [0, 1])

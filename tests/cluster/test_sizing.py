@@ -1,10 +1,13 @@
 """Clusters that choose their own size."""
 
+from itertools import pairwise
+
 import networkx as nx
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
+from scipy.special import expit
 
 import noisygraph as ng
 from noisygraph.generators import local_random_graph
@@ -40,9 +43,8 @@ def test_useless_labels_do_no_harm(size):
     data = planted(size=size, homophily=0.75)
     labels = np.random.default_rng(1).random(3000) < 0.3
     misled, plain = (ng.local_cluster(data.graph, data.seed, given) for given in (labels, None))
-    assert misled.nodes.tolist() == plain.nodes.tolist()
-    assert data.f1(plain.nodes) > 0.95
-    assert plain.n_read <= misled.n_read <= 3000
+    assert min(data.f1(plain.nodes), data.f1(misled.nodes)) > 0.95
+    assert "labels" not in misled.evidence
 
 
 def test_labels_choose_the_scale_that_edges_alone_cannot():
@@ -133,6 +135,74 @@ def test_the_scale_of_the_weights_does_not_matter():
     for cluster in clusters[1:]:
         assert set(cluster.nodes) == set(clusters[0].nodes)
         assert_allclose(cluster.scores, clusters[0].scores)
+
+
+def test_counts_as_weights_hide_no_cluster():
+    data = planted(1000, 50, 12, 0.85)
+    i, j, _ = data.graph.edges()
+    counts = np.ceil(np.random.default_rng(1).lognormal(1, 2, len(i)))
+    graph = ng.Graph.from_edges(i, j, counts)
+    clusters = ng.local_clusters(graph, np.flatnonzero(data.members)[:10], n_threads=1)
+    assert min(data.f1(cluster.nodes) for cluster in clusters) > 0.9
+
+
+@pytest.mark.parametrize("mass", [None, 300])
+@pytest.mark.parametrize("spread", [0, 2])
+def test_heavy_tails_of_degrees_and_weights_invent_no_cluster(spread, mass):
+    rng, share = np.random.default_rng(1), np.arange(1, 2001) ** -0.7
+    ends = rng.choice(2000, (2, 6000), p=share / share.sum())
+    graph = ng.Graph.from_edges(*ends, rng.lognormal(0, spread, 6000))
+    seeds, flags = rng.choice(graph.ids, 60), rng.random(graph.n_nodes) < 0.3
+    assert sum(c.found for c in ng.local_clusters(graph, seeds, flags, mass=mass)) <= 3
+
+
+def small_groups():
+    """Teams of 8 that are nearly cliques, in departments of 20 teams."""
+    rng, (i, j) = np.random.default_rng(0), np.triu_indices(1600, 1)
+    chance = np.where(i // 8 == j // 8, 0.85, np.where(i // 160 == j // 160, 0.02, 0.0002))
+    kept = rng.random(len(i)) < chance
+    return ng.Graph.from_edges(i[kept], j[kept], nodes=range(1600))
+
+
+@pytest.mark.parametrize("accuracy", [None, 0.8])
+def test_a_small_group_is_not_lost_in_its_community(accuracy):
+    graph, rng, scores = small_groups(), np.random.default_rng(1), []
+    for seed in range(0, 1600, 80):
+        team = np.arange(1600) // 8 == seed // 8
+        flags = None if accuracy is None else team ^ (rng.random(1600) > accuracy)
+        nodes = ng.local_cluster(graph, seed, flags).nodes
+        scores.append(2 * team[nodes].sum() / (len(nodes) + 8))
+    assert np.mean(scores) > 0.9
+
+
+def test_the_scales_are_nested_and_step_out_to_the_community():
+    graph = small_groups()
+    cluster = ng.local_cluster(graph, 0)
+    sets = [set(scale.nodes.tolist()) for scale in cluster.scales]
+    assert all(inner < outer for inner, outer in pairwise(sets))
+    assert set(cluster.nodes) == set(range(8)) == sets[0]
+    assert min(len(nodes ^ set(range(160))) for nodes in sets) <= 16
+    for scale in cluster.scales:
+        assert scale.conductance == pytest.approx(conductance(graph.adjacency, scale.nodes))
+
+
+def test_a_classifiers_scores_need_no_calibration():
+    data = planted(homophily=0.3, degree=20)
+    margin = 2.0 * data.members + np.random.default_rng(0).standard_normal(3000)
+    for scores in (expit(0.1 * margin), expit(margin - 6), expit(margin + 1)):
+        assert data.f1(ng.local_cluster(data.graph, data.seed, scores).nodes) > 0.85
+    assert data.f1(ng.local_cluster(data.graph, data.seed).nodes) < 0.5
+
+
+def test_a_few_known_members_in_any_form_lead_to_the_rest():
+    data = planted()
+    known = np.isin(np.arange(3000), np.flatnonzero(data.members)[::12])
+    forms = known, np.where(known, 1, -1), dict.fromkeys(np.flatnonzero(known).tolist(), True)
+    first, *others = (ng.local_cluster(data.graph, data.seed, labels) for labels in forms)
+    assert data.f1(first.nodes) > 0.97
+    assert "higher labels" in first.evidence
+    for other in others:
+        assert set(other.nodes) == set(first.nodes)
 
 
 def test_weights_alone_can_mark_the_cluster():

@@ -9,6 +9,10 @@ from hypothesis import strategies as st
 from scipy.optimize import nnls
 
 import noisygraph as ng
+from noisygraph.cluster import search
+from noisygraph.cluster.labels import Scores
+from noisygraph.cluster.options import Options
+from noisygraph.cluster.query import Query
 from noisygraph.generators import block_model, noisy_flags
 
 
@@ -85,6 +89,22 @@ def cases(draw):
     return Case(adjacency, labels, epsilon, sinks, source * mass / source.sum())
 
 
+def started(graph, seeds, labels=None, mass=None, **options):
+    """Return a query from the rows `seeds`, before it has run."""
+    checked = Options(ng.Graph(graph), labels, mass is None, **options)
+    seeds = np.asarray(seeds)
+    return Query(checked, seeds, mass, *checked.scores(seeds, mass is None))
+
+
+def whole_region(adjacency, scores):
+    """Return a self-sized query that has opened every node, in the order of the rows."""
+    rows = np.arange(len(scores))
+    query = Query(Options(ng.Graph(adjacency)), rows, None, Scores(scores.take))
+    query.state["n_seeds"], query.state["n_given"], query.state["step"] = 1, 1, search.STOP
+    query.run()
+    return query
+
+
 def potentials(flow, n):
     x = np.zeros(n)
     x[flow.nodes] = flow.potentials
@@ -119,5 +139,5 @@ def conductance(adjacency, nodes):
 
 
 def assert_same(first, second):
-    for name in ("nodes", "scores", "near_misses", "conductance", "n_read", "found", "evidence"):
+    for name in ("nodes", "scores", "near_misses", "conductance", "n_read", "strength", "evidence"):
         np.testing.assert_array_equal(getattr(first, name), getattr(second, name), name)
