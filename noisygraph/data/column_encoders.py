@@ -16,7 +16,7 @@ from typing import TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.data.columns import PAIR, TOKEN, as_dates, as_texts, as_vectors
+from noisygraph.data.columns import PAIR, TOKEN, as_dates, as_texts, as_vectors, gaps_in
 from noisygraph.data.features import inverse_frequency, unit_rows
 from noisygraph.storage.schema import record
 
@@ -152,7 +152,19 @@ class Vectors:
         return centred
 
 
-ColumnEncoder: TypeAlias = Categories | Calendar | Words | Vectors
+@record("gaps")
+@dataclass(frozen=True)
+class Gaps:
+    """Whether a text or an embedding is there at all, which may tell as much as what it says."""
+
+    name: str
+    width: int = 2
+
+    def apply(self, values: np.ndarray) -> sp.csr_array:
+        return _one_hot(gaps_in(values).astype(np.int32), self.width)
+
+
+ColumnEncoder: TypeAlias = Categories | Calendar | Words | Vectors | Gaps
 
 
 def keep_columns(matrix: sp.csr_array, columns: np.ndarray) -> sp.csr_array:

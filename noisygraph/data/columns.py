@@ -49,10 +49,7 @@ def kind_of(name: str, column: nw.Series[Any], sample: np.ndarray) -> str:
     """Say what `column` holds, from its type and from a `sample` of its values."""
     if sample.ndim == 2:
         return EMBEDDING if sample.dtype.kind in "biuf" else TEXT
-    if sample.dtype == object:
-        known = sample[~np.fromiter(map(_is_gap, sample), bool, len(sample))]
-    else:
-        known = sample[sample == sample]
+    known = sample[~gaps_in(sample)] if sample.dtype == object else sample[sample == sample]
     if not len(known):
         return EMPTY
     declared = column.dtype in (nw.Categorical, nw.Enum)
@@ -105,6 +102,11 @@ def _are_vectors(lists: Iterable[Any]) -> bool:
     return np.asarray(filled[0]).dtype.kind in "biuf"
 
 
+def gaps_in(values: Iterable[Any]) -> np.ndarray:
+    """Mark the values that are missing, blank or an empty list."""
+    return np.fromiter(map(_is_gap, values), bool)
+
+
 def as_numbers(values: np.ndarray, name: str | None) -> np.ndarray:
     """Return floats, with NaN for a gap. A column with a `name` must have mostly numbers."""
     if values.dtype.kind == "m":
@@ -146,7 +148,7 @@ def _convert(values: np.ndarray, read: Any, dtype: Any, name: str | None, what: 
         distinct, places = values, np.arange(len(values))
     items = distinct.tolist()
     result = np.array([None if _is_gap(item) else read(item) for item in items], dtype)
-    stray = (result != result) & ~np.fromiter(map(_is_gap, items), bool, len(items))
+    stray = (result != result) & ~gaps_in(items)
     # A word or two may stand for a gap. More than that is another kind of column.
     if name is not None and stray.sum() > 2 and stray[places].mean() > 0.5:
         raise ValueError(

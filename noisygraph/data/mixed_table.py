@@ -11,8 +11,24 @@ import numpy as np
 import scipy.sparse as sp
 
 from noisygraph.backends.memory import blocks
-from noisygraph.data.column_encoders import Calendar, Categories, ColumnEncoder, Vectors, Words
-from noisygraph.data.columns import CATEGORY, DATE, EMBEDDING, NUMBER, TEXT, as_dates, as_numbers
+from noisygraph.data.column_encoders import (
+    Calendar,
+    Categories,
+    ColumnEncoder,
+    Gaps,
+    Vectors,
+    Words,
+)
+from noisygraph.data.columns import (
+    CATEGORY,
+    DATE,
+    EMBEDDING,
+    NUMBER,
+    TEXT,
+    as_dates,
+    as_numbers,
+    gaps_in,
+)
 from noisygraph.data.features import (
     CONSTANT,
     Encoded,
@@ -41,7 +57,8 @@ class MixedTable:
     """Sets a table's `numbers` and `dates`, under one `scaling`, beside its other `parts`.
 
     Each resulting column is multiplied by its entry in `weights`. A constant column follows,
-    and rows get length 1.
+    and rows get length 1. A row becomes zero, as one without features, if the blocks in which it
+    has a value hold under `least_worth` of their total `worth`: length 1 would blow up its junk.
     """
 
     numbers: list[str]
@@ -49,6 +66,8 @@ class MixedTable:
     scaling: Scaling | None
     parts: list[ColumnEncoder]
     weights: np.ndarray
+    worth: np.ndarray
+    least_worth: float = 0.05
 
     @classmethod
     def fit(cls, sample: Cells, kinds: Mapping[str, str], rng: np.random.Generator) -> MixedTable:
@@ -65,9 +84,14 @@ class MixedTable:
             *(cycle for name in dates for cycle in Calendar.cycles(name)),
         ]
         parts, scaling = [part for part in parts if part.width], None
+        parts += [
+            Gaps(part.name)
+            for part in parts
+            if isinstance(part, Words | Vectors) and gaps_in(sample[part.name]).any()
+        ]
         if numbers or dates:
             scaling = Scaling.fit(number_matrix(sample, numbers, dates), rng)
-        return cls(numbers, dates, scaling, parts, np.empty(0, np.float32))
+        return cls(numbers, dates, scaling, parts, np.empty(0, np.float32), np.empty(0))
 
     def shares(
         self, sample: Cells, ends: list[Cells], examples: Iterable[tuple[Cells, np.ndarray]]
@@ -110,8 +134,11 @@ class MixedTable:
             each[:1] = each[0][:, None]
         variances = np.array([block.sum() for block in each])
         shares = shares * (variances > _NO_VARIANCE)
-        weights = np.sqrt(shares / (shares.sum() or 1) / np.maximum(variances, _LEAST_VARIANCE))
-        return replace(self, weights=np.repeat(weights, list(map(len, each))).astype(np.float32))
+        shares /= shares.sum() or 1
+        weights = np.sqrt(shares / np.maximum(variances, _LEAST_VARIANCE)).astype(np.float32)
+        k = max(1, len(self.origins))
+        worth = np.append(shares[:k].sum(), shares[k:])
+        return replace(self, weights=np.repeat(weights, list(map(len, each))), worth=worth)
 
     def apply(self, cells: Cells, rows: np.ndarray) -> Encoded:
         """Encode the table's `rows`, where -1 stands for a node that has none."""
@@ -120,8 +147,8 @@ class MixedTable:
         sparse = len(self.weights) - len(self.origins) - embedded > _NARROW
         matrix, runs = np.empty((0 if sparse else len(rows), len(weights)), np.float32), []
         for run in blocks(len(rows), 1, _BLOCK):
-            found, present = self._blocks(take(cells, rows[run]))
-            present &= rows[run] >= 0
+            found, filled = self._blocks(take(cells, rows[run]))
+            present = (self.worth @ filled >= self.least_worth) & (rows[run] >= 0)
             found.append(np.ones((len(present), 1), np.float32))
             if sparse:
                 x = sp.hstack([sp.csr_array(block) for block in found], "csr")
@@ -152,14 +179,14 @@ class MixedTable:
         return np.array([k for k in found if self.weights[k] > 0], np.int64)
 
     def _blocks(self, cells: Cells) -> tuple[list[Matrix], np.ndarray]:
-        """Return the unweighted blocks of columns, and a mask of the rows that have any value."""
+        """Return the unweighted blocks of columns, and for each a mask of the rows with a value."""
         found: list[Matrix] = [part.apply(cells[part.name]) for part in self.parts]
         present = [abs(block).sum(axis=1) > 0 for block in found]
         if self.scaling is not None:
             numbers = number_matrix(cells, self.numbers, self.dates)
             found.insert(0, self.scaling.columns(numbers))
-            present.append(has_features(numbers))
-        return found, np.any(present, axis=0)
+            present.insert(0, has_features(numbers) | (len(self.scaling.gaps) > 0))
+        return found, np.array(present)
 
 
 def take(cells: Cells, rows: np.ndarray) -> Cells:

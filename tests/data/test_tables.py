@@ -146,6 +146,23 @@ def test_junk_does_not_drown_a_useful_column(useful):
         assert accuracy(model.predict(None, frame.to_numpy())) > 0.9
 
 
+def test_a_row_with_nothing_but_junk_has_no_features():
+    frame = pd.DataFrame({"title": ["unheard", *TITLES[1:]], "junk": RNG.choice(list("ab"), N)})
+    assert (
+        has_features(check_problem(None, frame, TRUTH).features).tolist() == [False] + [True] * 299
+    )
+
+
+@pytest.mark.parametrize("column", [["so it is", "so be it"] * 150, RNG.normal(size=N)])
+def test_a_gap_may_be_what_tells(column):
+    values = [
+        None if c == 1 else f"{v} {k}" if isinstance(v, str) else v
+        for k, (c, v) in enumerate(zip(TRUTH, column, strict=True))
+    ]
+    frame = pd.DataFrame({"x": values, "junk": RNG.choice(list("ab"), N)})
+    assert np.mean((fit(frame).predict() == 1) == (TRUTH == 1)) > 0.95
+
+
 def test_weighing_columns_by_the_labels_finds_nothing_in_noise():
     noise = pd.DataFrame(RNG.normal(size=(N, 300))).assign(c=RNG.choice(list("ab"), N))
     assert fit(noise).predict_proba()[150:].max(axis=1).mean() < 0.5
