@@ -14,6 +14,7 @@ from noisygraph.data.problem import Problem
 from noisygraph.estimators.base import Estimator
 from noisygraph.network.blend import Blend, fit_blend
 from noisygraph.network.hyperparameters import Hyperparameters
+from noisygraph.network.inputs import table_memory
 from noisygraph.network.published import PublishedModel, fit_published
 from noisygraph.network.training import Outcome, training_memory
 from noisygraph.stacking.progress import progress_bar
@@ -36,7 +37,7 @@ _PAPER: dict[str, Any] = {
     "n_negatives": 256,
     "warm_up": 40,
     "max_epochs": 400,
-    "patience": 30,
+    "patience": 40,
     "pseudo_graph": True,
     "node_selection": True,
     "pseudo_labels": True,
@@ -54,9 +55,10 @@ class _Fitted:
 class RNCGLN(Estimator):
     """Robust node classification under graph and label noise.
 
-    A network with linear self-attention is trained with a label loss and a graph contrastive
-    loss, and after a warm-up it improves both its labels and its graph. By default it starts from
-    the estimate of `DiffusionClassifier`. `RNCGLN.paper()` is the published algorithm alone.
+    Networks with linear self-attention are trained with a label loss and a graph contrastive loss.
+    By default they are blended with `DiffusionClassifier`, whose answer stands unless held-out
+    labels show a gain. `RNCGLN.paper()` is the published algorithm alone, which after a warm-up
+    also improves its labels and its graph. `docs/network.md` describes both.
 
     Parameters
     ----------
@@ -65,7 +67,8 @@ class RNCGLN(Estimator):
     progress : bool or None
         Show a bar on standard error once a fit has run for two seconds. None: only on a terminal.
     closed_form_start : bool
-        Read the closed-form model's views, learn from its estimate, and blend with it.
+        Fit the closed form first, train a network for each of its folds, and blend them with it.
+        Otherwise one network reads the features alone.
     width, n_heads, n_blocks, hidden : int
         The embedding's width, the attention heads, the blocks, and the feed-forward width.
     dropout, learning_rate, weight_decay : float
@@ -76,19 +79,21 @@ class RNCGLN(Estimator):
     n_negatives : int or None
         About how many nodes estimate the denominator of Eq. 8. None sums over the whole batch.
     batch_size : int or None
-        None takes every node at once up to 32,768 nodes, and 2,048 at a time beyond that.
+        None is an eighth of the nodes, from 256 to 8,192. An epoch is eight batches, or one step
+        if that step has the whole graph in it.
     warm_up, max_epochs, patience : int
-        Epochs before the first self-improvement; at most; and without a better score.
+        Epochs before the first self-improvement, at least; epochs of one network, at most; and
+        epochs without a better score that end the warm-up or the training.
     pseudo_graph, node_selection, pseudo_labels : bool
         Switches for Eq. 9, 10 and 11.
 
     Attributes
     ----------
     embedding_ : ndarray of shape (n_nodes, width)
-        The first layer's output, with unit rows.
+        The output of the first network's first layer, with unit rows.
     history_ : dict of ndarray
-        For each epoch: "loss", its terms "label_loss" and "graph_loss", and the "score" that
-        steers stopping, which is NaN where it was not measured.
+        For each epoch of the first network: "loss", its terms "label_loss" and "graph_loss", and
+        the "score" that steers stopping, which is NaN where it was not measured.
 
     Examples
     --------
@@ -123,8 +128,6 @@ class RNCGLN(Estimator):
     node_selection: bool = False
     pseudo_labels: bool = False
 
-    _State = _Fitted
-
     @classmethod
     def paper(cls, **params: Any) -> RNCGLN:
         """Return Algorithm 1 with no closed-form start. `params` override the preset."""
@@ -147,16 +150,15 @@ class RNCGLN(Estimator):
         validation: np.ndarray | None,
         backend: Backend,
         rng: np.random.Generator,
-    ) -> tuple[_Fitted, np.ndarray]:
+    ) -> tuple[_Fitted, np.ndarray, np.ndarray | None]:
         hyper, n_nodes = Hyperparameters.of(self), problem.graph.n_nodes
         needed = memory_needed(problem) + training_memory(n_nodes, problem.n_classes, hyper)
+        needed += self.closed_form_start * table_memory(problem)
         backend.require_memory(needed, "this fit")
         fit = fit_blend if self.closed_form_start else fit_published
         with progress_bar("RNCGLN", " epochs", self.progress) as bar:
-            model, outcome, probabilities = fit(
-                problem, validation, hyper, backend, rng, bar.update
-            )
-        return _Fitted(model, outcome), probabilities
+            model, outcome, p, held_out = fit(problem, validation, hyper, backend, rng, bar.update)
+        return _Fitted(model, outcome), p, held_out
 
     def _predict(
         self, graph: Graph, features: Features | None, seen: np.ndarray, backend: Backend

@@ -66,9 +66,8 @@ class FoldNetworks:
         for k, network in enumerate(self.networks):
             table.hide(k)
             rows = np.flatnonzero(shared | (folds == k))
-            logits[rows] += network.logits(
-                RampedRows(table.matrix, self.ramps, backend), rows, backend
-            )
+            x = RampedRows(table.matrix, self.ramps, backend)
+            logits[rows] += network.logits(x, rows, backend)
         logits[shared] /= n_networks
         return logits
 
@@ -97,6 +96,7 @@ class Blend:
         return start.beliefs(self.logits(start, network_logits))
 
     def logits(self, start: StackFit, network_logits: ndarray | None) -> ndarray:
+        """Return the blend of the start's logits and the networks', as a new array."""
         a, b = self.coefficients.tolist()
         logits = a * start.logits
         if self.networks is not None and network_logits is not None:
@@ -114,54 +114,72 @@ def fit_blend(
     backend: Backend,
     rng: np.random.Generator,
     on_epoch: Callable[[], object],
-) -> tuple[Blend, Outcome, ndarray]:
-    """Return the model, how the first network's training went, and the nodes' probabilities."""
+) -> tuple[Blend, Outcome, ndarray, ndarray]:
+    """Return the model, and how the first network's training went.
+
+    The other two results are every node's probabilities, and those that the verified nodes would
+    have without their own verdicts.
+    """
     start = fit_stack(problem, backend, rng)
-    folds, labelled = start.folds, start.context.labels.codes >= 0
-    n_folds = start.context.labels.n_folds
     table = NodeTable(Columns.fit(start, backend, rng), problem.graph, start, backend)
-    table.hide(0)
-    ramps, near = (
-        table.fit_ramps(rng),
-        multi_hop(start.weights, hyper.n_hops, ties_kept(hyper.n_hops)),
-    )
-    scores_isolated = bool((labelled & _isolated(start)).sum() >= _FEWEST_ISOLATED)
-    judged = start.judged if scores_isolated else start.judged[~_isolated(start)[start.judged]]
-
-    if len(judged) < _FEWEST_JUDGES * n_folds:  # Only the embedding can come of it.
-        hyper, judged = replace(hyper, max_epochs=min(hyper.max_epochs, hyper.patience)), judged[:0]
-
-    networks, scores = [], np.stack([start.logits[judged]] * 2)
-    for k in range(n_folds):
-        table.hide(k)
-        x, targets = RampedRows(table.matrix, ramps, backend), _targets(start, k)
-        trainer = Trainer(x, targets, near, label_loss, hyper, backend, rng, _STEPS_AVERAGED)
-        history = trainer.train(
-            _scorer(trainer, start, k, validation, rng), targets.any(axis=1), on_epoch
-        )
-        if k == 0:
-            outcome = Outcome(history, trainer.embedding())
-        networks.append(trainer.trained())
-        scores[1, folds[judged] == k] = trainer.logits(judged[folds[judged] == k])
-        so_far = folds[judged] <= k
-        if not (useful := _gains(start, scores[:, so_far], judged[so_far], k + 1)):
-            break
-
+    networks, outcome = _train_networks(table, start, validation, hyper, backend, rng, on_epoch)
     blend = Blend(start.model, None, np.array([1.0, 0]), np.zeros(problem.n_classes, np.float32))
     network_logits = None
-    if useful:
+    if networks is not None:
+        network_logits = networks.logits(table, start, backend)
+        rows, label_model = _judges(start), start.model.label_model
+        scores = np.stack([start.logits[rows], network_logits[rows]])
         # A start that sees little misjudges the noise. Several sources are judged by each other.
-        one_source = len(start.model.label_model.sizes) == 1
-        fit = calibrate(
-            scores, start.sample(judged), _EVEN_BLEND, start.model.label_model, one_source
-        )
-        trained = FoldNetworks(table.columns, ramps, networks, scores_isolated)
-        network_logits = trained.logits(table, start, backend)
-        start = start.with_label_model(fit.label_model)
-        blend = Blend(start.model, trained, fit.coefficients, blend.offsets)
+        learn_noise = len(label_model.sizes) == 1
+        fit = calibrate(scores, start.sample(rows), _EVEN_BLEND, label_model, learn_noise)
+        stack = start.with_label_model(fit.label_model).model
+        blend = Blend(stack, networks, fit.coefficients, blend.offsets)
     if validation is not None:
         blend = _calibrated_on(validation, blend, blend.logits(start, network_logits), problem)
-    return blend, outcome, start.beliefs(blend.logits(start, network_logits))
+    logits, start = blend.logits(start, network_logits), replace(start, model=blend.start)
+    return blend, outcome, start.beliefs(logits), start.held_out(logits)
+
+
+def _train_networks(
+    table: NodeTable,
+    start: StackFit,
+    validation: ndarray | None,
+    hyper: Hyperparameters,
+    backend: Backend,
+    rng: np.random.Generator,
+    on_epoch: Callable[[], object],
+) -> tuple[FoldNetworks | None, Outcome]:
+    """Train a network for each fold in turn, and give up once they gain too little."""
+    n_folds, judges = start.context.labels.n_folds, _judges(start)
+    if len(judges) < _FEWEST_JUDGES * n_folds:  # Only the embedding can come of it.
+        hyper, judges = replace(hyper, max_epochs=min(hyper.max_epochs, hyper.patience)), judges[:0]
+    near, networks = multi_hop(start.weights, hyper.n_hops, ties_kept(hyper.n_hops)), []
+    scores, folds = np.stack([start.logits[judges]] * 2), start.folds[judges]
+    for k in range(n_folds):
+        table.hide(k)
+        if k == 0:
+            ramps = table.fit_ramps(rng)
+        x, targets = RampedRows(table.matrix, ramps, backend), _targets(start, k)
+        trainer = Trainer(x, targets, near, label_loss, hyper, backend, rng, _STEPS_AVERAGED)
+        score = _scorer(trainer, start, k, validation, rng)
+        history = trainer.train(score, targets.any(axis=1), on_epoch)
+        if k == 0:
+            outcome = Outcome(history, trainer.embedding())
+        scores[1, folds == k] = trainer.logits(judges[folds == k])
+        if not _gains(start, scores[:, folds <= k], judges[folds <= k], k + 1):
+            return None, outcome
+        networks.append(trainer.trained())
+    return FoldNetworks(table.columns, ramps, networks, _learns_isolated(start)), outcome
+
+
+def _judges(start: StackFit) -> ndarray:
+    """Return the rows that can judge an expert, and that the networks will score."""
+    rows = start.judged
+    return rows if _learns_isolated(start) else rows[~_isolated(start)[rows]]
+
+
+def _learns_isolated(start: StackFit) -> bool:
+    return bool((start.context.labels.codes[_isolated(start)] >= 0).sum() >= _FEWEST_ISOLATED)
 
 
 def _isolated(start: StackFit) -> ndarray:
@@ -202,8 +220,7 @@ def _scorer(
 
 
 def _gains(start: StackFit, scores: ndarray, rows: ndarray, n_folds: int) -> bool:
-    """Say whether the start's and the networks' `scores` explain the labels clearly better than
-    the start's alone."""
+    """Say whether both `scores` together explain the labels clearly better than the start's."""
     if not len(rows):
         return False
     sample, label_model = start.sample(rows), start.model.label_model
@@ -235,8 +252,8 @@ def _calibrated_on(validation: ndarray, blend: Blend, logits: ndarray, problem: 
     sample = Sample(votes[rows], np.ones(len(rows), np.float32))
 
     def weigh(*scores: ndarray) -> Calibration:
-        even = replace(label_model, even=True)
-        return calibrate(np.stack(scores), sample, np.ones(len(scores)), even, True)
+        prior = np.ones(len(scores))
+        return calibrate(np.stack(scores), sample, prior, label_model, True, even=True)
 
     first = weigh(logits[rows])
     curvature = (first.p * (1 - first.p)).sum(axis=0) + _OFFSET_PRECISION

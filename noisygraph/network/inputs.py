@@ -23,6 +23,7 @@ from numpy import ndarray
 from noisygraph.backends import HOST, Array, Backend
 from noisygraph.backends.memory import blocks, sample_rows
 from noisygraph.data.graph import Graph
+from noisygraph.data.problem import Problem
 from noisygraph.stacking.embedding import principal_axes
 from noisygraph.stacking.propagation import neighbour_mean
 from noisygraph.stacking.stack import StackFit
@@ -33,7 +34,8 @@ _MOST_MEASUREMENTS, _MOST_AVERAGED, _MOST_CLASSES = 128, 24, 8
 _DIRECTIONS = 64  # of the views; given all of them, a network soon learns the labels by heart
 _N_RAMPS = 8
 _NARROWEST_RAMP = 1e-4  # Quantiles that are closer than this differ by rounding alone.
-_LENGTHS = 0.5, 1.0, 0.5  # of a typical row of each group, as tuned on generated and public graphs
+# The length of a typical row of each group, as tuned on Tolokers, Minesweeper and Squirrel.
+_LENGTHS = 0.5, 1.0, 0.5
 _SAMPLE = 8192  # nodes, which place a quantile to within 1%
 
 
@@ -153,6 +155,13 @@ class NodeTable:
         """Return the means of x over one hop, two hops, and one hop in each relation."""
         near = HOST.spmm(self.mean, x)
         return [near, HOST.spmm(self.mean, near), *(HOST.spmm(m, x) for m in self.relation_means)]
+
+
+def table_memory(problem: Problem) -> float:
+    """Estimate the peak bytes of a `NodeTable` without relations: its matrix, and the parts."""
+    own = 0 if problem.features is None else min(problem.features.shape[1], _MOST_MEASUREMENTS)
+    averaged = min(own, _MOST_AVERAGED) + min(problem.n_classes, _MOST_CLASSES)
+    return 8 * problem.graph.n_nodes * (_DIRECTIONS + own + 2 * averaged)
 
 
 def _measurements(start: StackFit, limit: int) -> ndarray:

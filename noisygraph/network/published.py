@@ -84,8 +84,7 @@ class PlainInputs:
 @record("published model")
 @dataclass(frozen=True)
 class PublishedModel:
-    """The network and its inputs. `codes` has each fitted node's label, or its verdict if it is
-    marked in `verified`."""
+    """The network, its inputs, and each fitted node's class: a verdict if it is `verified`."""
 
     inputs: PlainInputs
     network: TrainedNetwork
@@ -112,15 +111,17 @@ def fit_published(
     backend: Backend,
     rng: np.random.Generator,
     on_epoch: Callable[[], object],
-) -> tuple[PublishedModel, Outcome, np.ndarray]:
+) -> tuple[PublishedModel, Outcome, np.ndarray, None]:
     """Run Algorithm 1 on the labels, with accuracy on `validation` as the score.
 
-    Return the model, how its training went, and the fitted nodes' probabilities.
+    Return the model, how its training went, and the fitted nodes' probabilities. The network learns
+    every verdict, so there are no held-out probabilities.
     """
     graph, features, nodes = problem.graph, problem.features, np.arange(problem.graph.n_nodes)
-    votes = read_votes(problem.annotations, problem.n_classes)[0]
+    said = problem.annotations
+    votes = read_votes(said, problem.n_classes)[0]
     verified = votes.verified >= 0
-    codes = np.where(problem.annotations.rejected, -1, votes.best_codes)
+    codes = np.where(said.rejected, -1, votes.best_codes)
     weights = relative_weights(graph, None)
     inputs = PlainInputs.fit(weights, features, backend, rng)
     trainer = Trainer(
@@ -141,4 +142,4 @@ def fit_published(
     history = trainer.train(None if validation is None else accuracy, verified, on_epoch)
     model = PublishedModel(inputs, trainer.trained(), codes, verified)
     outcome = Outcome(history, trainer.embedding())
-    return model, outcome, model.predict(graph, features, nodes, backend)
+    return model, outcome, model.predict(graph, features, nodes, backend), None
