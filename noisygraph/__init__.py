@@ -14,6 +14,7 @@ from noisygraph.cluster import (
 )
 from noisygraph.data.graph import Graph
 from noisygraph.estimators import RNCGLN, DiffusionClassifier
+from noisygraph.estimators.accuracy import AccuracyEstimate
 from noisygraph.estimators.saving import load
 from noisygraph.files import read_data, read_features, read_graph, read_labels
 
@@ -21,6 +22,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "RNCGLN",
+    "AccuracyEstimate",
     "AuditReport",
     "Cluster",
     "DiffusionClassifier",

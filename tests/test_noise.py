@@ -53,3 +53,34 @@ def test_the_local_random_graph_has_its_densities():
     assert inside[:, ~members].nnz / (200 * 1800) == pytest.approx(0.01, rel=0.07)
     flags = ng.generators.noisy_flags(members, 0.9, 0.7, random_state=0)
     assert (flags[members].sum(), flags[~members].sum()) == (140, 180)
+
+
+def test_a_weak_model_s_mistakes_follow_the_features_and_shrink_with_more_examples():
+    data = ng.generators.block_model(900, 3, random_state=0)
+    features = np.vstack([data.features[:-1], data.features[:1]])
+    few, many = (ng.noise.weak_model(data.labels, features, k, random_state=0) for k in (2, 200))
+    assert few.changed.mean() > many.changed.mean() + 0.1
+    assert few.labels[0] == few.labels[-1]
+    assert (few.changed == (few.labels != data.labels)).all()
+    assert (few.probabilities.argmax(axis=1) == few.labels).all()
+
+
+def test_wrong_batches_are_filed_whole_under_one_class():
+    data = ng.generators.block_model(900, 3, homophily=0.95, random_state=0)
+    noisy = ng.noise.wrong_batches(data.labels, data.graph, 30, 4, random_state=0)
+    bad = np.unique(noisy.groups[noisy.changed])
+    assert len(bad) == 4
+    for group in bad:
+        assert len(set(noisy.labels[noisy.groups == group])) == 1
+        assert noisy.changed[noisy.groups == group].mean() > 0.5
+
+
+def test_noise_keeps_types_and_direction():
+    ring = np.arange(40)
+    graph = ng.Graph.from_edges(ring, (ring + 1) % 40, types=["a", "b"] * 20, directed=True)
+    more, fewer = (f(graph, 0.25, 0).graph for f in (ng.noise.add_edges, ng.noise.remove_edges))
+    old, after_more, after_fewer = (
+        set(zip(*g.edge_table().values(), strict=True)) for g in (graph, more, fewer)
+    )
+    assert after_fewer < old < after_more
+    assert (len(after_fewer), len(after_more), more.directed) == (30, 50, True)

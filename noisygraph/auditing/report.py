@@ -52,6 +52,9 @@ class AuditReport:
         Whether so much is unchecked that many more labels may be wrong than `noise_rate` says.
     rate_is_rough : bool
         Whether the classes overlap so much that `noise_rate` is only a guess.
+    positives_only : bool
+        Whether only positives were given. Every other node then has the label 0, and its
+        `label_error` is the chance that it is a hidden positive.
     n_reviewed : int
         How many labels have a verdict.
     confusion : ndarray of shape (n_classes, n_classes)
@@ -76,6 +79,7 @@ class AuditReport:
         seed: int,
     ) -> None:
         self.graph, self.classes, self._said = problem.graph, problem.classes, problem.annotations
+        self.positives_only = problem.annotations.positives_only
         self._findings, self._edges, self._relations = findings, edges, relations
         votes, belief, n = findings.votes, findings.belief, problem.graph.n_nodes
         codes, everyone = votes.best_codes, np.arange(n)
@@ -216,7 +220,7 @@ class AuditReport:
     def rate_summary(self) -> str:
         """What is known of the noise rate, in words."""
         (low, high), m = self.noise_interval, len(self._given)
-        if self._said.positives_only:
+        if self.positives_only:
             return (
                 f"About {self.noise_rate * m:,.0f} of the unlabelled nodes are hidden positives. "
                 "That is a rough count, which assumes that the known ones are typical."

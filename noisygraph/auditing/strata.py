@@ -94,8 +94,9 @@ class Strata:
         return self.expected + _HIDDEN * (1 - self.expected)
 
     def _posterior(self, mean: ndarray, strength: float) -> tuple[ndarray, ndarray]:
-        found = self.n_found
-        return found + strength * mean, self.n_checked - found + strength * (1 - mean)
+        """The prior's right labels fade as verdicts come, or they would hide what those found."""
+        fading = strength * (1 - mean) / (1 + self.n_checked / strength)
+        return self.n_found + strength * mean, self.n_checked - self.n_found + fading
 
 
 def _odds(p: ndarray) -> ndarray:

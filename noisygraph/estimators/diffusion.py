@@ -38,8 +38,6 @@ class DiffusionClassifier(Estimator):
     backend: str | Backend = "numpy"
     random_state: Any = 0
 
-    _State = Stack
-
     def _fit(
         self,
         problem: Problem,

@@ -24,9 +24,11 @@ from noisygraph.stacking.label_model import LabelModel, Votes
 # along that mix, which sets only how sharp p is, is a small share of that across it.
 _PRECISION, _TAIL, _ALONG = 60.0, 5.0, 0.03
 _RATE_PRIOR = 0.5, 2.0  # the powers of r and 1 - r: noise rates of 0 to 50% are all plausible
-_HIDDEN_PRIOR = 2.0, 2.0  # the same for the share of the positives that is not known
+_SURE_SHARES = np.array([0.25, 0.5, 0.75])  # of the known positives, best scored first
 _TIMID = 0.05  # times the usual mix: a second start, for experts that know nothing
-_LEAST_SKILL = 0.6  # that identifies a confusion matrix
+# A free confusion matrix can gain about this much log likelihood a label, times the square of the
+# classes' overlap, on clean labels. Under the second figure the overlap is too small to matter.
+_MIMICRY, _NO_OVERLAP = 0.5, 0.1
 # The spread of calibrated logits against their separation, as measured with clean labels.
 _SEPARATIONS, _SPREADS = (1.3, 2.2), (0.1, 4.5)
 _EM_STEPS = 3  # between Newton steps
@@ -72,18 +74,27 @@ def calibrate(
     With `even`, mistakes are spread evenly over the wrong classes. The likelihood alone cannot tell
     weak experts on clean labels from strong experts on noisy ones, so two checks follow.
 
-    - If even the best fit is unsure of most nodes, a free confusion matrix has only mimicked the
-      classes' overlap, and would overrule good labels. The fit is repeated with `even`.
+    - Where classes overlap, a free confusion matrix mimics that overlap, and would overrule good
+      labels. It is kept only if it beats even noise by more than mimicry could.
     - If the logits fall into groups with few nodes between them, the classes are distinct and a
       label against them is noise. The scale is fitted again, from a prior that says so.
+
+    With positives only, the one check is how often a sure positive is known (Elkan and Noto 2008).
     """
     fit = maximise(scores, sample, prior, label_model, learn_noise, even)
     if not len(sample.votes):
         return fit
+    if learn_noise and label_model.positives_only:
+        known = _known_share(fit.p[:, 1], sample.votes.codes == 1)
+        return maximise(scores, sample, prior, label_model.with_known_share(known), False)
     chance = 1 / scores.shape[2]
-    skill = (fit.p.max(axis=1).mean() - chance) / (1 - chance)
-    if learn_noise and not even and skill < _LEAST_SKILL:
-        return calibrate(scores, sample, prior, label_model, learn_noise, even=True)
+    overlap = (
+        (1 - fit.p.max(axis=1)) @ sample.weights / (sample.weights.sum() + 1e-9) / (1 - chance)
+    )
+    if learn_noise and not even and overlap > _NO_OVERLAP:
+        plain = maximise(scores, sample, prior, label_model, True, even=True)
+        if fit.objective - plain.objective < _MIMICRY * overlap**2 * sample.weights.sum():
+            fit, even = plain, True
     logits = combine(scores, fit.coefficients)
     spread = np.sqrt(logits.var(axis=1).mean()) + 1e-6
     expected = np.interp([_separation(logits)], _SEPARATIONS, _SPREADS)
@@ -91,6 +102,17 @@ def calibrate(
         return fit
     scaled = maximise(logits[None] / spread, sample, expected, label_model, learn_noise, even)
     return scaled._replace(coefficients=fit.coefficients * scaled.coefficients / spread)
+
+
+def _known_share(scores: ndarray, known: ndarray) -> float:
+    """Return the share of known positives among the nodes that are surely positive.
+
+    Those are the best scored, down to where that share less two standard errors is highest.
+    """
+    cuts = np.quantile(scores[known] if known.any() else scores, 1 - _SURE_SHARES)
+    top = scores >= cuts[:, None]
+    shares = ((top & known).sum(axis=1) + 0.5) / (sizes := top.sum(axis=1) + 1)
+    return float(shares[(shares - 2 * np.sqrt(shares * (1 - shares) / sizes)).argmax()])
 
 
 def _separation(logits: ndarray) -> float:
@@ -118,6 +140,7 @@ def maximise(
     moves a and the level of the noise together. `n_rounds` asks for a rough answer.
     """
     votes, weights = sample.votes, sample.weights.astype(np.float64)
+    learn_noise &= not label_model.positives_only
     fixed = None if learn_noise else _likelihood(label_model, votes)
 
     def evaluate(a: ndarray, model: LabelModel, p: ndarray | None = None) -> Calibration:
@@ -198,10 +221,7 @@ def _coefficient_prior(a: ndarray, prior: ndarray) -> tuple[float, ndarray]:
 
 def _rate_prior(label_model: LabelModel) -> tuple[float, float]:
     """Return the log prior of the noise rate r, and its derivative in the level."""
-    r, (up, down) = label_model.rate, _RATE_PRIOR
-    if label_model.positives_only:
-        r, (up, down) = 1 - label_model.accuracy[0, 1], _HIDDEN_PRIOR
-    r = np.clip(r, 1e-9, 1 - 1e-9)
+    r, (up, down) = np.clip(label_model.rate, 1e-9, 1 - 1e-9), _RATE_PRIOR
     return up * np.log(r) + down * np.log1p(-r), up * (1 - r) - down * r
 
 

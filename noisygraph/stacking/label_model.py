@@ -154,10 +154,6 @@ class LabelModel:
         totals = tally(sources, counts, n_sources)
         right = np.zeros_like(totals)
         right[sources, self.labels] = counts[agrees]
-        if self.positives_only:
-            known = (right[0, 1] + 1) / (totals[0, 1] + 2)
-            return self._with_known_share(known)
-
         wrong, given = (totals - right).sum(axis=1), totals.sum(axis=1)
         pooled = (wrong.sum() + 0.1) / (given.sum() + 0.5)
         rates = ((wrong + _POOLING * pooled) / (given + _POOLING))[:, None]
@@ -238,7 +234,8 @@ class LabelModel:
         weights = np.minimum(weights / np.quantile(weights[weights > 0], _FULL_WEIGHT), 1)
         return replace(votes, codes=codes), weights * (1 - votes.doubt)
 
-    def _with_known_share(self, known: float) -> LabelModel:
+    def with_known_share(self, known: float) -> LabelModel:
+        """Return the model of positives only in which this share of them is known."""
         table = np.array([[1, 1 - known], [1e-6, known]])
         return replace(self, table=table, accuracy=np.array([[1, known]]))
 
@@ -269,7 +266,7 @@ def read_votes(said: Annotations, n_classes: int) -> tuple[Votes, LabelModel]:
     model = LabelModel(by, named, unset, unset, sizes, said.positives_only, np.zeros(n_classes))
     model = model.with_accuracy(np.full(n_sources, _FIRST_ACCURACY))
     if said.positives_only:
-        model = model._with_known_share(0.5)
+        model = model.with_known_share(0.5)
 
     codes = np.full(n, UNLABELLED, np.int32)
     codes[nodes] = labels

@@ -209,6 +209,11 @@ def fit_stack(
     """Fit the model. An audit, which wants the best ranking, adds `further` experts."""
     said, n_classes = problem.annotations, problem.n_classes
     votes, label_model = read_votes(said, n_classes)
+    has_labels = len(said.nodes) > 0 or said.probabilities is not None
+    has_verdicts = has_labels and bool((votes.verified >= 0).any()) and not said.confirmations_only
+    if has_verdicts and len(label_model.sizes) == 1:
+        # Verdicts wait for step 3. Here their errors would pass for random ones, and hide the rest.
+        votes = replace(votes, verified=np.where(votes.codes >= 0, UNLABELLED, votes.verified))
     degrees = Degrees.fit(problem.graph, rng)
     graph = problem.graph, problem.features, votes.best_codes, n_classes
     views = fit_views(*graph, backend, rng, None if degrees is None else degrees.view)
@@ -237,7 +242,7 @@ def fit_stack(
         label_model = judging.calibration.label_model
         if said.groups is not None:
             votes = _with_group_doubt(votes, said, judging.ensemble, context)
-    votes = label_model.consensus(votes)[0]
+    votes = replace(label_model.consensus(votes)[0], verified=said.verified.astype(np.int32))
     on_stage()
 
     sizes = np.bincount(codes[codes >= 0], minlength=n_classes)
@@ -246,8 +251,6 @@ def fit_stack(
     if said.probabilities is not None and not len(said.nodes):
         rows = np.flatnonzero(said.probabilities.any(axis=1))
         given = Stored("your model", rows, said.probabilities[rows])
-    has_labels = len(said.nodes) > 0 or given is not None
-    has_verdicts = has_labels and bool((votes.verified >= 0).any()) and not said.confirmations_only
     if has_labels and not said.positives_only:
         witness = fit_witness(context, judging, further is not None or has_verdicts, rng)
     model = Stack(
@@ -257,7 +260,7 @@ def fit_stack(
         votes,
         label_model,
         smoothing=_BLIND_LABELS / (int(sizes.sum()) + _BLIND_LABELS),
-        unjudged=(sizes < _FEWEST_TO_JUDGE) | (2 * n_judged < sizes),
+        unjudged=(sizes > 0) & ((sizes < _FEWEST_TO_JUDGE) | (2 * n_judged < sizes)),
         unjudged_doubt=min(label_model.rate, _MOST_DOUBT),
         given=given,
         witness=witness,
@@ -296,8 +299,8 @@ def _with_group_doubt(
     for part in blocks(len(rows), 4 * context.n_classes):
         p = HOST.softmax(ensemble.logits(context, rows[part]))
         agreement[part] = p[np.arange(len(p)), votes.codes[rows[part]]]
-    checked = votes.reviewed[rows]
-    agreement[checked] = (votes.verified == votes.codes)[rows[checked]]
+    checked = (said.verified[rows] >= 0) | said.rejected[rows]
+    agreement[checked] = (said.verified == votes.codes)[rows[checked]]
     rates = group_rates(said.groups[rows], agreement, context.n_classes)
     doubt = votes.doubt.copy()
     doubt[rows] = np.where(doubt[rows] == 1, 1, rates[said.groups[rows]])

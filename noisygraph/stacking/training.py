@@ -280,7 +280,7 @@ class _LinearTrainer:
 def standardised(scores: ndarray) -> ndarray:
     """Centre each row, and scale the whole to variance 1."""
     centred = scores - scores.mean(axis=1, keepdims=True)
-    return centred / (centred.std() + np.float32(1e-4))
+    return centred / np.float32(np.sqrt(np.square(centred).sum() / max(centred.size, 1)) + 1e-4)
 
 
 def _limit(n_rows: int, n_classes: int) -> int:

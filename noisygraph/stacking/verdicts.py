@@ -27,6 +27,7 @@ from noisygraph.stacking.witness import SmoothRidge, sample_size
 from noisygraph.storage.schema import record
 
 STRATA = np.array([0.02, 0.06, 0.15, 0.4])  # where the labels, worst first, are cut
+_SHP = 0.7
 _N_FOLDS = 10  # Verdicts are few, so each fold should miss as few as it can.
 _MOST_SOURCES = 8  # that get a coefficient of their own; the smaller ones share one
 _FLOOR = 1e-3  # under any belief, since the labels may all be wrong in the same way
@@ -158,10 +159,11 @@ def _fit_smooth(
         tables.append(pairs / pairs.sum(axis=1, keepdims=True))
         if k < _N_FOLDS:
             total = kept.sum() + 1e-9
+            shares = (kept.sum(axis=0) / total + 0.02) ** _SHP
             kept *= np.minimum(
                 wanted / wanted.sum() * total / (kept.sum(axis=0) + 1e-9), _MOST_BOOST
             )
-            maps.append(ridge.self_train(ridge.fit(kept, 0, _SMOOTH_PENALTY / total)))
+            maps.append(ridge.self_train(ridge.fit(kept, 0, _SMOOTH_PENALTY / total), shares))
     return Linear("smooth", np.stack(maps)), np.stack(tables)
 
 

@@ -3,8 +3,8 @@
 When a model made the labels from the features, the features predict its mistakes too, and the
 experts see no noise. The neighbours give it away. A true class says at least as much about the
 neighbours' labels as the node's features do, and a model's guess says less. The remedy is a model
-that is too smooth to repeat the mistakes: ridge regression on the PageRank view alone, retrained on
-its own sharpened output.
+that is too smooth to repeat the mistakes: ridge regression on the leading directions of the
+PageRank view, retrained on its own sharpened output.
 """
 
 from dataclasses import dataclass
@@ -21,7 +21,9 @@ from noisygraph.stacking.ridge import Ridge
 from noisygraph.stacking.training import Judged, standardised
 from noisygraph.storage.schema import record
 
-_SAMPLE, _SCORE_LIMIT = 8000, 1_000_000  # nodes, plenty for a hundred columns; and times classes
+_SAMPLE, _SCORE_LIMIT = 8000, 1_000_000  # nodes, plenty for 64 columns; and times classes
+_WIDTH, _OWN_SCALE = 32, 0.5  # leading columns of the PageRank view and, fainter, of the own view
+_SINKHORN_STEPS = 2
 _PENALTY = 0.01  # for each unit of weight, where the view's rows have length 1
 _ROUNDS = 2  # of self-training; more let the largest classes grow
 _SHARPNESS = 4.0  # of the self-training targets, per standard deviation of the scores
@@ -31,7 +33,7 @@ _SCALE = 2.0  # the spread of the witness's logits, which is that of a model abo
 # The test. `python -m bench.mistakes witness` prints its statistics, from which these were read.
 _FEWEST = 100  # labels with a labelled neighbour
 _TEST_PENALTY = 3.0
-_LEAST_EXPLAINED = 0.05  # Under this R^2 the graph says nothing, and any ratio is noise.
+_LEAST_Z = 3.0  # standard errors of R^2; under that the graph says nothing, and a ratio is noise
 # Each statistic goes from "not at all" at its first value to "clearly" at its second.
 _RATIO, _UNIQUE, _PREDICTED = (0.92, 0.85), (0.2, 0.13), (0.2, 0.3)
 _RATIO_POWER = 1.4  # The ratio to this power is about the share of right labels.
@@ -142,7 +144,7 @@ def hear(context: Context, rows: ndarray, codes: ndarray, belief: ndarray) -> Te
     by_features, for_label = _explained(x, [around, labels], backend)
     both = backend.xp.concatenate([x, backend.to_device(3 * labels)], axis=1)
     (by_both,) = _explained(both, [around], backend)
-    if (explained := by_both.mean()) <= _LEAST_EXPLAINED * _squares(around).mean():
+    if (explained := by_both.mean()) <= _LEAST_Z * by_both.std() / np.sqrt(len(x)):
         return None
 
     shares = belief.mean(axis=0)
@@ -182,8 +184,11 @@ class SmoothRidge:
 
     def __init__(self, context: Context, rows: ndarray) -> None:
         self.backend, self.width = context.backend, context.views.width
-        self.columns = context.views.columns[3]
-        self.x = context.views.take(rows, self.backend)[:, self.columns].copy()
+        own, smooth = (np.arange(self.width)[context.views.columns[k]][:_WIDTH] for k in (0, 3))
+        self.columns = np.append(smooth, own)
+        self.scales = np.repeat(np.float32([1, _OWN_SCALE]), [len(smooth), len(own)])[:, None]
+        picker = np.eye(self.width, dtype=np.float32)[:, self.columns] * self.scales.T
+        self.x = self.backend.to_device(context.views.times(rows, picker, self.backend))
 
     def fit(
         self, targets: ndarray, balance: float | None = None, penalty: float | None = None
@@ -198,15 +203,23 @@ class SmoothRidge:
         ridge = Ridge(self.x - centre, weights, penalties, backend)
         slopes = ridge.solve(targets / (weights[:, None] + 1e-20))
         affine = np.zeros((self.width + 1, len(shares)), np.float32)
-        affine[self.columns], affine[-1] = slopes, shares - backend.to_host(centre) @ slopes
+        affine[self.columns] = slopes * self.scales
+        affine[-1] = shares - backend.to_host(centre) @ slopes
         return affine - affine.mean(axis=1, keepdims=True)
 
-    def self_train(self, affine: ndarray) -> ndarray:
-        """Retrain a map on its own sharpened output, and scale its scores to variance 1."""
+    def self_train(self, affine: ndarray, shares: ndarray | None = None) -> ndarray:
+        """Retrain a map on its own sharpened output, and scale its scores to variance 1.
+
+        The output is drawn towards the class `shares`, if they are given.
+        """
         for _ in range(_ROUNDS):
-            affine = self.fit(HOST.softmax(_SHARPNESS * standardised(self._scores(affine))))
+            targets = HOST.softmax(_SHARPNESS * standardised(self._scores(affine)))
+            for _ in range(0 if shares is None else _SINKHORN_STEPS):
+                targets *= shares / (targets.mean(axis=0) + 1e-9)
+                targets /= HOST.row_sums(targets)[:, None] + 1e-20
+            affine = self.fit(targets)
         return affine / (self._scores(affine).std() + np.float32(1e-4))
 
     def _scores(self, affine: ndarray) -> ndarray:
-        slopes = self.backend.to_device(affine[self.columns])
+        slopes = self.backend.to_device(affine[self.columns] / self.scales)
         return self.backend.to_host(self.x @ slopes) + affine[-1]
