@@ -106,7 +106,9 @@ class AuditReport:
         )
         self._strata = Strata(findings.suspicion[rows], sampled, settled, wrong, seed)
         credit = _OVERLAP_CREDIT if findings.overlapping else _CREDIT
-        credit += findings.witness_share * (min(_WITNESS_CREDIT, credit) - credit)
+        most = min(_WITNESS_CREDIT, credit)
+        credit *= len(self._said.nodes) > 0  # A model's own doubts prove no error.
+        credit += max(2 * findings.witness_share - 1, 0) * (most - credit)
         self.noise_interval, self.n_reviewed = self._strata.interval(credit), int(settled.sum())
         self.noise_rate = float(np.clip(self._first_error[rows].mean(), *self.noise_interval))
         self.rate_is_lower_bound = self._strata.is_lower_bound
@@ -302,6 +304,10 @@ class AuditReport:
             f"{self.agreement_with_graph:.1%} of the labels are predicted with it"
             + ("." if without is None else f", and {without:.1%} from features alone."),
         ]
+        if self.graph_helps and self.agreement_with_graph < (without or 0) + 0.01:
+            lines[-1] = (
+                "The graph helps: it seldom changes the likeliest class, but it ranks better."
+            )
         if len((relations := self._relations)["type"]):
             order = _ranking(relations["n_edges"], 2 * _N_SHOWN)
             names = [f"{relations['type'][k]} ({relations['direction'][k]})".strip() for k in order]

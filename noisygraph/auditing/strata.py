@@ -54,7 +54,9 @@ class Strata:
         """Return the 95% interval. The share `credit` of the errors seen is taken as sure."""
         rng, sizes, n = np.random.default_rng(self.seed), self.sizes, max(self.n_labels, 1)
         shape = _DRAWS, len(sizes)
-        low = rng.beta(*self._posterior(credit * self.expected / 2, _LOW_STRENGTH), shape)
+        low = rng.beta(
+            *self._posterior(max(credit, 0.01) * self.expected / 2, _LOW_STRENGTH), shape
+        )
         # The verdicts in a stratum may be on its worst rows. The others are then that much better.
         odds = np.minimum(_odds(self.expected) / _odds(self.expected_checked), 1)
         low *= odds / (1 - low + low * odds)

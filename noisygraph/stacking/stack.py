@@ -152,8 +152,10 @@ class StackFit:
         p += model.smoothing * (1 / p.shape[1] - p)
         belief = HOST.softmax(np.log(p) + model.label_model.log_likelihood(votes, verdicts=False))
         if model.given is not None:
-            given = model.given.scores(context, rows)
-            belief = np.where(given.any(axis=1, keepdims=True), given, belief)
+            # Where the model's likeliest class is no slip, its own doubts still apply.
+            own = indicators(votes.codes, p.shape[1])
+            kept = HOST.row_sums(belief * own)[:, None]
+            belief += kept * (model.given.scores(context, rows) - own)
         if model.witness is not None:
             other = model.witness.belief(context, rows, votes.codes)
             belief += model.witness.share * informed * (other - belief)

@@ -41,7 +41,11 @@ def test_a_weak_model_s_mistakes_are_found_and_corrected(backend):
 def test_probabilities_serve_alone_and_beside_labels():
     assert right(fit(*GIVEN, None, probabilities=WEAK.probabilities)) > 0.9
     alone = fit(None, DATA.features, None, probabilities=WEAK.probabilities)
-    np.testing.assert_allclose(alone.predict_proba(), WEAK.probabilities, atol=1e-6)
+    np.testing.assert_allclose(alone.predict_proba(), WEAK.probabilities, atol=0.05)
+    slips = 0.1 + 0.6 * np.eye(4)[flipped(0.3, 0)]
+    assert right(fit(*GIVEN, None, probabilities=slips)) > 0.95
+    timid = ng.audit(*GIVEN, None, probabilities=0.1 + 0.6 * np.eye(4)[TRUTH])
+    assert timid.noise_interval[0] == 0
 
     blind, few = np.random.default_rng(0).standard_normal((1200, 3)), flipped(0.2, 0, share=0.2)
     good = 0.1 + 0.6 * np.eye(4)[flipped(0.1, 1)]

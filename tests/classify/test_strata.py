@@ -27,7 +27,7 @@ def test_the_interval_holds_the_rate_however_the_rows_were_chosen(how, hidden):
         held.append(low <= wrong.mean() <= high)
         widths.append(high - low)
     assert np.mean(held) >= 0.9
-    assert (np.mean(widths) > 0.3) == (how == "worst first")
+    assert (np.mean(widths) > 0.35) == (how == "worst first")
 
 
 def test_with_every_label_checked_the_rate_is_exact():
