@@ -9,7 +9,7 @@ from numpy import ndarray
 
 from noisygraph.backends.jit import exact_kernel, kernel, prefetch
 
-_AHEAD = 32  # rows that a random gather asks for before it needs them
+_AHEAD = 64  # rows that a random gather asks for before it needs them
 _LINE = 64  # bytes
 _ROUNDING = 1e-5  # what a float32 sum of path weights can be off by
 _CACHED_BYTES = 2**22  # a matrix this small is in the cache already
@@ -18,8 +18,9 @@ _CACHED_BYTES = 2**22  # a matrix this small is in the cache already
 @kernel
 def _ask_for_row(start: int, row_bytes: int, row: int) -> None:
     """On a large graph, waiting for neighbours' rows would otherwise take most of the time."""
-    for offset in range(0, row_bytes + _LINE - 1, _LINE):
-        prefetch(start + row * row_bytes + offset)
+    first = start + row * row_bytes
+    for line in range(first - first % _LINE, first + row_bytes, _LINE):
+        prefetch(line)
 
 
 @kernel
