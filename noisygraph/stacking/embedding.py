@@ -12,7 +12,7 @@ from noisygraph.backends import Array, Backend, Sparse
 from noisygraph.backends.executors import Block, Executor, executor_of
 from noisygraph.backends.memory import blocks, sample_rows
 from noisygraph.data.features import Features, Matrix, Scaling, dense, has_features
-from noisygraph.stacking.propagation import normalised
+from noisygraph.stacking.propagation import normalised, smoother
 from noisygraph.storage.schema import record
 
 WIDTH = 192  # directions kept of wide features; time and memory grow with it
@@ -24,26 +24,42 @@ _ROUNDS = 3  # of subspace iteration; only the span matters, and it need not be 
 @record("feature map")
 @dataclass(frozen=True)
 class FeatureMap:
-    """Scales features, centres them, and keeps at most WIDTH principal directions."""
+    """Scales features, centres them, and keeps at most WIDTH principal directions.
+
+    These are the top eigenvectors of X'(I + S^2)X, where S smooths over the edges. So the
+    words that neighbours share are kept, and without edges it is the usual covariance.
+    """
 
     scaling: Scaling
     mean: np.ndarray
     axes: np.ndarray | None
 
     @classmethod
-    def fit(cls, features: Features, backend: Backend, rng: np.random.Generator) -> FeatureMap:
+    def fit(
+        cls,
+        features: Features,
+        backend: Backend,
+        rng: np.random.Generator,
+        adjacency: sp.csr_array | None = None,
+    ) -> FeatureMap:
         scaling = Scaling.fit(features, rng)
-        rows = sample_rows(features.shape[0], _SAMPLE, rng)
-        x = scaling.apply(features[rows])
-        mean = (x.sum(axis=0) / max(1, has_features(features[rows]).sum())).astype(np.float32)
+        n = features.shape[0]
+        linked = adjacency is not None and scaling.width > WIDTH
+        rows = _linked_sample(adjacency, rng) if linked else sample_rows(n, _SAMPLE, rng)
+        x, present = scaling.apply(features[rows]), has_features(features[rows])
+        mean = (x.sum(axis=0) / max(1, present.sum())).astype(np.float32)
         if len(mean) <= WIDTH:
             return cls(scaling, mean, None)
         forward, back = _upload(x, backend), _upload(x.T, backend)
-        centre = backend.to_device(mean)
+        centre, counted = backend.to_device(mean), backend.to_device(present[:, None].astype("f"))
+        edges = sp.csr_array((len(rows),) * 2) if adjacency is None else adjacency[rows][:, rows]
+        smooth = backend.csr(smoother(edges.sign().astype(np.float32)))
 
         def covariance(v: Array) -> Array:
-            scores = _product(forward, v, backend, sp.issparse(x)) - centre @ v
-            return _product(back, scores, backend, sp.issparse(x))
+            scores = _product(forward, v, backend, sp.issparse(x)) - counted * (centre @ v)
+            scores += backend.spmm(smooth, backend.spmm(smooth, scores))
+            total = (counted * scores).sum(axis=0)
+            return _product(back, scores, backend, sp.issparse(x)) - centre[:, None] * total
 
         axes = leading_subspace(covariance, (len(mean), WIDTH), backend, rng)
         return cls(scaling, mean, backend.to_host(axes))
@@ -68,6 +84,17 @@ class FeatureMap:
         """Return z[rows] on the host, embedding only those."""
         distinct, places = np.unique(rows, return_inverse=True)
         return backend.to_host(self.apply(features[distinct], backend))[places]
+
+
+def _linked_sample(adjacency: sp.csr_array, rng: np.random.Generator) -> np.ndarray:
+    """Return every row, or else random rows with two neighbours each, so that edges join them."""
+    n = adjacency.shape[0]
+    if n <= _SAMPLE:
+        return np.arange(n)
+    rows = sample_rows(n, _SAMPLE // 3, rng)
+    starts, ends = adjacency.indptr[rows], adjacency.indptr[rows + 1]
+    entries = rng.integers(starts[starts < ends], ends[starts < ends], (2, np.sum(starts < ends)))
+    return np.union1d(rows, adjacency.indices[entries])
 
 
 def embed_columns(
