@@ -98,8 +98,7 @@ class Estimator(ABC):
         codes, rng = check_validation(validation, problem), np.random.default_rng(self.random_state)
         fitted_nodes = FittedNodes.of(problem, has_names(problem.graph, graph, features))
         # Nothing is assigned until the fit has ended, so an interrupted one changes nothing.
-        state, beliefs, *rest = self._fit(problem, codes, backend, rng)
-        held_out = rest[0] if rest else None
+        state, beliefs, held_out = self._fit(problem, codes, backend, rng)
         self._accuracy = estimate_accuracy(beliefs, problem.annotations, held_out)
         self._state, self._probabilities = state, beliefs
         self._encoder, self._fitted_nodes = encoder, fitted_nodes
@@ -233,7 +232,7 @@ class Estimator(ABC):
         validation: np.ndarray | None,
         backend: Backend,
         rng: np.random.Generator,
-    ) -> tuple[Any, ...]:
+    ) -> tuple[Any, np.ndarray, np.ndarray | None]:
         """Return a record of host arrays, and the fitted nodes' probabilities.
 
         Third come the verified nodes' probabilities without their own verdicts, or None.

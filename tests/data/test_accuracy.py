@@ -36,3 +36,13 @@ def test_a_model_says_what_its_estimate_rests_on_also_once_saved(tmp_path):
     assert "noise model" in str(found)
     model.save(tmp_path / "m")
     assert ng.load(tmp_path / "m").estimate_accuracy() == found
+
+
+def test_verdicts_show_what_the_noise_model_cannot():
+    data = ng.generators.block_model(600, 3, random_state=0)
+    swapped, checked = np.array([1, 0, 2])[data.labels], dict(enumerate(data.labels[:60]))
+    model = ng.DiffusionClassifier().fit(data.graph, data.features, swapped, verified=checked)
+    found, right = model.estimate_accuracy(), np.mean((model.predict() == data.labels)[60:])
+    assert (found.basis, found.n_verdicts) == ("verdicts", 60)
+    assert found.low <= right <= found.high + 0.02
+    assert "60 verdicts" in str(found)
