@@ -93,6 +93,7 @@ class AuditReport:
             self.label_error[part] = np.minimum((belief[part] * ~own).sum(axis=1), 1)
             other[part] = np.where(own, -1, belief[part]).argmax(axis=1)
         self.label_error[codes < 0], self.best_other = np.nan, self.classes[other]
+        self._other = other
         self.unjudged_classes = self.classes[findings.unjudged]
         counts = tally(votes.codes + 1, belief, len(self.classes) + 1)[1:].T
         self.confusion = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
@@ -129,10 +130,12 @@ class AuditReport:
     def to_review(self, k: int) -> np.ndarray:
         """Return the ids of k labels to check next, none of which has a verdict.
 
-        Half are the most suspect. The others are drawn from the whole ranking, to find mistakes
-        that the model cannot see and to narrow `noise_interval`. Any first part is such a mix.
+        Half are suspects, of varied kinds. The others are drawn from the whole ranking, to find
+        mistakes that the model cannot see and to narrow `noise_interval`. The two alternate.
         """
-        return self.graph.ids_of(self._given[self._strata.to_review(check_count(k, "k", 0))])
+        rows, n_classes = self._given, len(self.classes)
+        kinds = self._findings.votes.codes[rows].astype(np.int64) * n_classes + self._other[rows]
+        return self.graph.ids_of(rows[self._strata.to_review(check_count(k, "k", 0), kinds)])
 
     def label_table(self, top: int | None = None, nodes: Iterable[Hashable] | None = None) -> Table:
         """Return the labelled nodes, worst first, with what their features and neighbours say.

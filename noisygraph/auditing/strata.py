@@ -15,6 +15,7 @@ from noisygraph.stacking.verdicts import STRATA
 _DRAWS = 4000
 _LOW_STRENGTH, _HIGH_STRENGTH = 1.0, 3.0  # of the two priors, in verdicts
 _HIDDEN = 0.13  # the prior mean share of wrong labels among those that the model believes
+_NOVELTY, _LEAST_NOVELTY = 0.75, 0.3  # The r-th suspect of a kind counts 0.75^r + 0.3.
 _LEAST_DOUBT = 0.01  # A rate under this may be the model's own mistakes.
 _MOST_UNCHECKED = 0.25  # With more of the labels in strata without a verdict, the rate is a bound.
 
@@ -30,8 +31,8 @@ class Strata:
         self, suspicion: ndarray, sampled: ndarray, settled: ndarray, wrong: ndarray, seed: int
     ) -> None:
         self.n_labels, self.n_wrong, self.seed = len(suspicion), int(wrong.sum()), seed
-        self.order = np.argsort(-suspicion, kind="stable")
-        parts = np.split(self.order, np.ceil(STRATA * len(suspicion)).astype(int))
+        self.suspicion, order = suspicion, np.argsort(-suspicion, kind="stable")
+        parts = np.split(order, np.ceil(STRATA * len(suspicion)).astype(int))
         self.unchecked = [part[~settled[part]] for part in parts]
         self.settled = settled
         checked = [part[sampled[part]] for part in parts]
@@ -70,25 +71,32 @@ class Strata:
             self.n_wrong + most
         ) / n
 
-    def to_review(self, k: int) -> ndarray:
-        """Return k unchecked labels: in turns the most suspect, and one drawn at random.
+    def to_review(self, k: int, kinds: ndarray) -> ndarray:
+        """Return k unchecked labels: in turns a suspect, and one drawn at random.
 
-        Each draw is from the stratum where a verdict would narrow the interval most. Such labels
-        also show the model the mistakes that it cannot see.
+        Suspects of one kind, such as one class taken for another, teach the same lesson, so each
+        counts for less than the one before. Each draw is from the stratum where a verdict would
+        narrow the interval most. Such labels also show the model the mistakes that it cannot see.
         """
         rng, taken, chosen = np.random.default_rng(self.seed), self.settled.copy(), []
-        pools = [iter(rng.permutation(rows)) for rows in self.unchecked]
-        worst, left = iter(self.order), self.sizes.copy()
+        rows, left = np.concatenate(self.unchecked), self.sizes.copy()
+        by_kind = np.argsort(kinds[rows], kind="stable")
+        place = np.arange(len(rows)) - np.searchsorted(kinds[rows[by_kind]], kinds[rows[by_kind]])
+        priority = self.suspicion[rows[by_kind]] * (_LEAST_NOVELTY + _NOVELTY**place)
+        suspects = iter(by_kind[np.argsort(-priority, kind="stable")])
+        strata = np.repeat(np.arange(len(left)), left)
+        pools = [iter(rng.permutation(np.flatnonzero(strata == s))) for s in range(len(left))]
         a, b = self._posterior(self._high_prior, _HIGH_STRENGTH)
         variance, count = self.sizes**2 * a * b / (a + b) ** 2, a + b
-        for turn in range(min(k, self.sizes.sum())):
-            if turn % 2:
-                stratum = np.where(left > 0, variance / (count * (count + 1)), -1).argmax()
-            else:
-                stratum = (left > 0).argmax()
-            row = next(row for row in (pools[stratum] if turn % 2 else worst) if not taken[row])
-            taken[row], left[stratum], count[stratum] = True, left[stratum] - 1, count[stratum] + 1
-            chosen.append(row)
+        for turn in range(min(k, len(rows))):
+            neediest = np.where(left > 0, variance / (count * (count + 1)), -1).argmax()
+            at = next(
+                at for at in (pools[neediest] if turn % 2 else suspects) if not taken[rows[at]]
+            )
+            taken[rows[at]] = True
+            left[strata[at]] -= 1
+            count[strata[at]] += 1
+            chosen.append(rows[at])
         return np.array(chosen, np.int64)
 
     @property

@@ -27,7 +27,6 @@ from noisygraph.stacking.witness import SmoothRidge, sample_size
 from noisygraph.storage.schema import record
 
 STRATA = np.array([0.02, 0.06, 0.15, 0.4])  # where the labels, worst first, are cut
-_SHP = 0.7
 _N_FOLDS = 10  # Verdicts are few, so each fold should miss as few as it can.
 _MOST_SOURCES = 8  # that get a coefficient of their own; the smaller ones share one
 _FLOOR = 1e-3  # under any belief, since the labels may all be wrong in the same way
@@ -117,14 +116,14 @@ def fit_verdicts(
     targets[reviewed] *= 1 - indicators(said.codes[reviewed], n_classes)
     targets[checked] = indicators(said.verified[checked], n_classes)
     targets /= targets.sum(axis=1, keepdims=True)
-    stand_ins, thinned = _coverage(belief, said.codes, reviewed)
+    stand_ins = _stand_ins(belief, said.codes, reviewed)
     stand_ins += _IMAGINED * ~reviewed / max(np.count_nonzero(~reviewed), 1)
 
     folds = deal_folds(truth, context.labels.units, _N_FOLDS, rng)
     weights = (truth >= 0).astype(np.float32)
     labels = TrainingLabels(truth, weights, folds, context.labels.units, _N_FOLDS)
     context = replace(context, labels=labels, walks={})
-    weighted = targets * (checked * thinned + stand_ins)[:, None].astype(np.float32)
+    weighted = targets * (checked + stand_ins)[:, None].astype(np.float32)
     smooth, confusion = _fit_smooth(context, rows, weighted, belief)
     experts = {
         expert.name: expert for expert in [smooth, *fit_experts(context, votes, sources, rng)]
@@ -159,29 +158,20 @@ def _fit_smooth(
         tables.append(pairs / pairs.sum(axis=1, keepdims=True))
         if k < _N_FOLDS:
             total = kept.sum() + 1e-9
-            shares = (kept.sum(axis=0) / total + 0.02) ** _SHP
             kept *= np.minimum(
                 wanted / wanted.sum() * total / (kept.sum(axis=0) + 1e-9), _MOST_BOOST
             )
-            maps.append(ridge.self_train(ridge.fit(kept, 0, _SMOOTH_PENALTY / total), shares))
+            maps.append(ridge.self_train(ridge.fit(kept, 0, _SMOOTH_PENALTY / total)))
     return Linear("smooth", np.stack(maps)), np.stack(tables)
 
 
-def _coverage(belief: ndarray, codes: ndarray, reviewed: ndarray) -> tuple[ndarray, ndarray]:
-    """Compare the review with a random sample of its size, in strata of the labels' ranking.
-
-    Return weights for the unreviewed rows, which make up for a stratum with under half its share
-    of the verdicts, and weights for the reviewed, which thin one with over twice its share.
-    """
-    labelled, trust = codes >= 0, belief[np.arange(len(codes)), codes]
-    if not (sampled := labelled & ~reviewed).any():
-        return np.zeros(len(codes)), np.ones(len(codes))
+def _stand_ins(belief: ndarray, codes: ndarray, reviewed: ndarray) -> ndarray:
+    """Weight the unreviewed labels of each stratum that has under half its share of verdicts."""
+    trust = belief[np.arange(len(codes)), codes]
+    sampled, checked = (codes >= 0) & ~reviewed, (codes >= 0) & reviewed
+    if not sampled.any():
+        return np.zeros(len(codes))
     strata = np.searchsorted(np.quantile(trust[sampled], STRATA), trust)
-    sizes, found = (
-        np.bincount(strata[mask], minlength=len(STRATA) + 1)
-        for mask in (sampled, reviewed & labelled)
-    )
-    due = found.sum() * sizes / sizes.sum()
-    stand_ins = np.maximum(due - 2 * found, 0) / np.maximum(sizes, 1)
-    thinned = np.minimum(1, (2 * due + 2) / np.maximum(found, 1))
-    return stand_ins[strata] * sampled, np.where(labelled, thinned[strata], 1)
+    sizes, found = (np.bincount(strata[m], minlength=len(STRATA) + 1) for m in (sampled, checked))
+    missing = np.maximum(found.sum() * sizes / sizes.sum() - 2 * found, 0)
+    return (missing / np.maximum(sizes, 1))[strata] * sampled

@@ -21,10 +21,9 @@ from noisygraph.stacking.ridge import Ridge
 from noisygraph.stacking.training import Judged, standardised
 from noisygraph.storage.schema import record
 
-_SAMPLE, _SCORE_LIMIT = 8000, 1_000_000  # nodes, plenty for 64 columns; and times classes
-_WIDTH, _OWN_SCALE = 32, 0.5  # leading columns of the PageRank view and, fainter, of the own view
-_SINKHORN_STEPS = 2
-_PENALTY = 0.01  # for each unit of weight, where the view's rows have length 1
+_SAMPLE, _SCORE_LIMIT = 8000, 1_000_000  # nodes, plenty for so few columns; and times classes
+_WIDTH = 32  # leading columns of the PageRank view; more change nothing
+_PENALTY = 0.007  # for each unit of weight, where the view's rows have length 1
 _ROUNDS = 2  # of self-training; more let the largest classes grow
 _SHARPNESS = 4.0  # of the self-training targets, per standard deviation of the scores
 _BALANCE = 0.45  # Classes are weighted by size to this negative power, for the same reason.
@@ -184,10 +183,8 @@ class SmoothRidge:
 
     def __init__(self, context: Context, rows: ndarray) -> None:
         self.backend, self.width = context.backend, context.views.width
-        own, smooth = (np.arange(self.width)[context.views.columns[k]][:_WIDTH] for k in (0, 3))
-        self.columns = np.append(smooth, own)
-        self.scales = np.repeat(np.float32([1, _OWN_SCALE]), [len(smooth), len(own)])[:, None]
-        picker = np.eye(self.width, dtype=np.float32)[:, self.columns] * self.scales.T
+        self.columns = np.arange(self.width)[context.views.columns[3]][:_WIDTH]
+        picker = np.eye(self.width, dtype=np.float32)[:, self.columns]
         self.x = self.backend.to_device(context.views.times(rows, picker, self.backend))
 
     def fit(
@@ -203,23 +200,16 @@ class SmoothRidge:
         ridge = Ridge(self.x - centre, weights, penalties, backend)
         slopes = ridge.solve(targets / (weights[:, None] + 1e-20))
         affine = np.zeros((self.width + 1, len(shares)), np.float32)
-        affine[self.columns] = slopes * self.scales
+        affine[self.columns] = slopes
         affine[-1] = shares - backend.to_host(centre) @ slopes
         return affine - affine.mean(axis=1, keepdims=True)
 
-    def self_train(self, affine: ndarray, shares: ndarray | None = None) -> ndarray:
-        """Retrain a map on its own sharpened output, and scale its scores to variance 1.
-
-        The output is drawn towards the class `shares`, if they are given.
-        """
+    def self_train(self, affine: ndarray) -> ndarray:
+        """Retrain a map on its own sharpened output, and scale its scores to variance 1."""
         for _ in range(_ROUNDS):
-            targets = HOST.softmax(_SHARPNESS * standardised(self._scores(affine)))
-            for _ in range(0 if shares is None else _SINKHORN_STEPS):
-                targets *= shares / (targets.mean(axis=0) + 1e-9)
-                targets /= HOST.row_sums(targets)[:, None] + 1e-20
-            affine = self.fit(targets)
+            affine = self.fit(HOST.softmax(_SHARPNESS * standardised(self._scores(affine))))
         return affine / (self._scores(affine).std() + np.float32(1e-4))
 
     def _scores(self, affine: ndarray) -> ndarray:
-        slopes = self.backend.to_device(affine[self.columns] / self.scales)
+        slopes = self.backend.to_device(affine[self.columns])
         return self.backend.to_host(self.x @ slopes) + affine[-1]

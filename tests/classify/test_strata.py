@@ -11,7 +11,7 @@ N = 2000
 def review(how, suspicion, wrong, rng):
     if how == "to_review":
         none = np.zeros(N, bool)
-        return Strata(suspicion, none, none, none, int(rng.integers(99))).to_review(60)
+        return Strata(suspicion, none, none, none, int(rng.integers(99))).to_review(60, np.arange(N) % 5)
     return {"random": rng.permutation(N)[:60], "worst first": np.argsort(-suspicion)[:300]}[how]
 
 
@@ -34,4 +34,4 @@ def test_with_every_label_checked_the_rate_is_exact():
     wrong, everyone = np.arange(N) < 300, np.ones(N, bool)
     strata = Strata(np.full(N, 0.5), everyone, everyone, wrong, 0)
     assert strata.interval(0.8) == (0.15, 0.15)
-    assert not len(strata.to_review(5))
+    assert not len(strata.to_review(5, np.zeros(N)))
