@@ -36,7 +36,7 @@ _AGREEMENT_SIZE = 2**20  # nodes times classes that are looked at for that
 _MOST_FIRING = 0.9  # No rule is taken to find all of its class.
 # One source's mistakes resemble each other, so n of its labels teach as much as
 # n / (1 + n / _SATURATION) labels from separate sources would (Kish's design effect).
-_SATURATION = 50.0
+_SATURATION = 25.0
 _FULL_WEIGHT = 0.95  # the quantile of the nodes' weights from which they count in full
 _CHECKS_A_CLASS = 5  # labels from other sources that it takes to check a dominant one
 _SUREST = 0.01  # No label is taken to be less likely than this, in judging its group.

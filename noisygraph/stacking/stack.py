@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -41,6 +42,7 @@ _N_FOLDS = 5
 _FEWEST_TO_JUDGE = 4  # labels of a class
 _MOST_DOUBT = 0.4  # in a label that cannot be judged, which keeps it the likeliest class
 _BLIND_LABELS = 1.5  # imagined labels that follow no evidence, as in Laplace's rule of succession
+_CLEAR_LOSS = 0.08  # of a source's accuracy; weak experts misjudge it by less
 _LEAST_PROBABILITY = 1e-3  # so that a zero from the user's model rules nothing out
 
 
@@ -197,6 +199,13 @@ def memory_needed(problem: Problem) -> float:
     return views_memory(problem.graph, problem.features) + 100 * n + n_classes * per_class
 
 
+class _Pass(NamedTuple):
+    votes: Votes
+    label_model: LabelModel
+    context: Context
+    judging: Judged
+
+
 FurtherExperts = Callable[[Context], Sequence[Expert]]
 
 
@@ -225,25 +234,32 @@ def fit_stack(
     folds = without_one_sided(folds, votes.best_codes, n_folds)
     on_stage()
 
-    # A first pass finds out which sources and groups to learn from. Experts would echo a dominant
-    # source and call it right, so it teaches nothing until the others have judged it.
-    dominant = label_model.dominant
-    for first in [True, False] if len(label_model.sizes) > 1 or said.groups is not None else [True]:
-        votes, weights = label_model.consensus(votes, dominant if first else None)
+    def learn(votes: Votes, label_model: LabelModel, muted: int | None = None) -> _Pass:
+        """Train the experts on what the votes add up to, and judge the votes by the experts."""
+        votes, weights = label_model.consensus(votes, muted)
         weights = np.where(votes.verified >= 0, 1, weights).astype(np.float32)
         codes = np.where(weights > 0, votes.best_codes, UNLABELLED)
-        context = Context(
-            views, TrainingLabels(codes, weights, folds, units, n_folds), n_classes, None, backend
-        )
+        labels = TrainingLabels(codes, weights, folds, units, n_folds)
+        context = Context(views, labels, n_classes, None, backend)
         experts = fit_experts(context, votes, label_model, rng)
-        experts += [
-            *_from_probabilities(context, said, rng),
-            *(further(context) if further else ()),
-        ]
-        judging = fit_ensemble(experts, context, votes, label_model, first or dominant is None, rng)
-        label_model = judging.calibration.label_model
+        experts += _from_probabilities(context, said, rng) + list(
+            further(context) if further else []
+        )
+        judging = fit_ensemble(experts, context, votes, label_model, rng)
         if said.groups is not None:
             votes = _with_group_doubt(votes, said, judging.ensemble, context)
+        return _Pass(votes, judging.calibration.label_model, context, judging)
+
+    best = learn(votes, label_model)
+    if len(label_model.sizes) > 1 or said.groups is not None:  # Now it is known whom to learn from.
+        best = learn(best.votes, best.label_model)
+    if (dominant := label_model.dominant) is not None:
+        # Experts echo a dominant source, and call it right. The other sources may know better.
+        checked = learn(best.votes, label_model, dominant)
+        echoed, judged = (one.label_model.accuracy[dominant].mean() for one in (best, checked))
+        best = checked if judged < echoed - _CLEAR_LOSS else best
+    votes, label_model, context, judging = best
+    codes = context.labels.codes
     votes = replace(label_model.consensus(votes)[0], verified=said.verified.astype(np.int32))
     on_stage()
 

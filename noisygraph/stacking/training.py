@@ -77,7 +77,6 @@ def fit_ensemble(
     context: Context,
     votes: Votes,
     label_model: LabelModel,
-    learn_noise: bool,
     rng: np.random.Generator,
 ) -> Judged:
     """Weigh the experts on the votes, once for each set of experts that a node may be left with."""
@@ -86,7 +85,7 @@ def fit_ensemble(
     rows = rows[sample_rows(len(rows), _limit(_JUDGE_SAMPLE, 4 * context.n_classes), rng)]
     scores, sample = score_all(experts, context, rows), sample_of(context, votes, label_model, rows)
     priors = _priors(experts, has_edges=bool(context.views.weights.nnz))
-    fits = [weigh(names, priors[0][1], scores, sample, label_model, learn_noise)]
+    fits = [weigh(names, priors[0][1], scores, sample, label_model, True)]
     fits += [weigh(names, p, scores, sample, fits[0].label_model, False) for _, p in priors[1:]]
     mixes = [Mix(needs, fit.coefficients) for (needs, _), fit in zip(priors, fits, strict=True)]
     return Judged(Ensemble(experts, mixes, labels), rows, scores, sample, fits[0])

@@ -143,6 +143,12 @@ def test_a_worker_checks_a_model_that_labelled_everything():
     assert right(fit(*GIVEN, votes)) > 0.9
 
 
+def test_a_few_labels_from_a_worker_do_not_hide_a_large_source_s_random_mistakes():
+    assert (
+        right(fit(*GIVEN, np.column_stack([flipped(0.3, 0), flipped(0.3, 1, share=0.03)]))) > 0.97
+    )
+
+
 def test_rules_that_abstain_are_combined():
     rng = np.random.default_rng(0)
     rules = [
