@@ -1,8 +1,11 @@
-"""How many changed labels one `noisygraph audit` command puts at the top of its sheet.
+"""The review: how good the top of the sheet is, and the manual's picture of the page.
 
     python -m bench.review FOLDER
+    python -m bench.review --picture docs/img/report.png
 
-FOLDER holds cora.cites and cora.content, from LINQS' cora.tgz (Sen et al. 2008).
+The first counts the changed labels that one `noisygraph audit` command puts at the top. FOLDER
+holds cora.cites and cora.content, from LINQS' cora.tgz (Sen et al. 2008). The second needs the
+`test` extra, and Chromium on PATH.
 """
 
 import argparse
@@ -13,9 +16,22 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
 import noisygraph as ng
+from noisygraph.report import render_report
+from tests.review.browser import launch_browser
 
 RATE, TOP = 0.1, 100
+GOODS = {
+    "Camping": "tent, lantern, hammock, compass, backpack, sleeping bag, trail stove, tarp",
+    "Garden": "spade, rake, hose reel, trowel, planter, wheelbarrow, sprinkler, watering can",
+    "Kitchen": "whisk, kettle, saucepan, cheese grater, ladle, colander, teapot, mixing bowl",
+    "Office": "stapler, ring binder, notebook, desk lamp, ruler, hole punch, pen tray, clipboard",
+}
+STYLES = "Compact, Large, Classic, Lightweight, Sturdy, Everyday"
+COLOURS = "red, green, blue, black, white, grey"
 
 
 def changed_in_top(cora: Path, folder: Path, seed: int) -> tuple[int, int]:
@@ -35,12 +51,42 @@ def changed_in_top(cora: Path, folder: Path, seed: int) -> tuple[int, int]:
     return len(changed.intersection(top)), len(changed)
 
 
+def draw_page(picture: Path, n_products: int = 2400, n_answered: int = 12) -> None:
+    """Audit a generated shop that two weak models labelled, and photograph a review under way."""
+    rng = np.random.default_rng(0)
+    shop = ng.generators.block_model(n_products, len(GOODS), degree=14, random_state=rng)
+    graph = ng.Graph(shop.graph, ids=[f"sku-{k}" for k in range(n_products)])
+    truth = pd.Series(np.array(list(GOODS))[shop.labels], graph.ids)
+    words = ([rng.choice(w.split(", ")) for w in (STYLES, GOODS[d], COLOURS)] for d in truth)
+    products = pd.DataFrame({"title": ["{} {}, {}".format(*w) for w in words]}, graph.ids)
+    sources = {
+        "title model": ng.noise.weak_model(truth, products, 25, rng).labels,
+        "photo model": ng.noise.weak_model(truth, shop.features, 12, rng).labels,
+    }
+    batches = rng.choice(["January", "February", "March", "April"], n_products)
+    report = ng.audit(graph, products, pd.DataFrame(sources, graph.ids), groups=batches)
+
+    with tempfile.TemporaryDirectory() as folder, launch_browser() as browser:
+        path = Path(folder, "report.html")
+        path.write_text(render_report(report, "Audit of products.csv", titles=products), "utf-8")
+        page = browser.new_page(viewport={"width": 1200, "height": 660}, device_scale_factor=1.5)
+        page.goto(path.as_uri())
+        for node in report.to_review(n_answered):
+            page.keyboard.press(str(list(GOODS).index(truth[node]) + 1))
+        page.screenshot(path=picture)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cora", type=Path, metavar="FOLDER")
+    parser.add_argument("cora", type=Path, metavar="FOLDER", nargs="?")
+    parser.add_argument("--picture", type=Path)
     parser.add_argument("--seeds", type=int, default=5)
     options = parser.parse_args()
-    for seed in range(options.seeds):
+    if not (options.cora or options.picture):
+        parser.error("give FOLDER or --picture")
+    if options.picture:
+        draw_page(options.picture)
+    for seed in range(options.seeds if options.cora else 0):
         with tempfile.TemporaryDirectory() as folder:
             start = time.perf_counter()
             found, n_changed = changed_in_top(options.cora, Path(folder), seed)

@@ -95,17 +95,24 @@ def _metadata(script: str) -> Markup:
 
 
 def _rate(report: AuditReport) -> Iterator[Markup]:
-    low, high = report.noise_interval
-    if report._said.positives_only:  # A share of wrong labels would mean little here.
+    (low, high), n_labels = report.noise_interval, np.isfinite(report.label_error).sum()
+    interval = f"The 95% interval is {low:.1%} to {high:.1%} of the {n_labels:,} labels"
+    if report.positives_only:  # A share of wrong labels would mean little here.
         yield tag("p", report.rate_summary)
         return
-    is_bound = report.rate_is_lower_bound
-    rate = f"At least {low:.1%}" if is_bound else f"About {report.noise_rate:.1%}"
-    yield tag("p", tag("b", f"{rate} wrong"), class_="rate")
-    yield tag("p", report.rate_summary)
-    if is_bound:
-        bound = f"This is only a lower bound. The 95% interval is {low:.1%} to {high:.1%}"
-        yield tag("p", bound, ", and verdicts will narrow it.", class_="warning")
+    if not report.rate_is_lower_bound:
+        yield tag("p", tag("b", f"About {report.noise_rate:.1%} wrong"), class_="rate")
+        yield tag("p", f"{interval}, from {report.n_reviewed:,} verdicts.")
+        return
+    yield tag("p", tag("b", f"At least {low:.1%} wrong"), class_="rate")
+    guess = ", which is a rough guess because the classes overlap" * report.rate_is_rough
+    yield tag("p", f"{interval}. The model sees {report.noise_rate:.1%}{guess}.")
+    yield tag(
+        "p",
+        "This is only a lower bound, because some mistakes look right to the model. Verdicts "
+        "will narrow the interval.",
+        class_="warning",
+    )
 
 
 def _tables(report: AuditReport, level: str = "h2") -> Iterator[Markup]:

@@ -66,6 +66,8 @@ class Titles:
 
 
 def _as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
     if isinstance(value, float):  # A column of whole numbers with gaps holds floats.
         return "" if is_missing(value) else f"{value:.15g}"
     return "" if np.ndim(value) or is_missing(value) else str(value)

@@ -9,8 +9,7 @@ class StandInReport:
     """Each of the first 100 nodes is joined to 60 others, and the most suspect come first."""
 
     noise_rate, noise_interval, rate_is_lower_bound = 0.1, (0.05, 0.4), True
-    rate_summary, positives_only = "Some labels are wrong.", False
-    _said = property(lambda self: self)
+    rate_is_rough = positives_only = False
     graph_helps, agreement_with_graph, agreement_without_graph = True, 0.8, None
 
     def __init__(self, n_nodes, n_classes):

@@ -132,3 +132,36 @@ def test_an_audit_keeps_files_that_only_share_its_names(shop, run, name):
     Path("data").mkdir()
     Path("data", name).write_text("from,to\n")
     assert "not from an audit" in run(f"{AUDIT} -o data").err
+
+
+@pytest.mark.parametrize("form", ["sources", "positives", "probabilities", "no graph"])
+def test_every_form_of_labels_can_be_reviewed(shop, run, form):
+    truth, line = shop.truth, "edges.csv --labels other.csv"
+    if form == "sources":
+        given = {row["id"]: row["category"] for row in read_rows("labels.csv")}
+        rows = [
+            {"id": node, "source": source, "label": labels[node]}
+            for source, labels in (("a", given), ("b", truth))
+            for node in truth
+        ]
+    elif form == "positives":
+        rows = [{"id": node, "label": 1} for node in truth if truth[node] == "Boots"][::2]
+    elif form == "probabilities":
+        line = "edges.csv --probabilities other.csv"
+        rows = [
+            {"id": node, "Boots": (p := 0.1 + 0.8 * (label == "Boots")), "Other": 1 - p}
+            for node, label in truth.items()
+        ]
+    else:
+        rows, line = read_rows("labels.csv"), "--labels other.csv --features features.csv"
+    write_rows("other.csv", rows)
+    assert run(f"audit {line} -o one").status == 0
+    cards = data_of(Path("one/report.html").read_text("utf-8"))
+    assert (len(cards["labels"]), len(cards["edges"])) == (50, 0 if form == "no graph" else 25)
+    assert len(cards["labels"][0]["said"]) == (2 if form == "sources" else 0)
+
+    first = fill("one/labels.csv", verdict=["ok", "accept", "wrong"])
+    assert run(f"audit {line} --verified one -o two").status == 0
+    carried = {row["id"]: row["verdict"] for row in read_rows("two/labels.csv") if row["verdict"]}
+    verdicts = first[0]["label"], first[1]["best_other"], "wrong"
+    assert carried == dict(zip((row["id"] for row in first), verdicts, strict=False))
