@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from sklearn.metrics import roc_auc_score
 
 import noisygraph as ng
@@ -138,3 +139,19 @@ def test_the_edge_model_s_gradient_matches_central_differences():
     given, steps = (-1, terms, np.where(np.arange(40) < 15, 1.0, -1.0), 15, HOST), 1e-6 * np.eye(3)
     slopes = [(ratio_loss(theta + s, *given)[0] - ratio_loss(theta - s, *given)[0]) for s in steps]
     np.testing.assert_allclose(ratio_loss(theta, *given)[1], np.array(slopes) / 2e-6, atol=1e-7)
+
+
+def test_the_axes_turn_to_rare_words_that_neighbours_share(backend):
+    rng, n = np.random.default_rng(0), 3000
+    data = ng.generators.block_model(n, 4, homophily=0.95, n_features=0, random_state=0)
+    telling = 2000 + 4 * rng.integers(500, size=n) + data.labels
+    words = np.column_stack([rng.integers(2000, size=(n, 5)), telling]).ravel()
+    x = sp.csr_array((np.ones(6 * n, np.float32), (np.repeat(np.arange(n), 6), words)))
+    plain = FeatureMap.fit(x, backend, rng)
+    turned = plain.along_edges(x, relative_weights(data.graph), backend)
+
+    def between_classes(feature_map):
+        z = feature_map.rows(x, backend, np.arange(n))
+        return sum(np.square(z[data.labels == c].mean(axis=0)).sum() for c in range(4))
+
+    assert between_classes(turned) > 2 * between_classes(plain)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.backends import Array, Backend, Sparse
+from noisygraph.backends import HOST, Array, Backend, Sparse
 from noisygraph.backends.executors import Block, Executor, executor_of
 from noisygraph.backends.memory import blocks, sample_rows
 from noisygraph.data.features import Features, Matrix, Scaling, dense, has_features
@@ -18,6 +18,9 @@ from noisygraph.storage.schema import record
 WIDTH = 192  # directions kept of wide features; time and memory grow with it
 _SAMPLE = 30_000  # rows, which is over a hundred for each direction
 _EIGENVECTORS = 128  # as many as a node's own view keeps
+# With more of the variance than this, as for abstracts, turning the axes gains nothing.
+_ENOUGH_VARIANCE = 0.28
+_OWN_SHARE = 0.05  # of the plain covariance among the smoothed, for edges that say nothing
 _ROUNDS = 3  # of subspace iteration; only the span matters, and it need not be exact
 
 
@@ -61,8 +64,37 @@ class FeatureMap:
             total = (counted * scores).sum(axis=0)
             return _product(back, scores, backend, sp.issparse(x)) - centre[:, None] * total
 
-        axes = leading_subspace(covariance, (len(mean), WIDTH), backend, rng)
-        return cls(scaling, mean, backend.to_host(axes))
+        start = backend.to_device(rng.standard_normal((len(mean), WIDTH), np.float32))
+        return cls(scaling, mean, backend.to_host(leading_subspace(covariance, start, backend)))
+
+    def along_edges(
+        self, features: Features, weights: sp.csr_array, backend: Backend
+    ) -> FeatureMap:
+        """Where the axes lose most of the features, turn them to what neighbours have in common.
+
+        In short texts most words are rare, and the principal axes spend themselves on the few
+        common ones. The axes of the smoothed rows S X keep the rare words that go with the graph.
+        """
+        if self.axes is None or not weights.nnz:
+            return self
+        rows = np.arange(0, features.shape[0], 1 + features.shape[0] // _SAMPLE)
+        x = self.scaling.apply(features[rows])
+        if not sp.issparse(x) or _kept_variance(x, self.axes) > _ENOUGH_VARIANCE:
+            return self
+        smooth = smoother(weights)[rows]
+        reached = np.unique(smooth.indices)
+        smooth, x = smooth[:, reached], self.scaling.apply(features[reached])
+        s, s_t, forward, back = (_upload(m, backend) for m in (smooth, smooth.T, x, x.T))
+        centre = backend.to_device(self.mean)
+
+        def covariance(v: Array) -> Array:
+            own = backend.spmm(forward, v) - centre @ v
+            both = backend.spmm(s_t, backend.spmm(s, own))
+            backend.add_scaled(_OWN_SHARE * len(rows) / len(reached), own, both)
+            return backend.spmm(back, both) - centre[:, None] * backend.column_sums(both)
+
+        axes = leading_subspace(covariance, backend.to_device(self.axes), backend)
+        return replace(self, axes=backend.to_host(axes))
 
     @property
     def width(self) -> int:
@@ -123,6 +155,12 @@ def _stacked(backend: Backend, parts: list[Array]) -> Iterator[Array]:
     yield xp.ascontiguousarray(parts[0]) if len(parts) == 1 else xp.concatenate(parts)
 
 
+def _kept_variance(x: sp.csr_array, axes: np.ndarray) -> float:
+    mean = x.mean(axis=0)
+    total = np.square(x.data).sum() / x.shape[0] - mean @ mean
+    return float(HOST.spmm(x, axes).var(axis=0).sum() / (total + 1e-9))
+
+
 def _upload(x: Matrix, backend: Backend) -> Array:
     return backend.to_device(x) if isinstance(x, np.ndarray) else backend.csr(x.tocsr())
 
@@ -152,7 +190,8 @@ class Structure:
                 x[:, strip] = result
             return x
 
-        basis = leading_subspace(four_steps, (n, min(n, _EIGENVECTORS)), backend, rng)
+        basis = backend.to_device(rng.standard_normal((n, min(n, _EIGENVECTORS)), np.float32))
+        basis = leading_subspace(four_steps, basis, backend)
         return cls(backend.to_host(backend.unit_rows(four_steps(basis))))
 
     def extend(self, seen: np.ndarray, weights: sp.csr_array, backend: Backend) -> Array:
@@ -176,22 +215,16 @@ def principal_axes(x: Array, backend: Backend) -> tuple[np.ndarray, np.ndarray]:
     return np.maximum(values[::-1], 0), vectors[:, ::-1]
 
 
-def leading_subspace(
-    multiply: Callable[[Array], Array],
-    shape: tuple[int, int],
-    backend: Backend,
-    rng: np.random.Generator,
-) -> Array:
+def leading_subspace(multiply: Callable[[Array], Array], basis: Array, backend: Backend) -> Array:
     """Return orthonormal columns near the top eigenvectors of the symmetric map `multiply`.
 
-    This is subspace iteration from a random start. Columns past the map's rank fade to zero.
+    This is subspace iteration from `basis`. Columns past the map's rank fade to zero.
     """
-    basis = backend.to_device(rng.standard_normal(shape, np.float32))
     for _ in range(_ROUNDS):
         basis = multiply(basis)
         values, vectors = principal_axes(basis, backend)
         lengths = np.sqrt(len(basis) * np.maximum(values, 1e-6 * values[0])) + 1e-20
         rotation = backend.to_device((vectors / lengths).astype(np.float32))
-        for part in blocks(*shape):
+        for part in blocks(*basis.shape):
             basis[part] = basis[part] @ rotation
     return basis

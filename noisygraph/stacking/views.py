@@ -182,6 +182,8 @@ def fit_views(
     if features is None:
         structure = Structure.fit(weights, backend, rng)
         features = structure.embedding
+    elif feature_map is not None:
+        feature_map = feature_map.along_edges(features, weights, backend)
     model = ViewModel(relations, feature_map, structure, [])
     return _make_views(model, graph, weights, features, backend, rng, extra)
 
