@@ -33,6 +33,8 @@ from noisygraph.stacking.ridge import Ridge, learn_penalties
 # Each expert's coefficient before any label has judged it. It is 0 for those not named.
 _USUAL_MIX = {"ridge": 0.25, "reweighted": 0.35, "self-trained": 0.9, "own, self-trained": 0.3}
 _USUAL_MIX |= {"your model": 0.3, "your model, smoothed": 0.3}
+# Positives are few and the rest are not all negative, so self-training draws their line badly.
+_POSITIVES_MIX = {"ridge": 0.6, "self-trained": 0.3, "near": 0.2, "far": 0.5, "compatible": 0.2}
 _MIX_WITHOUT_EDGES = {"own": 0.5, "own, self-trained": 0.8, "class sizes": 0.0}
 _MIX_WITHOUT_EDGES |= {"your model": 0.3, "own lookalikes": 0.0}
 
@@ -84,7 +86,8 @@ def fit_ensemble(
     rows = np.flatnonzero(labels.folds >= 0)
     rows = rows[sample_rows(len(rows), _limit(_JUDGE_SAMPLE, 4 * context.n_classes), rng)]
     scores, sample = score_all(experts, context, rows), sample_of(context, votes, label_model, rows)
-    priors = _priors(experts, has_edges=bool(context.views.weights.nnz))
+    usual = _POSITIVES_MIX if label_model.positives_only else _USUAL_MIX
+    priors = _priors(experts, usual, has_edges=bool(context.views.weights.nnz))
     fits = [weigh(names, priors[0][1], scores, sample, label_model, True)]
     fits += [weigh(names, p, scores, sample, fits[0].label_model, False) for _, p in priors[1:]]
     mixes = [Mix(needs, fit.coefficients) for (needs, _), fit in zip(priors, fits, strict=True)]
@@ -97,9 +100,11 @@ def sample_of(context: Context, votes: Votes, label_model: LabelModel, rows: nda
     return Sample(votes[rows], weights if len(label_model.sizes) > 1 else np.ones_like(weights))
 
 
-def _priors(experts: list[Expert], has_edges: bool) -> list[tuple[list[str], dict[str, float]]]:
+def _priors(
+    experts: list[Expert], usual: dict[str, float], has_edges: bool
+) -> list[tuple[list[str], dict[str, float]]]:
     """Return what each mix needs of a node, and the prior coefficients of its experts."""
-    everything = {expert.name: _USUAL_MIX.get(expert.name, 0.0) for expert in experts}
+    everything = {expert.name: usual.get(expert.name, 0.0) for expert in experts}
     voting = [expert.name for expert in experts if isinstance(expert, Spreading | Neighbours)]
     spreading = [expert.name for expert in experts if isinstance(expert, Spreading)]
     priors = [(["edges", *spreading[:1]], everything), (["edges"], _without(everything, voting))]
