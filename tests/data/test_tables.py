@@ -53,6 +53,11 @@ COLUMNS = {
 FRAME = pd.DataFrame(COLUMNS, IDS)
 
 
+@pytest.fixture(autouse=True)
+def _same_draws_in_any_order():
+    RNG.bit_generator.state = np.random.default_rng(1).bit_generator.state
+
+
 def fit(features, graph=None, labels=LABELS):
     return ng.DiffusionClassifier().fit(graph, features, labels)
 
