@@ -27,42 +27,26 @@ _ROUNDS = 3  # of subspace iteration; only the span matters, and it need not be 
 @record("feature map")
 @dataclass(frozen=True)
 class FeatureMap:
-    """Scales features, centres them, and keeps at most WIDTH principal directions.
-
-    These are the top eigenvectors of X'(I + S^2)X, where S smooths over the edges. So the
-    words that neighbours share are kept, and without edges it is the usual covariance.
-    """
+    """Scales features, centres them, and keeps at most WIDTH principal directions."""
 
     scaling: Scaling
     mean: np.ndarray
     axes: np.ndarray | None
 
     @classmethod
-    def fit(
-        cls,
-        features: Features,
-        backend: Backend,
-        rng: np.random.Generator,
-        adjacency: sp.csr_array | None = None,
-    ) -> FeatureMap:
+    def fit(cls, features: Features, backend: Backend, rng: np.random.Generator) -> FeatureMap:
         scaling = Scaling.fit(features, rng)
-        n = features.shape[0]
-        linked = adjacency is not None and scaling.width > WIDTH
-        rows = _linked_sample(adjacency, rng) if linked else sample_rows(n, _SAMPLE, rng)
-        x, present = scaling.apply(features[rows]), has_features(features[rows])
-        mean = (x.sum(axis=0) / max(1, present.sum())).astype(np.float32)
+        rows = sample_rows(features.shape[0], _SAMPLE, rng)
+        x = scaling.apply(features[rows])
+        mean = (x.sum(axis=0) / max(1, has_features(features[rows]).sum())).astype(np.float32)
         if len(mean) <= WIDTH:
             return cls(scaling, mean, None)
         forward, back = _upload(x, backend), _upload(x.T, backend)
-        centre, counted = backend.to_device(mean), backend.to_device(present[:, None].astype("f"))
-        edges = sp.csr_array((len(rows),) * 2) if adjacency is None else adjacency[rows][:, rows]
-        smooth = backend.csr(smoother(edges.sign().astype(np.float32)))
+        centre = backend.to_device(mean)
 
         def covariance(v: Array) -> Array:
-            scores = _product(forward, v, backend, sp.issparse(x)) - counted * (centre @ v)
-            scores += backend.spmm(smooth, backend.spmm(smooth, scores))
-            total = (counted * scores).sum(axis=0)
-            return _product(back, scores, backend, sp.issparse(x)) - centre[:, None] * total
+            scores = _product(forward, v, backend, sp.issparse(x)) - centre @ v
+            return _product(back, scores, backend, sp.issparse(x))
 
         start = backend.to_device(rng.standard_normal((len(mean), WIDTH), np.float32))
         return cls(scaling, mean, backend.to_host(leading_subspace(covariance, start, backend)))
@@ -116,17 +100,6 @@ class FeatureMap:
         """Return z[rows] on the host, embedding only those."""
         distinct, places = np.unique(rows, return_inverse=True)
         return backend.to_host(self.apply(features[distinct], backend))[places]
-
-
-def _linked_sample(adjacency: sp.csr_array, rng: np.random.Generator) -> np.ndarray:
-    """Return every row, or else random rows with two neighbours each, so that edges join them."""
-    n = adjacency.shape[0]
-    if n <= _SAMPLE:
-        return np.arange(n)
-    rows = sample_rows(n, _SAMPLE // 3, rng)
-    starts, ends = adjacency.indptr[rows], adjacency.indptr[rows + 1]
-    entries = rng.integers(starts[starts < ends], ends[starts < ends], (2, np.sum(starts < ends)))
-    return np.union1d(rows, adjacency.indices[entries])
 
 
 def embed_columns(

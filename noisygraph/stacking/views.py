@@ -175,7 +175,7 @@ def fit_views(
     """Fit a `ViewModel`, and return the graph's views. The labels only weigh the types of edge."""
     feature_map, structure, embed = None, None, None
     if features is not None:
-        feature_map = FeatureMap.fit(features, backend, rng, graph.adjacency)
+        feature_map = FeatureMap.fit(features, backend, rng)
         embed = partial(feature_map.rows, features, backend)
     relations = Relations.fit(graph, codes, n_classes, embed)
     weights = relations.weights(graph)

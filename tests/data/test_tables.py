@@ -15,10 +15,8 @@ import scipy.sparse as sp
 from sklearn.base import is_classifier
 
 import noisygraph as ng
-from noisygraph.backends import HOST
-from noisygraph.data.features import Encoded, Scaling, dense, has_features
+from noisygraph.data.features import Scaling, dense, has_features
 from noisygraph.data.problem import check_problem
-from noisygraph.stacking import embedding
 
 N = 300
 RNG = np.random.default_rng(0)
@@ -243,21 +241,6 @@ def test_zero_is_a_value_and_nan_is_a_gap():
 def test_a_linear_model_can_bend():
     middle = fit(AMOUNT[:, None], labels=np.where(LABELS < 0, -1, LABELS % 2)).predict()
     assert np.mean(middle == TRUTH % 2) > 0.95
-
-
-@pytest.mark.parametrize("limit", [30_000, 900])
-def test_words_that_neighbours_share_are_kept(limit, monkeypatch):
-    monkeypatch.setattr(embedding, "_SAMPLE", limit)
-    monkeypatch.setattr(embedding, "WIDTH", 8)
-    rng, clique = np.random.default_rng(0), np.arange(1000) // 10
-    adjacency = ng.Graph(sp.csr_array(clique[:, None] == clique)).adjacency
-    words = np.c_[np.eye(4)[clique % 4], rng.normal(0, 0.5, (1000, 60))]
-    features = Encoded(words.astype(np.float32), np.empty(0, int))
-    kept = [
-        np.sum(embedding.FeatureMap.fit(features, HOST, rng, edges).axes[:4] ** 2)
-        for edges in (None, adjacency)
-    ]
-    assert kept[1] > 2 * kept[0]
 
 
 def test_unused_sparse_columns_cost_nothing(tmp_path):
