@@ -13,6 +13,7 @@ from noisygraph.data.graph import Graph
 from noisygraph.storage.schema import record
 
 _N_PIECES = 5
+_LENGTH = 0.25  # of a row. It is short so that only many labels can make degrees count.
 _SAMPLE = 30_000
 
 
@@ -33,7 +34,8 @@ class Degrees:
             return None
         knots = np.quantile(x, np.linspace(0, 1, _N_PIECES + 1), axis=0).astype(np.float32)
         pieces = _pieces(x, knots)
-        return cls(knots, pieces.mean(axis=0), float(np.sqrt(pieces.var(axis=0).sum())) + 1e-6)
+        length = float(np.sqrt(pieces.var(axis=0).sum())) + 1e-6
+        return cls(knots, pieces.mean(axis=0), length / _LENGTH)
 
     def view(self, weights: sp.csr_array) -> list[ndarray]:
         pieces = _pieces(_log_degrees(weights), self.knots)
