@@ -26,7 +26,8 @@ def load(name: str, folder: Path | None = None) -> Data:
     """Read `folder`/NAME.npz, or else download through `ng.datasets`. "blocks" is generated.
 
     A file holds CSR parts adj_data, adj_indices, adj_indptr and adj_shape, the same for attr if
-    there are features, labels, and optionally idx_train, idx_val and idx_test.
+    there are sparse features or else attr_dense, labels, and optionally idx_train, idx_val and
+    idx_test. Without adj there are no edges.
     """
     if name == "blocks":
         model = ng.generators.block_model(2000, 5, homophily=0.6, signal=1.5, random_state=0)
@@ -42,7 +43,9 @@ def load(name: str, folder: Path | None = None) -> Data:
             parts = tuple(file[f"{prefix}_{part}"] for part in ("data", "indices", "indptr"))
             return sp.csr_array(parts, shape=tuple(file[f"{prefix}_shape"]), dtype=np.float32)
 
-        features = matrix("attr") if "attr_data" in file else None
+        features = matrix("attr") if "attr_data" in file else file.get("attr_dense")
+        labels = file["labels"].astype(np.int64)
+        adjacency = matrix("adj") if "adj_data" in file else sp.csr_array((len(labels),) * 2)
         names = ["idx_train", "idx_val", "idx_test"]
         split = tuple(file[key] for key in names) if names[0] in file else None
-        return Data(ng.Graph(matrix("adj")), features, file["labels"].astype(np.int64), split)
+        return Data(ng.Graph(adjacency), features, labels, split)

@@ -94,6 +94,7 @@ class LabelSpreading:
 
 def cleanlab_audit(graph, features, labels, random_state=0, hops=0):
     """Rank labels by cleanlab on five-fold logistic regression, and edges by feature cosine."""
+    from cleanlab.filter import find_label_issues
     from cleanlab.rank import get_label_quality_scores
     from sklearn.decomposition import TruncatedSVD
     from sklearn.linear_model import LogisticRegression
@@ -109,8 +110,22 @@ def cleanlab_audit(graph, features, labels, random_state=0, hops=0):
         model = LogisticRegression(C=3, max_iter=300)
         p = cross_val_predict(model, normalize(x)[known], labels[known], method="predict_proba")
     error[known] = 1 - get_label_quality_scores(labels[known], p)
+    suggested = labels.copy()
+    flagged = find_label_issues(labels[known], p, n_jobs=1)
+    suggested[known] = np.where(flagged, p.argmax(axis=1), labels[known])
     i, j, _ = graph.edges()
     cosine = sp.csr_array(unit[i]).multiply(unit[j]).sum(axis=1)
-    return SimpleNamespace(
-        label_error=error, edge_error=sp.csr_array((2 - cosine, (i, j)), graph.adjacency.shape)
-    )
+    edge_error = sp.csr_array((2 - cosine, (i, j)), graph.adjacency.shape)
+    return SimpleNamespace(label_error=error, suggested=suggested, edge_error=edge_error)
+
+
+def crowd_kit(votes, method):
+    """Return each item's class by one of crowd-kit's methods, or -1 where nobody voted."""
+    import pandas as pd
+    from crowdkit import aggregation
+
+    task, worker = np.nonzero(votes >= 0)
+    rows = pd.DataFrame({"task": task, "worker": worker, "label": votes[task, worker]})
+    with warnings.catch_warnings(action="ignore"):
+        found = getattr(aggregation, method)().fit_predict(rows)
+    return found.reindex(range(len(votes)), fill_value=-1).to_numpy()

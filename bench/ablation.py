@@ -1,0 +1,106 @@
+"""What each part of the closed form adds: the change in a score when that part is taken out.
+
+python -m bench.ablation [--data FOLDER] [--seeds N]
+"""
+
+import argparse
+from unittest import mock
+
+import numpy as np
+from sklearn.metrics import average_precision_score
+
+import noisygraph as ng
+from bench.data import add_data_option, load
+from bench.mistakes import present
+from bench.problems import corrupt
+from noisygraph.stacking import calibration, stack, training
+
+EXPERTS = "ridge", "reweighted", "self-trained", "modes", "own", "own, self-trained"
+EXPERTS += "near", "far", "compatible", "class sizes"
+
+
+def without_expert(name):
+    def fit_experts(*given):
+        return [expert for expert in training.fit_experts(*given) if expert.name != name]
+
+    return mock.patch.object(stack, "fit_experts", fit_experts)
+
+
+PARTS = {f"expert {name!r}": without_expert(name) for name in EXPERTS} | {
+    "degree view": mock.patch.object(stack.Degrees, "fit", lambda *_: None),
+    "evening of few labels": mock.patch.object(training, "_EVENING", 0),
+    "timid start": mock.patch.object(calibration, "_TIMID", 1.0),
+    "check for mimicry": mock.patch.object(calibration, "_MIMICRY", 0),
+    "check for separation": mock.patch.object(calibration, "_SPREADS", (0, 0)),
+    "witness": mock.patch.object(stack, "fit_witness", lambda *_: None),
+}
+
+
+def accuracy(given, truth, rows=slice(None)):
+    return lambda: np.mean((ng.DiffusionClassifier().fit(*given).predict() == truth)[rows])
+
+
+def cases(folder, seed):
+    """Yield each case's name, and a function that scores the closed form on it."""
+    real = [("cora", "pooled"), ("citeseer", "scarce")]
+    real += [(name, "pooled") for name in present(folder, "lastfm_asia")]
+    for name, protocol in real:
+        data = load(name, folder)
+        task, test = corrupt(data, protocol, 0.1, 0.3, "uniform", (0, seed))
+        yield (
+            f"{name}, {protocol}",
+            accuracy((task.graph, task.features, task.labels), data.labels, test),
+        )
+    for name in present(folder, "squirrel"):
+        data = load(name, folder)
+        yield (
+            f"{name}, clean labels kept",
+            accuracy((data.graph, data.features, data.labels), data.labels),
+        )
+    for name in ["cora", *present(folder, "tolokers")]:
+        data = load(name, folder)
+        members = data.labels == np.bincount(data.labels).argmin()
+        known = members & (np.random.default_rng(seed).random(len(members)) < 0.3)
+
+        def ranking(data=data, members=members, known=known):
+            model = ng.DiffusionClassifier().fit(data.graph, data.features, np.where(known, 1, -1))
+            return average_precision_score(members[~known], model.predict_proba()[~known, 1])
+
+        yield f"{name}, positives", ranking
+
+    generated = {
+        "rare class found": (0.2, {"signal": 3, "homophily": 0.95, "proportions": [99, 1]}),
+        "unlike neighbours": (0.3, {"signal": 0.5, "homophily": 0.1}),
+        "no signal, labels kept": (0, {"signal": 0, "homophily": 0.5}),
+        "useless graph": (0.2, {"signal": 2, "homophily": 0.5}),
+    }
+    for name, (rate, shape) in generated.items():
+        data = ng.generators.block_model(3000, 2, **shape, random_state=seed)
+        labels = ng.noise.flip_labels(data.labels, rate, random_state=seed).labels
+        rows = data.labels == 1 if "proportions" in shape else slice(None)
+        yield name, accuracy((data.graph, data.features, labels), data.labels, rows)
+    data = load("cora", folder)
+    labels = ng.noise.weak_model(data.labels, data.features, random_state=seed).labels
+    yield "cora, weak model", accuracy((data.graph, data.features, labels), data.labels)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=2)
+    add_data_option(parser)
+    args = parser.parse_args()
+    draws = [dict(cases(args.data, seed)) for seed in range(1000, 1000 + args.seeds)]
+
+    def scores():
+        return 100 * np.mean([[score() for score in draw.values()] for draw in draws], axis=0)
+
+    whole = scores()
+    print(f"| Without | {' | '.join(draws[0])} |\n|---|{'---:|' * len(whole)}")
+    print(f"| nothing | {' | '.join(f'{x:.1f}' for x in whole)} |")
+    for name, patch in PARTS.items():
+        with patch:
+            print(f"| {name} | {' | '.join(f'{x:+.1f}' for x in scores() - whole)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
