@@ -47,7 +47,7 @@ def written_here(names: Sequence[str]) -> bool:
 def write_csv(file: TextIO, table: Mapping[str, np.ndarray]) -> None:
     """Write columns of equal length. None and NaN are empty cells."""
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(table)
+    writer.writerow(map(escape, table))
     for start in range(0, max(map(len, table.values())), _ROWS_AT_ONCE):
         block = (_cells(column[start : start + _ROWS_AT_ONCE]) for column in table.values())
         writer.writerows(zip(*block, strict=True))

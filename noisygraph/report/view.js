@@ -16,18 +16,24 @@ const tone = (code, pair) =>
   code < 0 ? "none" : (["first", "second"][pair.indexOf(code)] ?? "rest");
 
 function chip(code, pair) {
-  return element(
-    "bdi",
-    { className: `class ${tone(code, pair)}` },
-    audit.classes[code] ?? "no label",
-  );
+  const name = element("bdi", {}, audit.classes[code] ?? "no label");
+  return element("span", { className: `class ${tone(code, pair)}` }, name);
 }
+
+// Long text is set smaller or lower down, so that the classes stay in view.
+const isLong = (text) => text.length > 100;
+const longDetails = (node) =>
+  isLong(node.details) && element("p", { className: "details", dir: "auto" }, node.details);
 
 function heading(node) {
   const id = element("span", { className: "id quiet" }, "id ", element("bdi", {}, node.id));
   return [
-    element("h3", { dir: "auto" }, node.title || node.id),
-    element("p", {}, node.title && id, element("bdi", {}, node.details)),
+    element(
+      "h3",
+      { dir: "auto", className: isLong(node.title) ? "long" : "" },
+      node.title || node.id,
+    ),
+    element("p", {}, node.title && id, !isLong(node.details) && element("bdi", {}, node.details)),
   ];
 }
 
@@ -64,6 +70,7 @@ function labelCard(card) {
       card.chance && fact("Chance it is wrong", card.chance),
       said.length && fact("What each source said", ...said),
     ),
+    longDetails(card),
     ...neighbours(card, pair),
   ];
 }
@@ -71,7 +78,13 @@ function labelCard(card) {
 function edgeCard(card) {
   const pair = card.ends.map((end) => end.label);
   const ends = card.ends.map((end) =>
-    box("end", ...heading(end), element("p", {}, chip(end.label, pair)), ...neighbours(end, pair)),
+    box(
+      "end",
+      ...heading(end),
+      element("p", {}, chip(end.label, pair)),
+      longDetails(end),
+      ...neighbours(end, pair),
+    ),
   );
   const facts = [
     `${card.chance} likely to be spurious`,

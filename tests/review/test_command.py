@@ -83,7 +83,7 @@ def test_the_sheets_and_cards_show_titles(shop, run):
 def test_notes_and_the_reviewers_own_columns_last_through_rounds(shop, run):
     run(f"{AUDIT} -o one")
     labels = fill("one/labels.csv", verdict=["ok"], note=["sure", "=ask"], mine=["", "", "", "x"])
-    edges = fill("one/edges.csv", mine=["y"])
+    edges = fill("one/edges.csv", **{"@me": ["y"]})
     assert run(f"{AUDIT} --verified one --top 1 -o two").status == 0
     assert run(f"{AUDIT} --verified two -o three").status == 0
     last = read_rows("three/labels.csv")
@@ -95,7 +95,7 @@ def test_notes_and_the_reviewers_own_columns_last_through_rounds(shop, run):
         labels[1]["key"]: ("'=ask", ""),
         labels[3]["key"]: ("", "x"),
     }
-    assert [row["key"] for row in read_rows("three/edges.csv") if row["mine"]] == [edges[0]["key"]]
+    assert [row["key"] for row in read_rows("three/edges.csv") if row["'@me"]] == [edges[0]["key"]]
 
 
 def test_a_new_class_is_confirmed_once(shop, run):
