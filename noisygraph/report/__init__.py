@@ -2,6 +2,7 @@
 
 An audit goes out as a `page` of `cards` and as `sheets`, which both show the nodes' `titles`. The
 page's script saves a sheet too. What a reviewer wrote in any of them comes back as `verdicts`.
+`cluster` shows a cluster, and `markup` builds the HTML of both.
 """
 
 from noisygraph.report.page import notebook_html, render_report
