@@ -27,12 +27,12 @@ def without_expert(name):
 
 
 PARTS = {f"expert {name!r}": without_expert(name) for name in EXPERTS} | {
-    "degree view": mock.patch.object(stack.Degrees, "fit", lambda *_: None),
+    "degree view": mock.patch.object(stack.Degrees, "fit", return_value=None),
     "evening of few labels": mock.patch.object(training, "_EVENING", 0),
     "timid start": mock.patch.object(calibration, "_TIMID", 1.0),
     "check for mimicry": mock.patch.object(calibration, "_MIMICRY", 0),
     "check for separation": mock.patch.object(calibration, "_SPREADS", (0, 0)),
-    "witness": mock.patch.object(stack, "fit_witness", lambda *_: None),
+    "witness": mock.patch.object(stack, "fit_witness", return_value=None),
 }
 
 

@@ -47,5 +47,5 @@ def load(name: str, folder: Path | None = None) -> Data:
         labels = file["labels"].astype(np.int64)
         adjacency = matrix("adj") if "adj_data" in file else sp.csr_array((len(labels),) * 2)
         names = ["idx_train", "idx_val", "idx_test"]
-        split = tuple(file[key] for key in names) if names[0] in file else None
+        split = tuple(file[key] for key in names) if set(names) <= set(file) else None
         return Data(ng.Graph(adjacency), features, labels, split)
