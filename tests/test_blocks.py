@@ -2,6 +2,7 @@
 
 import errno
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -14,7 +15,7 @@ import pytest
 
 import noisygraph as ng
 from noisygraph.backends import HOST, executors, get_backend, memory, scratch
-from noisygraph.backends.parallel import connect
+from noisygraph.backends.parallel import connect, map_jobs
 from noisygraph.stacking import views as module
 from noisygraph.stacking.propagation import relative_weights
 from noisygraph.stacking.views import fit_views
@@ -142,6 +143,21 @@ def test_workers_share_the_views_and_make_them_again_when_one_dies(client):
     client.wait_for_workers(2)
 
 
+def test_a_fit_a_prediction_and_an_audit_on_workers_match_the_local_ones(client):
+    labels = ng.noise.flip_labels(DATA.labels, 0.2, random_state=0).labels
+    given, results = (DATA.graph, DATA.features, np.where(np.arange(N) % 2, labels, -1)), []
+    for place in None, client:
+        model, report = (
+            ng.DiffusionClassifier().fit(*given, client=place),
+            ng.audit(*given, client=place),
+        )
+        later = model.predict_proba(*given[:2], client=place)
+        results.append([model.predict_proba(), later, report.label_error, report.edge_error.data])
+    for local, remote in zip(*results, strict=True):
+        np.testing.assert_allclose(remote, local, atol=2e-3)
+    pickle.dumps([model, report])  # Neither holds on to the cluster.
+
+
 def test_the_scheduler_needs_no_noisygraph(tmp_path):
     distributed = pytest.importorskip("distributed")
     script = """
@@ -168,7 +184,7 @@ asyncio.run(serve())
                 worker = client.sync(start)
                 views = make(get_backend("numpy", client))
                 np.testing.assert_allclose(gram(views, HOST), gram(make(HOST), HOST), atol=1e-3)
-                assert len(ng.local_clusters(DATA.graph, [0, 1], client=client)) == 2
+                assert next(map_jobs(getattr, DATA.graph, ["n_nodes"], client=client)) == N
                 client.sync(worker.close)
         finally:
             scheduler.kill()

@@ -1,5 +1,7 @@
 """Arrays that wait in a file until they are needed."""
 
+import math
+import mmap
 import shutil
 import tempfile
 import weakref
@@ -9,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from noisygraph.backends.memory import gigabytes
+
+_FEW_ROWS = 0.02  # Under this share of the rows, reading ahead fetches mostly what is not wanted.
 
 
 def scratch_room() -> int:
@@ -59,5 +63,11 @@ class ScratchArray:
 
     def __getitem__(self, index: Any) -> np.ndarray:
         """Return a copy of a part. The mapping is dropped at once, and so holds no memory."""
-        mapped = np.memmap(self.scratch.file, self.dtype, "r", self.offset, self.shape)
-        return np.require(np.asarray(mapped)[index], requirements=("C", "O"))
+        skip, size = self.offset % mmap.ALLOCATIONGRANULARITY, math.prod(self.shape)
+        length, file = skip + size * self.dtype.itemsize, self.scratch.file.fileno()
+        mapped = mmap.mmap(file, length, access=mmap.ACCESS_READ, offset=self.offset - skip)
+        few = isinstance(index, np.ndarray) and len(index) < _FEW_ROWS * self.shape[0]
+        if few and hasattr(mmap, "MADV_RANDOM"):  # Windows lacks it.
+            mapped.madvise(mmap.MADV_RANDOM)
+        array = np.frombuffer(mapped, self.dtype, size, skip).reshape(self.shape)
+        return np.require(array[index], requirements=("C", "O"))

@@ -211,15 +211,17 @@ def _make_views(
     assert features is not None
     n, executor = weights.shape[0], executor_of(backend)
     n_bytes = 4 * n * (model.feature_map.width if model.feature_map else features.shape[1])
-    smoothed = _smooth(
-        weights, embed_columns(model.feature_map, features, executor), n_bytes, executor
-    )
+    rows = [np.arange(1) if rng is None else sample_rows(n, _SAMPLE, rng) for _ in _WIDTHS]
+    z = embed_columns(model.feature_map, features, executor)
+    smoothed, samples = _smooth(weights, z, rows, n_bytes, executor)
+    del z
     if rng is not None:
         projections = [
-            _fit_projection(view, sample_rows(n, _SAMPLE, rng), width, executor)
-            for view, width in zip(smoothed, _WIDTHS, strict=True)
+            Projection.fit(_side_by_side(backend, list(executor.fetch(parts))), width, backend)
+            for parts, width in zip(samples, _WIDTHS, strict=True)
         ]
         model = replace(model, projections=projections)
+    del samples
 
     further = [] if extra is None else list(extra(weights))
     if count := model.relations.n_described:
@@ -247,13 +249,18 @@ def _make_views(
 
 
 def _smooth(
-    weights: sp.csr_array, z: list[Block], n_bytes: int, executor: Executor
-) -> list[list[Block]]:
-    """Return the four views before their projection, each as blocks of columns."""
+    weights: sp.csr_array, z: list[Block], rows: list[np.ndarray], n_bytes: int, executor: Executor
+) -> tuple[list[list[Block]], list[list[Block]]]:
+    """Return the four views before their projection, as blocks of columns, and their `rows`.
+
+    Those rows are picked while a block is at hand, which spares reading it from disk again.
+    """
+    picks = [executor.share(some) for some in rows]
     degree = weights.sum(axis=1)[:, None]
     shared = [executor.share(weights), executor.share(degree)]
     # Every edge counts in full here, for graphs whose edges join unlike nodes.
-    (one,) = executor.keep(_average, ((*shared, block) for block in z), n_bytes)
+    jobs = ((*shared, block, picks[:2]) for block in z)
+    one, *first = executor.keep(_average, jobs, n_bytes, count=3)
     # Here each weight is multiplied by the cosine of the edge's lightly smoothed ends.
     dots, squares = np.zeros(weights.nnz, np.float32), np.full(len(degree), 1e-20, np.float32)
     for parts in executor.run(_edge_dots, ((*shared, block) for block in z)):
@@ -265,15 +272,9 @@ def _smooth(
     similar.data *= weights.data
     operator = executor.share(smoother(similar))
     del similar
-    ten, two = executor.keep(_diffuse, ((operator, block) for block in z), 2 * n_bytes, count=2)
-    return [z, one, two, ten]
-
-
-def _fit_projection(
-    view: list[Block], rows: np.ndarray, width: int, executor: Executor
-) -> Projection:
-    sample = list(executor.fetch(executor.tiles(view, [rows])[0]))
-    return Projection.fit(_side_by_side(executor.backend, sample), width, executor.backend)
+    jobs = ((operator, block, picks[2:]) for block in z)
+    two, ten, *last = executor.keep(_diffuse, jobs, 2 * n_bytes, count=4)
+    return [z, one, two, ten], first + last
 
 
 def _side_by_side(backend: Backend, parts: list[Array]) -> Array:
@@ -283,10 +284,12 @@ def _side_by_side(backend: Backend, parts: list[Array]) -> Array:
 # The tasks, which may run on another machine.
 
 
-def _average(backend: Backend, weights: Sparse, degree: Array, z: Array) -> Iterator[Array]:
+def _average(
+    backend: Backend, weights: Sparse, degree: Array, z: Array, rows: list[Array]
+) -> Iterator[Array]:
     total = backend.spmm(weights, z)
     total /= backend.xp.maximum(degree, 1e-30)
-    yield total
+    yield from (total, z[rows[0]], total[rows[1]])
 
 
 def _edge_dots(backend: Backend, weights: Sparse, degree: Array, z: Array) -> list[np.ndarray]:
@@ -300,8 +303,9 @@ def _edge_dots(backend: Backend, weights: Sparse, degree: Array, z: Array) -> li
     return [dots, backend.to_host(backend.row_sums(ends))]
 
 
-def _diffuse(backend: Backend, operator: Sparse, z: Array) -> Iterator[Array]:
-    yield from pagerank(operator, z, backend, keep=2)
+def _diffuse(backend: Backend, operator: Sparse, z: Array, rows: list[Array]) -> Iterator[Array]:
+    ten, two = pagerank(operator, z, backend, keep=2)
+    yield from (two, ten, two[rows[0]], ten[rows[1]])
 
 
 def _profile(backend: Backend, projection: Projection, parts: list[Array]) -> np.ndarray:
