@@ -168,9 +168,13 @@ def test_a_gap_may_be_what_tells(column):
     assert np.mean((fit(frame).predict() == 1) == (TRUTH == 1)) > 0.95
 
 
-def test_weighing_columns_by_the_labels_finds_nothing_in_noise():
-    noise = pd.DataFrame(RNG.normal(size=(N, 300))).assign(c=RNG.choice(list("ab"), N))
-    assert fit(noise).predict_proba()[150:].max(axis=1).mean() < 0.5
+def test_columns_that_fit_the_labels_by_chance_get_no_more_weight():
+    spreads = []
+    for _ in range(5):
+        noise = pd.DataFrame(RNG.normal(size=(N, 200))).assign(c=RNG.choice(list("ab"), N))
+        weights = check_problem(None, noise, LABELS).encoder.mixed.weights[:200]
+        spreads.append(np.quantile(weights, 0.98) / np.median(weights))
+    assert max(spreads) < 1.1
 
 
 def test_a_saved_model_reads_a_later_table_by_name(tmp_path):
