@@ -162,7 +162,7 @@ def _train_networks(
         x, targets = RampedRows(table.matrix, ramps, backend), _targets(start, k)
         trainer = Trainer(x, targets, near, label_loss, hyper, backend, rng, _STEPS_AVERAGED)
         score = _scorer(trainer, start, k, validation, rng)
-        history = trainer.train(score, targets.any(axis=1), on_epoch)
+        history = trainer.train(score, HOST.row_sums(targets) > 0, on_epoch)
         if k == 0:
             outcome = Outcome(history, trainer.embedding())
         scores[1, folds == k] = trainer.logits(judges[folds == k])

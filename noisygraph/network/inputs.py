@@ -173,7 +173,7 @@ def _measurements(start: StackFit, limit: int) -> ndarray:
     for part in blocks(features.shape[0], features.size // max(features.shape[0], 1)):
         block = features[part]
         columns = [scaling.measurements(block)[:, :limit]]
-        if scaling.centre is None and sp.issparse(words := scaling.apply(block)):
-            columns.insert(0, np.log1p(words.count_nonzero(axis=1))[:, None])
+        if scaling.centre is None and isinstance(words := scaling.apply(block), sp.csr_array):
+            columns.insert(0, np.log1p(np.diff(words.indptr))[:, None])
         parts.append(np.hstack(columns, dtype=np.float32))
     return np.vstack(parts)

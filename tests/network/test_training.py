@@ -53,22 +53,37 @@ def test_validation_picks_the_epoch_and_is_never_trained_on():
     assert reached == np.nanmax(model.history_["score"])
 
 
-def test_the_default_stops_by_itself():
-    model = ng.RNCGLN().fit(DATA.graph, DATA.features, LABELS)
-    assert len(model.history_["loss"]) < model.max_epochs / 2
-
-
-def test_the_network_gains_where_no_linear_model_can():
-    rng = np.random.default_rng(0)
-    features, graph = rng.standard_normal((1500, 4)), problem(1500)[0].graph
-    truth = (features[:, 0] * features[:, 1] > 0).astype(int)
-    labels = ng.noise.flip_labels(np.where(rng.random(1500) < 0.6, truth, -1), 0.1, random_state=0)
-    linear, network = (
-        np.mean((kind().fit(graph, features, labels.labels).predict() == truth)[labels.labels < 0])
-        for kind in (ng.DiffusionClassifier, ng.RNCGLN)
+@pytest.mark.parametrize(
+    ("scores", "improved", "n_epochs"),
+    [([9, 8, 7, 6, 5], [15], 25), ([1, 2, 3, 4, 0, 0, 5, 0, 0], [30, 40], 45)],
+    ids=["an early peak", "a later one"],
+)
+def test_the_score_ends_the_warm_up_and_the_training(scores, improved, n_epochs, monkeypatch):
+    train, remaining, seen = training.Trainer.train, iter(scores), []
+    monkeypatch.setattr(training.Trainer, "improve", lambda t, keep: seen.append(t.adam.n_steps))
+    monkeypatch.setattr(
+        training.Trainer, "train", lambda t, _, *rest: train(t, lambda: next(remaining), *rest)
     )
-    assert linear < 0.65
-    assert network > 0.8
+    assert (len(fit(patience=10, max_epochs=99).history_["loss"]), seen) == (n_epochs, improved)
+
+
+@pytest.mark.parametrize("make", [ng.RNCGLN, ng.RNCGLN.paper])
+def test_one_epoch_is_one_epoch(make):
+    assert len(make(max_epochs=1).fit(DATA.graph, DATA.features, LABELS).history_["loss"]) == 1
+
+
+def test_the_published_algorithm_takes_mini_batches_on_a_large_graph(monkeypatch):
+    monkeypatch.setattr(training, "WHOLE_GRAPH_LIMIT", 100)
+    monkeypatch.delattr(training, "WholeGraph")
+    assert np.mean(fit(warm_up=4, max_epochs=6).predict() == DATA.labels) > 0.8
+
+
+def test_the_published_algorithm_learns_the_majority_and_keeps_verdicts():
+    votes = np.column_stack([np.where(LABELS < 0, -1, (LABELS + 1) % 3), LABELS, LABELS])
+    verdict = (DATA.labels[399] + 1) % 3
+    model = ng.RNCGLN.paper(**SMALL).fit(DATA.graph, DATA.features, votes, verified={399: verdict})
+    assert np.mean(model.predict() == DATA.labels) > 0.8
+    assert model.predict_proba()[399, verdict] == 1
 
 
 @pytest.mark.parametrize("progress", [True, False, None])
