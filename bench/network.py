@@ -1,6 +1,6 @@
 """Where the default network gains over its closed-form start, and what each part of it adds.
 
-python -m bench.network [peers parts start] --data FOLDER [--splits 2] [--first 0]
+python -m bench.network [peers parts embedding start] --data FOLDER [--splits 2] [--first 0]
 
 Tolokers, Minesweeper and Squirrel come with ten splits, as train_masks, val_masks and test_masks.
 Their training and validation labels are pooled. Other graphs are split 75 to 25 at random.
@@ -196,6 +196,17 @@ def parts(args) -> None:
     compare(methods, [(name, 0.2) for name in ("tolokers", "minesweeper", "squirrel")], args)
 
 
+def embedding(args) -> None:
+    """Print the share of each node's ten nearest in `embedding_` that have its true class."""
+    for name in "cora", "citeseer":
+        data = load(name, args.data)
+        task = corrupt(data, "pooled", 0.1, 0.3, "uniform", (0, args.first))[0]
+        for params in {}, {"alpha": 0}:
+            z = ng.RNCGLN(**params).fit(task.graph, task.features, task.labels).embedding_
+            nearest = np.argpartition(2 * np.eye(len(z)) - z @ z.T, 10)[:, :10]
+            print(name, params, f"{np.mean(data.labels[nearest] == data.labels[:, None]):.1%}")
+
+
 def start(args) -> None:
     """Compare the two estimators at 10% edge noise and 30% label noise, with no clean label."""
     print("| Graph | Accuracy: closed form, RNCGLN | Calibration error | Seconds | Networks kept |")
@@ -215,7 +226,7 @@ def start(args) -> None:
 
 
 if __name__ == "__main__":
-    known = {part.__name__: part for part in (peers, parts, start)}
+    known = {part.__name__: part for part in (peers, parts, embedding, start)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=", ".join(known))
     parser.add_argument("--splits", type=int, default=2, help="splits, or seeds, for each graph")

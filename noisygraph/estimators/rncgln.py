@@ -90,9 +90,10 @@ class RNCGLN(Estimator):
     Attributes
     ----------
     embedding_ : ndarray of shape (n_nodes, width)
-        The output of the first network's first layer, with unit rows.
+        The output of the last network's first layer, with unit rows. Where the networks gained
+        nothing, the last is a brief one that learns the closed form's answer.
     history_ : dict of ndarray
-        For each epoch of the first network: "loss", its terms "label_loss" and "graph_loss", and
+        For each epoch of the last network: "loss", its terms "label_loss" and "graph_loss", and
         the "score" that steers stopping, which is NaN where it was not measured.
 
     Examples

@@ -36,9 +36,10 @@ from noisygraph.storage.schema import record
 # network need only gain something, and each later one must add more than chance usually does. On
 # many labels, a gain must also be large enough to show in the accuracy.
 _LEAST_GAIN_A_FOLD, _LEAST_GAIN_A_LABEL = 1.0, 0.002
-_FEWEST_JUDGES = 20  # labels of a fold; fewer could show such a gain only by luck
+_FEWEST_JUDGES = 20  # labels for each fold; fewer could show such a gain only by luck
 _EVEN_BLEND = np.array([0.5, 0.5])  # the prior of the closed form's and the networks' coefficients
 _STEPS_AVERAGED = 20  # enough to smooth out the batches, and too few to lag by more than 3 epochs
+_EMBEDDING_EPOCHS = 4  # An encoder with no blocks has learnt its targets by then.
 _MOST_MONITORED = 4096  # labels that choose the epoch
 _VALIDATION_DOUBT = 0.1  # so that one wrong validation label cannot choose the epoch
 _FEWEST_ISOLATED = 50  # labelled nodes with no edge, from which the networks can learn of others
@@ -115,14 +116,16 @@ def fit_blend(
     rng: np.random.Generator,
     on_epoch: Callable[[], object],
 ) -> tuple[Blend, Outcome, ndarray, ndarray]:
-    """Return the model, and how the first network's training went.
+    """Return the model, and how the last network's training went.
 
     The other two results are every node's probabilities, and those that the verified nodes would
     have without their own verdicts.
     """
     start = fit_stack(problem, backend, rng)
     table = NodeTable(Columns.fit(start, backend, rng), problem.graph, start, backend)
-    networks, outcome = _train_networks(table, start, validation, hyper, backend, rng, on_epoch)
+    table.hide(0)
+    training = _Training(table, start, validation, hyper, backend, rng, on_epoch)
+    networks, outcome = training.fold_networks() or (None, None)
     blend = Blend(start.model, None, np.array([1.0, 0]), np.zeros(problem.n_classes, np.float32))
     network_logits = None
     if networks is not None:
@@ -137,39 +140,62 @@ def fit_blend(
     if validation is not None:
         blend = _calibrated_on(validation, blend, blend.logits(start, network_logits), problem)
     logits, start = blend.logits(start, network_logits), replace(start, model=blend.start)
-    return blend, outcome, start.beliefs(logits), start.held_out(logits)
+    beliefs = start.beliefs(logits)
+    return blend, outcome or training.embed(beliefs), beliefs, start.held_out(logits)
 
 
-def _train_networks(
-    table: NodeTable,
-    start: StackFit,
-    validation: ndarray | None,
-    hyper: Hyperparameters,
-    backend: Backend,
-    rng: np.random.Generator,
-    on_epoch: Callable[[], object],
-) -> tuple[FoldNetworks | None, Outcome]:
-    """Train a network for each fold in turn, and give up once they gain too little."""
-    n_folds, judges = start.context.labels.n_folds, _judges(start)
-    if len(judges) < _FEWEST_JUDGES * n_folds:  # Only the embedding can come of it.
-        hyper, judges = replace(hyper, max_epochs=min(hyper.max_epochs, hyper.patience)), judges[:0]
-    near, networks = multi_hop(start.weights, hyper.n_hops, ties_kept(hyper.n_hops)), []
-    scores, folds = np.stack([start.logits[judges]] * 2), start.folds[judges]
-    for k in range(n_folds):
-        table.hide(k)
-        if k == 0:
-            ramps = table.fit_ramps(rng)
-        x, targets = RampedRows(table.matrix, ramps, backend), _targets(start, k)
-        trainer = Trainer(x, targets, near, label_loss, hyper, backend, rng, _STEPS_AVERAGED)
-        score = _scorer(trainer, start, k, validation, rng)
-        history = trainer.train(score, HOST.row_sums(targets) > 0, on_epoch)
-        if k == 0:
-            outcome = Outcome(history, trainer.embedding())
-        scores[1, folds == k] = trainer.logits(judges[folds == k])
-        if not _gains(start, scores[:, folds <= k], judges[folds <= k], k + 1):
-            return None, outcome
-        networks.append(trainer.trained())
-    return FoldNetworks(table.columns, ramps, networks, _learns_isolated(start)), outcome
+class _Training:
+    """What the networks of one fit share."""
+
+    def __init__(
+        self,
+        table: NodeTable,
+        start: StackFit,
+        validation: ndarray | None,
+        hyper: Hyperparameters,
+        backend: Backend,
+        rng: np.random.Generator,
+        on_epoch: Callable[[], object],
+    ) -> None:
+        self.table, self.start, self.validation, self.hyper = table, start, validation, hyper
+        self.backend, self.rng, self.on_epoch = backend, rng, on_epoch
+        self.ramps = table.fit_ramps(rng)
+        self.multi_hop = multi_hop(start.weights, hyper.n_hops, ties_kept(hyper.n_hops))
+
+    def fold_networks(self) -> tuple[FoldNetworks, Outcome] | None:
+        """Train a network for each fold in turn, and give up once they gain too little."""
+        start, networks, rows = self.start, [], _judges(self.start)
+        folds, n_folds = start.folds[rows], start.context.labels.n_folds
+        if len(rows) < _FEWEST_JUDGES * n_folds or len(np.unique(folds)) < n_folds:
+            return None
+        scores = np.stack([start.logits[rows]] * 2)
+        for k in range(n_folds):
+            self.table.hide(k)
+            trainer, history = self._train(_targets(start, k), k, self.hyper)
+            scores[1, folds == k] = trainer.logits(rows[folds == k])
+            if not _gains(start, scores[:, folds <= k], rows[folds <= k], k + 1):
+                return None
+            networks.append(trainer.trained())
+        trained = FoldNetworks(self.table.columns, self.ramps, networks, _learns_isolated(start))
+        return trained, Outcome(history, trainer.embedding())
+
+    def embed(self, beliefs: ndarray) -> Outcome:
+        """Briefly train the encoder alone on the closed form's answer, for the embedding's sake."""
+        n_epochs = min(self.hyper.max_epochs, _EMBEDDING_EPOCHS)
+        brief = replace(self.hyper, n_blocks=0, max_epochs=n_epochs)
+        trainer, history = self._train(beliefs.astype(np.float32), 0, brief)
+        return Outcome(history, trainer.embedding())
+
+    def _train(
+        self, targets: ndarray, fold: int, hyper: Hyperparameters
+    ) -> tuple[Trainer, ndarray]:
+        backend, rng = self.backend, self.rng
+        x, keep = RampedRows(self.table.matrix, self.ramps, backend), HOST.row_sums(targets) > 0
+        trainer = Trainer(
+            x, targets, self.multi_hop, label_loss, hyper, backend, rng, _STEPS_AVERAGED
+        )
+        score = _scorer(trainer, self.start, fold, self.validation, rng)
+        return trainer, trainer.train(score, keep, self.on_epoch)
 
 
 def _judges(start: StackFit) -> ndarray:
@@ -189,9 +215,7 @@ def _isolated(start: StackFit) -> ndarray:
 def _targets(start: StackFit, fold: int) -> ndarray:
     """Return P(all that was said | class) times each node's weight, and zeros for `fold`."""
     labels, targets = start.context.labels, np.zeros_like(start.logits)
-    rows = np.flatnonzero(labels.codes >= 0)
-    if (labels.folds[rows] != fold).any():  # Otherwise the labels are too few to judge anything.
-        rows = rows[labels.folds[rows] != fold]
+    rows = np.flatnonzero((labels.codes >= 0) & (labels.folds != fold))
     targets[rows] = start.likelihood(rows) * labels.weights[rows, None]
     return targets
 
@@ -202,10 +226,12 @@ def _scorer(
     fold: int,
     validation: ndarray | None,
     rng: np.random.Generator,
-) -> Callable[[], float]:
-    """Return a function that gives the mean log likelihood of labels that are not trained on."""
+) -> Callable[[], float] | None:
+    """Return a function that gives the mean log likelihood of `validation`, or else of `fold`."""
     rows = np.flatnonzero(start.folds == fold if validation is None else validation >= 0)
     rows, n_classes = rows[sample_rows(len(rows), _MOST_MONITORED, rng)], start.context.n_classes
+    if not len(rows):
+        return None
     if validation is None:
         likelihood = start.likelihood(rows)
     else:
@@ -214,15 +240,13 @@ def _scorer(
 
     def score() -> float:
         each = HOST.row_sums(HOST.softmax(trainer.logits(rows)) * likelihood)
-        return float(np.log(each + 1e-12).sum() / max(len(rows), 1))
+        return float(np.log(each + 1e-12).mean())
 
     return score
 
 
 def _gains(start: StackFit, scores: ndarray, rows: ndarray, n_folds: int) -> bool:
     """Say whether both `scores` together explain the labels clearly better than the start's."""
-    if not len(rows):
-        return False
     sample, label_model = start.sample(rows), start.model.label_model
     alone = calibrate(scores[:1], sample, np.ones(1), label_model, False)
     both = calibrate(scores, sample, _EVEN_BLEND, label_model, False)

@@ -73,14 +73,17 @@ def test_each_type_of_edge_has_its_own_neighbour_means():
     assert np.mean((model.predict() == truth)[1200:]) > 0.85
 
 
-@pytest.mark.parametrize("share", [0.05, 0.6], ids=["too few labels to judge", "no gain"])
-def test_without_a_gain_one_short_training_ends_in_the_start_s_answer(share, monkeypatch):
+@pytest.mark.parametrize(
+    ("share", "most"), [(0.05, 4), (0.6, 20)], ids=["too few labels to judge", "no gain"]
+)
+def test_without_a_gain_a_short_training_ends_in_the_start_s_answer(share, most, monkeypatch):
     data, labels = problem(1000, share=share)
     epochs, run_epoch = [], training.Trainer.run_epoch
     monkeypatch.setattr(training.Trainer, "run_epoch", lambda t: epochs.append(t) or run_epoch(t))
     linear, network = both(data.graph, data.features, labels)
     np.testing.assert_allclose(network.predict_proba(), linear.predict_proba(), atol=1e-5)
-    assert len(epochs) == len(network.history_["loss"]) <= 15
+    assert len(epochs) <= most
+    assert network.history_["loss"][-1] < network.history_["loss"][0]
     cosine, same = network.embedding_ @ network.embedding_.T, data.labels[:, None] == data.labels
     assert cosine[same].mean() > cosine[~same].mean() + 0.3
 
