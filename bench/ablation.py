@@ -4,6 +4,7 @@ python -m bench.ablation [--data FOLDER] [--seeds N]
 """
 
 import argparse
+import logging
 from unittest import mock
 
 import numpy as np
@@ -15,7 +16,7 @@ from bench.mistakes import present
 from bench.problems import corrupt
 from noisygraph.stacking import calibration, stack, training
 
-EXPERTS = "ridge", "reweighted", "self-trained", "modes", "own", "own, self-trained"
+EXPERTS = "ridge", "self-trained", "modes", "own", "own, self-trained"
 EXPERTS += "near", "far", "compatible", "class sizes"
 
 
@@ -42,8 +43,8 @@ def accuracy(given, truth, rows=slice(None)):
 
 def cases(folder, seed):
     """Yield each case's name, and a function that scores the closed form on it."""
-    real = [("cora", "pooled"), ("citeseer", "scarce")]
-    real += [(name, "pooled") for name in present(folder, "lastfm_asia")]
+    real = [("cora", "pooled"), ("citeseer", "scarce"), ("citeseer", "full")]
+    real += [(name, "pooled") for name in present(folder, "lastfm_asia", "actor")]
     for name, protocol in real:
         data = load(name, folder)
         task, test = corrupt(data, protocol, 0.1, 0.3, "uniform", (0, seed))
@@ -85,6 +86,7 @@ def cases(folder, seed):
 
 
 def main():
+    logging.disable(logging.WARNING)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=2)
     add_data_option(parser)

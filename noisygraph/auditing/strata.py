@@ -14,7 +14,7 @@ from noisygraph.stacking.verdicts import STRATA
 
 _DRAWS = 4000
 _LOW_STRENGTH, _HIGH_STRENGTH = 1.0, 3.0  # of the two priors, in verdicts
-_HIDDEN = 0.13  # the prior mean share of wrong labels among those that the model believes
+_HIDDEN = 0.16  # the prior mean share of wrong labels among those that the model believes
 _NOVELTY, _LEAST_NOVELTY = 0.75, 0.3  # The r-th suspect of a kind counts 0.75^r + 0.3.
 _LEAST_DOUBT = 0.01  # A rate under this may be the model's own mistakes.
 _MOST_UNCHECKED = 0.25  # With more of the labels in strata without a verdict, the rate is a bound.

@@ -25,6 +25,8 @@ from noisygraph.stacking.label_model import LabelModel, Votes
 _PRECISION, _TAIL, _ALONG = 60.0, 5.0, 0.03
 _RATE_PRIOR = 0.5, 2.0  # the powers of r and 1 - r: noise rates of 0 to 50% are all plausible
 _SURE_SHARES = np.array([0.25, 0.5, 0.75])  # of the known positives, best scored first
+_LEAST_GAIN = 3.0  # in log likelihood, which experts that know nothing seldom reach
+_UNTESTED = np.array([0.99])  # the accuracy of labels against which there is no evidence
 _TIMID = 0.05  # times the usual mix: a second start, for experts that know nothing
 # A free confusion matrix can gain about this much log likelihood a label, times the square of the
 # classes' overlap, on clean labels. Under the second figure the overlap is too small to matter.
@@ -72,8 +74,9 @@ def calibrate(
     """Maximise the objective over a, and with `learn_noise` over the label model too.
 
     With `even`, mistakes are spread evenly over the wrong classes. The likelihood alone cannot tell
-    weak experts on clean labels from strong experts on noisy ones, so two checks follow.
+    weak experts on clean labels from strong experts on noisy ones, so three checks follow.
 
+    - Experts that predict the labels no better than their frequencies do cannot show any noise.
     - Where classes overlap, a free confusion matrix mimics that overlap, and would overrule good
       labels. It is kept only if it beats even noise by more than mimicry could.
     - If the logits fall into groups with few nodes between them, the classes are distinct and a
@@ -87,6 +90,8 @@ def calibrate(
     if learn_noise and label_model.positives_only:
         known = _known_share(fit.p[:, 1], sample.votes.codes == 1)
         return maximise(scores, sample, prior, label_model.with_known_share(known), False)
+    if learn_noise and len(label_model.sizes) == 1 and _gain(fit, sample) < _LEAST_GAIN:
+        return maximise(scores, sample, prior, label_model.with_accuracy(_UNTESTED), False)
     chance = 1 / scores.shape[2]
     overlap = (
         (1 - fit.p.max(axis=1)) @ sample.weights / (sample.weights.sum() + 1e-9) / (1 - chance)
@@ -102,6 +107,14 @@ def calibrate(
         return fit
     scaled = maximise(logits[None] / spread, sample, expected, label_model, learn_noise, even)
     return scaled._replace(coefficients=fit.coefficients * scaled.coefficients / spread)
+
+
+def _gain(fit: Calibration, sample: Sample) -> float:
+    """Return the log likelihood of the labels, less that under their frequencies alone."""
+    codes = sample.votes.best_codes
+    return float(
+        sample.weights @ (fit.log_likelihoods - np.log(np.bincount(codes)[codes] / len(codes)))
+    )
 
 
 def _known_share(scores: ndarray, known: ndarray) -> float:

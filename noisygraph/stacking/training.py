@@ -31,7 +31,7 @@ from noisygraph.stacking.label_model import LabelModel, Votes, tally
 from noisygraph.stacking.ridge import Ridge, learn_penalties
 
 # Each expert's coefficient before any label has judged it. It is 0 for those not named.
-_USUAL_MIX = {"ridge": 0.25, "reweighted": 0.35, "self-trained": 0.9, "own, self-trained": 0.3}
+_USUAL_MIX = {"ridge": 0.6, "self-trained": 0.9, "own, self-trained": 0.3}
 _USUAL_MIX |= {"your model": 0.3, "your model, smoothed": 0.3}
 # Positives are few and the rest are not all negative, so self-training draws their line badly.
 _POSITIVES_MIX = {"ridge": 0.6, "self-trained": 0.3, "near": 0.2, "far": 0.5, "compatible": 0.2}
@@ -228,8 +228,7 @@ class _LinearTrainer:
         targets = HOST.softmax(_SHARPNESS * standardised(self._scores(self.nodes, second)))
         mean = targets.mean(axis=0)
         maps = {
-            "ridge": first,
-            "reweighted": second,
+            "ridge": second,
             "self-trained": self._affine(self.student.solve(targets - mean), mean),
             "modes": self._modes(rows),
             "own": self._affine(own, shares),

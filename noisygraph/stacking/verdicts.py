@@ -39,7 +39,7 @@ _PRIORS = {
     "belief": (0.3, 4.0),
     "corrected": (0.0, 4.0),
     "smooth": (1.1, 6.0),
-    "reweighted": (0.1, 8.0),
+    "ridge": (0.1, 8.0),
     "self-trained": (0.2, 8.0),
     "own": (0.0, 8.0),
     "near": (0.0, 8.0),

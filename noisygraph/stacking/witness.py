@@ -31,11 +31,10 @@ _SCALE = 2.0  # the spread of the witness's logits, which is that of a model abo
 
 # The test. `python -m bench.mistakes witness` prints its statistics, from which these were read.
 _FEWEST = 100  # labels with a labelled neighbour
-_TEST_PENALTY = 3.0
+_TEST_PENALTY, _GUESS_SHARPNESS = 3.0, 2.5  # as for a ridge on the own view, and its softmax
 _LEAST_Z = 3.0  # standard errors of R^2; under that the graph says nothing, and a ratio is noise
 # Each statistic goes from "not at all" at its first value to "clearly" at its second.
-_RATIO, _UNIQUE, _PREDICTED = (0.92, 0.85), (0.2, 0.13), (0.2, 0.3)
-_RATIO_POWER = 1.4  # The ratio to this power is about the share of right labels.
+_RATIO, _UNIQUE, _PREDICTED = (0.95, 0.9), (0.08, 0.04), (0.2, 0.3)
 _UNPROVEN_SHARE = (
     0.3  # the witness's say in a ranking where the test is negative; it overrules none
 )
@@ -73,7 +72,7 @@ class Testimony:
     def chance(self) -> float:
         """How clearly the labels are a function of the features, and a poor guide to the graph."""
         tests = (
-            (self.ratio + self.error, _RATIO),
+            (self.ratio + 1.5 * self.error, _RATIO),
             (self.unique, _UNIQUE),
             (self.predicted, _PREDICTED),
         )
@@ -88,8 +87,9 @@ def fit_witness(
     found = hear(context, rows, codes, belief)
     if found is None or found.ratio >= 1:
         return None
+    # Of the labels in which the label model sees no error, about the share `ratio` is right.
     seen = 1 - belief[np.arange(len(rows)), codes].mean()
-    hidden = 1 - max(max(found.ratio, 0) ** _RATIO_POWER, 1 / context.n_classes)
+    hidden = 1 - max(found.ratio, 1 / context.n_classes)
     share = max(found.chance, for_ranking * _UNPROVEN_SHARE * hidden / (hidden + seen))
     if share == 0:
         return None
@@ -136,13 +136,16 @@ def hear(context: Context, rows: ndarray, codes: ndarray, belief: ndarray) -> Te
     x = context.views.take(rows[linked], backend)[:, context.views.columns[0]]
     x = x - backend.column_sums(x) / len(x)
 
-    # What each predictor takes off each row's squared error.
+    # The features' guess at the neighbours, sharpened, is the best class that they can name.
+    guess, echo = _left_out(x, [around, labels], backend)
+    guess = standardised(guess)
+    classes = HOST.softmax(_GUESS_SHARPNESS * guess)
+    named = np.hstack([classes - classes.mean(axis=0), guess / 10])
+    by_label, by_features, by_both = (
+        _explained(around, *_left_out(backend.to_device(3 * z), [around], backend))
+        for z in (labels, named, np.hstack([labels, named]))
+    )
     sizes = np.bincount(codes, minlength=n_classes)[codes, None].astype(np.float32)
-    means = (tally(codes, around, n_classes)[codes] - around) / np.maximum(sizes - 1, 1)
-    by_label = _squares(around) - _squares(around - means)
-    by_features, for_label = _explained(x, [around, labels], backend)
-    both = backend.xp.concatenate([x, backend.to_device(3 * labels)], axis=1)
-    (by_both,) = _explained(both, [around], backend)
     if (explained := by_both.mean()) <= _LEAST_Z * by_both.std() / np.sqrt(len(x)):
         return None
 
@@ -154,16 +157,22 @@ def hear(context: Context, rows: ndarray, codes: ndarray, belief: ndarray) -> Te
         float(ratio),
         float((by_label / reliability - ratio * by_both).std() / explained / np.sqrt(len(x))),
         float(1 - by_features.mean() / explained),
-        float(for_label.mean() / (_squares(labels).mean() + 1e-9) / reliability),
+        float(_explained(labels, echo).mean() / (_squares(labels).mean() + 1e-9) / reliability),
     )
 
 
-def _explained(x: Array, targets: list[ndarray], backend: Backend) -> list[ndarray]:
-    """For each centred y, return what a ridge fit on the other rows takes off a row's square."""
+def _left_out(x: Array, targets: list[ndarray], backend: Backend) -> list[ndarray]:
+    """Predict each row of each centred y by ridge regression on the other rows of x."""
     ridge = Ridge(x, np.ones(len(x)), np.full(x.shape[1], _TEST_PENALTY), backend)
-    kept = 1 - ridge.leverage()
-    fits = ((y, backend.to_host(x @ backend.to_device(ridge.solve(y)))) for y in targets)
-    return [_squares(y) - _squares((y - fitted) / kept) for y, fitted in fits]
+    h = ridge.leverage()
+    return [
+        (backend.to_host(x @ backend.to_device(ridge.solve(y))) - h * y) / (1 - h) for y in targets
+    ]
+
+
+def _explained(y: ndarray, predicted: ndarray) -> ndarray:
+    """Return what a prediction takes off each row's squared error."""
+    return _squares(y) - _squares(y - predicted)
 
 
 def _squares(x: ndarray) -> ndarray:

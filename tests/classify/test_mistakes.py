@@ -62,6 +62,21 @@ def test_labels_are_not_overruled_where_classes_overlap_unevenly(n_classes):
     assert right(fit(data.graph, features, labels), labels) > 0.98
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_features_that_say_nothing_give_no_confidence_and_no_errors(seed):
+    rng = np.random.default_rng(seed)
+    labels = np.where(ROWS[:300] < 150, rng.integers(2, size=300), -1)
+    model = fit(None, rng.standard_normal((300, 20)), labels)
+    assert model.predict_proba()[150:].max(axis=1).mean() < 0.65
+    assert (model.predict() == labels)[:150].all()
+
+
+def test_a_fairly_good_model_s_mistakes_are_corrected_too():
+    noisy = ng.noise.weak_model(TRUTH, DATA.features, per_class=15, random_state=0)
+    assert 0.1 < noisy.changed.mean() < 0.2
+    assert right(fit(*GIVEN, noisy.labels)) > 0.95
+
+
 def merged():
     """Labels that call class 1 class 0, which nothing in the data can reveal."""
     return np.where(TRUTH == 1, 0, TRUTH)
