@@ -34,7 +34,7 @@ _FEWEST = 100  # labels with a labelled neighbour
 _TEST_PENALTY, _GUESS_SHARPNESS = 3.0, 2.5  # as for a ridge on the own view, and its softmax
 _LEAST_Z = 3.0  # standard errors of R^2; under that the graph says nothing, and a ratio is noise
 # Each statistic goes from "not at all" at its first value to "clearly" at its second.
-_RATIO, _UNIQUE, _PREDICTED = (0.95, 0.9), (0.08, 0.04), (0.2, 0.3)
+_RATIO, _UNIQUE, _PREDICTED = (0.95, 0.9), (0.55, 0.3), (0.2, 0.3)
 _UNPROVEN_SHARE = (
     0.3  # the witness's say in a ranking where the test is negative; it overrules none
 )
@@ -59,8 +59,9 @@ class Testimony:
     """How well labels and features predict the neighbours' labels, as leave-one-out R^2.
 
     `ratio` is the label's R^2 over that of label and features together, with its standard `error`.
-    `unique` is the part of the joint R^2 that the features alone miss. `predicted` is the features'
-    R^2 for the node's own label. Ratio and `predicted` allow for the random mistakes already found.
+    `unique` is what the features alone miss of the joint R^2, over what the label alone misses.
+    `predicted` is the features' R^2 for the node's own label. All allow for the random mistakes
+    that were found already.
     """
 
     ratio: float
@@ -156,7 +157,7 @@ def hear(context: Context, rows: ndarray, codes: ndarray, belief: ndarray) -> Te
     return Testimony(
         float(ratio),
         float((by_label / reliability - ratio * by_both).std() / explained / np.sqrt(len(x))),
-        float(1 - by_features.mean() / explained),
+        float((1 - by_features.mean() / explained) / max(1 - ratio, 0.01)),
         float(_explained(labels, echo).mean() / (_squares(labels).mean() + 1e-9) / reliability),
     )
 
