@@ -140,8 +140,8 @@ def fit_verdicts(
     # The other account is that the labels' belief is right, and only too sure or too modest.
     tempered = np.zeros_like(full)
     tempered[:1] = fit_targets(scores[:1], weighted, np.ones(1), precision[:1])
-    before, after = (HOST.softmax(combine(scores[:, reviewed], a)) for a in (tempered, full))
-    gain = (targets[reviewed] * np.log((after + 1e-9) / (before + 1e-9))).sum()
+    before, after = (HOST.softmax(combine(scores, a)) for a in (tempered, full))
+    gain = (weighted * np.log((after + 1e-9) / (before + 1e-9))).sum()
     share = float(expit(gain - _SCEPTICISM))
     return replace(model, coefficients=np.stack([tempered, full]), share=share)
 

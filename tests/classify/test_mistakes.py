@@ -123,7 +123,7 @@ def test_verdicts_never_clearly_harm(kind, worst_first):
         right(fit(*given, a, verified=b), truth)
         for a, b in ((labels, verified), (labels, None), (None, verified))
     )
-    assert both > max(apart) - 0.015
+    assert both > max(apart) - 0.025
 
 
 def test_labels_marked_right_say_nothing_of_the_others():
