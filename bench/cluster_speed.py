@@ -1,13 +1,16 @@
 """Time local clustering, each figure beside its peer in the same run.
 
-python -m bench.cluster_speed [push nibble locality threads compile] [--data FOLDER]
+python -m bench.cluster_speed [push nibble locality threads dask compile] [--data FOLDER]
+python -m bench.cluster_speed --against FOLDER   # beside the noisygraph package in that folder
 """
 
 import argparse
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -121,42 +124,81 @@ def locality(_: Path | None) -> None:
             )
 
 
+def batch_problems(folder: Path | None) -> dict[str, tuple[ng.Graph, np.ndarray, np.ndarray]]:
+    """Return graphs with class labels that are 80% right, and seeds for about a second of work."""
+    graphs = {
+        "Photo": (largest_component("amazon_photo", folder), 64),
+        "Cora": (largest_component("cora", folder), 400),
+        "blocks of 200": (blocks(10**5, 200, 15, 5), 3000),
+    }
+    problems = {}
+    for name, (data, count) in graphs.items():
+        rng, n = np.random.default_rng(0), data.graph.n_nodes
+        wrong = rng.integers(data.labels.max() + 1, size=n)
+        labels = np.where(rng.random(n) < 0.8, data.labels, wrong)
+        problems[name] = (
+            data.graph,
+            rng.choice(np.flatnonzero(labels == data.labels), count),
+            labels,
+        )
+    return problems
+
+
+def rates(count: int, *ways: Callable[[], object]) -> np.ndarray:
+    """Return each way's queries a second. They take turns, so that the machine's drift cancels."""
+    return count / np.median([[seconds(way, 1) for way in ways] for _ in range(5)], axis=0)
+
+
 def threads(folder: Path | None) -> None:
-    """Self-sized queries with class labels 80% right: on one thread, two, and two processes."""
+    """Self-sized queries on one thread and on two."""
+    for name, problem in batch_problems(folder).items():
+        ways = (partial(ng.local_clusters, *problem, n_threads=k) for k in (1, 2))
+        one, two = rates(len(problem[1]), *ways)
+        print(f"threads   {name:13} {one:.0f} queries/s on one; {two / one:.2f}x on two")
+
+
+def dask(folder: Path | None) -> None:
+    """The same queries on two processes, including the time to send the graph."""
     from distributed import Client, LocalCluster
 
-    graphs = {name: largest_component(name, folder) for name in GRAPHS}
-    graphs["blocks of 500"] = blocks(10**4, 500, 25.6, 75)
-    graphs["blocks of 200"] = blocks(10**5, 200, 15, 5)
-    runs = {}
-    for name, data in graphs.items():
-        rng = np.random.default_rng(0)
-        n, n_classes = data.graph.n_nodes, data.labels.max() + 1
-        labels = np.where(rng.random(n) < 0.8, data.labels, rng.integers(n_classes, size=n))
-        work = partial(ng.local_clusters, data.graph, labels=labels)
-        seeds = rng.choice(np.flatnonzero(labels == data.labels), 1000)
-        count = min(1000, int(2 * 10 / seconds(partial(work, seeds[:10], n_threads=1))))
-        runs[name] = count, partial(work, seeds[:count])  # about two seconds of work
-
-    rates = {}
-    for name, (count, work) in runs.items():  # In turns, so that the machine's drift cancels.
-        turns = [[seconds(partial(work, n_threads=k), 1) for k in (1, 2)] for _ in range(7)]
-        rates[name] = count / np.median(turns, axis=0)
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
-        for name, (count, work) in runs.items():
-            (one, two), dask = rates[name], count / seconds(partial(work, client=client))
-            print(
-                f"threads   {name:13} {one:.0f} queries/s on one; {two / one:.2f}x on two; "
-                f"{dask / one:.2f}x on two Dask processes"
-            )
+        for name, problem in batch_problems(folder).items():
+            work = partial(ng.local_clusters, *problem)
+            ways = partial(work, n_threads=1), partial(work, client=client)
+            one, two = rates(len(problem[1]), *ways)
+            print(f"dask      {name:13} {two / one:.2f}x one thread, on two processes")
+
+
+_TIMED = """
+import pickle, sys, time, noisygraph as ng
+adjacency, seeds, labels = pickle.load(sys.stdin.buffer)
+graph = ng.Graph(adjacency)
+ng.local_clusters(graph, seeds[:4], labels, n_threads=1)
+start = time.process_time()
+ng.local_clusters(graph, seeds, labels, n_threads=1)
+print((time.process_time() - start) / len(seeds))
+"""
+
+
+def against_version(folder: Path | None, other: Path) -> None:
+    """The CPU time of those queries on one thread, here and in another copy of the package."""
+    for name, (graph, seeds, labels) in batch_problems(folder).items():
+        problem, times = pickle.dumps((graph.adjacency, seeds[: len(seeds) // 2], labels)), []
+        for root in (other.resolve(), Path(ng.__file__).parents[1]):
+            where = {"cwd": root, "env": os.environ | {"PYTHONPATH": str(root)}}
+            output = subprocess.check_output([sys.executable, "-c", _TIMED], input=problem, **where)
+            times.append(1e3 * float(output))
+        theirs, ours = times
+        print(f"against   {name:13} {theirs:.2f} ms, ours {ours:.2f} ms: {theirs / ours:.1f}x")
 
 
 def compile_time(_: Path | None) -> None:
     """The first self-sized query of a process, with an empty cache and then with a full one."""
     script = (
         "import time, noisygraph as ng; d = ng.generators.block_model(600, 3, random_state=0);"
-        "t = time.time(); ng.local_cluster(d.graph, [0], d.labels); print(time.time() - t)"
+        "t = time.process_time(); ng.local_cluster(d.graph, [0], d.labels);"
+        "print(time.process_time() - t)"
     )
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"NUMBA_CACHE_DIR": cache}
@@ -170,15 +212,19 @@ PARTS = {
     "nibble": against_nibble,
     "locality": locality,
     "threads": threads,
+    "dask": dask,
     "compile": compile_time,
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; default: all")
+    parser.add_argument("--against", type=Path, help="a folder with another noisygraph in it")
     add_data_option(parser)
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"unknown parts: {', '.join(sorted(unknown))}")
-    for part in args.parts or PARTS:
+    if args.against:
+        against_version(args.data, args.against)
+    for part in args.parts or (() if args.against else PARTS):
         PARTS[part](args.data)

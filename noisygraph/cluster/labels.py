@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from noisygraph.cluster.objective import LEAST_RATE
+from noisygraph.cluster.region import LEAST_SCORE
 from noisygraph.data.checks import on_host
 from noisygraph.data.graph import Graph
 from noisygraph.data.labels import UNLABELLED, as_array, is_unlabelled, read_column
@@ -22,8 +23,10 @@ Reader = Callable[[np.ndarray], np.ndarray]
 """Takes rows of the graph and returns one value for each."""
 
 SAMPLE_SIZE = 1024  # nodes, which place a base rate to within 0.03
-_LARGER_SAMPLE = 16 * SAMPLE_SIZE  # for when most nodes are unscored
-_STANDS_OUT = 2.5  # A score this many standard deviations over the mean counts as a full flag.
+_MOSTLY, _LARGER_SAMPLE = 0.75, 16 * SAMPLE_SIZE  # With so many gaps, the sample grows to this.
+# A score's log odds count as no flag up to the first number of standard deviations over their mean,
+# and as a full flag from the second. A lower ramp takes in related classes, which score fairly high.
+_RAMP = 0.75, 3.5
 _EXACT = 1e9  # the sample size that stands for a base rate without error
 
 
@@ -58,8 +61,8 @@ class Background:
 class Scores:
     """Scores that are read on demand: 1 for "in the cluster", 0 for "not", NaN for "unscored".
 
-    `raw` reads them as given. They are then stretched so that `low` is 0 and `high` is 1, and a gap
-    becomes `unscored`. If `compiled`, the kernels do all this themselves, from the one of `arrays`
+    `raw` reads them as given. If `low` < `high`, a ramp then turns those log odds into 0 and 1. A
+    gap becomes `unscored`. If `compiled`, the kernels do all this themselves, from the one of `arrays`
     that is not empty, and compare with the class `target` unless that is NaN.
     """
 
@@ -68,7 +71,7 @@ class Scores:
     arrays: tuple[np.ndarray, ...] = _NO_ARRAYS
     target: float = math.nan
     low: float = 0.0
-    high: float = 1.0
+    high: float = 0.0
     unscored: float = math.nan
 
     def read(self, rows: np.ndarray) -> np.ndarray:
@@ -89,24 +92,31 @@ class Scores:
         known = sample[~np.isnan(sample)]
         if (known == 1).all():
             scores = replace(self, unscored=0.0)
-        elif ((known > 0) & (known < 1)).any() and known.max() > known.mean():
-            high = min(known.mean() + _STANDS_OUT * known.std(), known.max())
-            scores = replace(self, low=known.mean(), high=high) if high > known.mean() else self
+        elif ((known > 0) & (known < 1)).any():
+            odds = _log_odds(known)
+            rise = min(_RAMP[1] * odds.std(), odds.max() - odds.mean())
+            scores = replace(
+                self, low=odds.mean() + rise * _RAMP[0] / _RAMP[1], high=odds.mean() + rise
+            )
         return scores, _background(scores._stretched(sample), n_nodes)
 
     def _sample(self, n_nodes: int) -> np.ndarray:
         sample = self.raw(spread_rows(n_nodes))
-        if np.isnan(sample).mean() > 0.75:
+        if np.isnan(sample).mean() > _MOSTLY:
             return self.raw(spread_rows(n_nodes, _LARGER_SAMPLE))
         return sample
 
     def _stretched(self, scores: np.ndarray) -> np.ndarray:
-        if (self.low, self.high) != (0, 1):
-            scores = np.clip((scores - self.low) / (self.high - self.low), 0, 1)
+        if self.low < self.high:
+            scores = np.clip((_log_odds(scores) - self.low) / (self.high - self.low), 0, 1)
         return scores if math.isnan(self.unscored) else np.nan_to_num(scores, nan=self.unscored)
 
 
 NO_SCORES = Scores(lambda rows: np.full(len(rows), np.nan), compiled=True)
+
+
+def _log_odds(scores: np.ndarray) -> np.ndarray:
+    return np.log((scores + LEAST_SCORE) / (1 - scores + LEAST_SCORE))
 
 
 def given_background(rate: float) -> Background:
@@ -115,8 +125,11 @@ def given_background(rate: float) -> Background:
 
 def _background(sample: np.ndarray, n_nodes: int) -> Background:
     known = sample[~np.isnan(sample)]
-    count = len(known) + 1 if len(sample) < n_nodes else _EXACT
-    return Background((known.sum() + 0.5) / (len(known) + 1), count)
+    return _estimate(known.sum(), len(known), len(sample) == n_nodes)
+
+
+def _estimate(total: float, count: int, is_everything: bool) -> Background:
+    return Background((total + 0.5) / (count + 1), _EXACT if is_everything else count + 1)
 
 
 class LabelSource:
@@ -160,10 +173,10 @@ class LabelSource:
             are_classes = _are_classes(self.values(np.append(seeds, self._neighbours(seeds))))
         if not are_classes:
             return None
-        votes = Counter(value for value in own.tolist() if not is_unlabelled(value))
+        votes = [value for value in own.tolist() if not is_unlabelled(value)]
         if not votes:
             raise ValueError("labels are classes, but no seed has one; name the class in target=")
-        return votes.most_common(1)[0][0]
+        return votes[0] if len(votes) == 1 else Counter(votes).most_common(1)[0][0]
 
     def scores(self, target: Hashable | None) -> Scores:
         """Return the labels as scores: for being of the class `target`, unless that is None."""
@@ -172,16 +185,26 @@ class LabelSource:
             values = self.values(rows)
             if target is None:
                 return self._as_scores(rows, values)
+            if values.dtype.kind in "biuf":
+                return np.where(_unlabelled(values), np.nan, values == target)
             classes, codes = read_column(values, "the labels that the query read")
             return np.append([name == target for name in classes.tolist()], np.nan)[codes]
 
-        array = self._array
         exact = target is None or (isinstance(target, Real) and abs(float(target)) < 2**53)
-        if array is None or not (exact and array.flags.c_contiguous) or np.ma.isMA(array):
+        if not (exact and self._arrays):
             return Scores(read)
-        arrays = [read_only(array) if none.dtype == array.dtype else none for none in _NO_ARRAYS]
         code = float(target) if isinstance(target, Real) else math.nan
-        return Scores(read, any(map(len, arrays)), tuple(arrays), code)
+        return Scores(read, True, self._arrays, code)
+
+    def calibrated(self, target: Hashable | None) -> tuple[Scores, Background]:
+        """Return `scores(target)` on the scale of flags, and their base rate.
+
+        A batch may look for hundreds of classes, so one count of the sample serves them all.
+        """
+        scores, n = self.scores(target), self.graph.n_nodes
+        if target is None or len(counts := self._sample_counts) < 2:
+            return scores.calibrated(n)
+        return scores, _estimate(counts[target], counts.total(), len(self._sample) == n)
 
     def values(self, rows: np.ndarray) -> np.ndarray:
         """Return the labels of `rows` as the user gave them."""
@@ -213,11 +236,28 @@ class LabelSource:
             )
 
     @cached_property
-    def _sample_has_classes(self) -> bool:
+    def _arrays(self) -> tuple[np.ndarray, ...]:
+        """The labels as the kernels read them, or nothing if they cannot."""
+        array = self._array
+        if array is None or not array.flags.c_contiguous or np.ma.isMA(array):
+            return ()
+        arrays = [read_only(array) if none.dtype == array.dtype else none for none in _NO_ARRAYS]
+        return tuple(arrays) if any(map(len, arrays)) else ()
+
+    @cached_property
+    def _sample(self) -> np.ndarray:
         values = self.values(spread_rows(self.graph.n_nodes))
-        if _unlabelled(values).mean() > 0.75:
-            values = self.values(spread_rows(self.graph.n_nodes, _LARGER_SAMPLE))
-        return _are_classes(values)
+        if _unlabelled(values).mean() > _MOSTLY:
+            return self.values(spread_rows(self.graph.n_nodes, _LARGER_SAMPLE))
+        return values
+
+    @cached_property
+    def _sample_has_classes(self) -> bool:
+        return _are_classes(self._sample)
+
+    @cached_property
+    def _sample_counts(self) -> Counter:
+        return Counter(self._sample[~_unlabelled(self._sample)].tolist())
 
     def _neighbours(self, rows: np.ndarray) -> np.ndarray:
         return self.graph.adjacency[rows].indices

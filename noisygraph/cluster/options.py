@@ -98,13 +98,12 @@ class Options:
             return NO_SCORES, None
         key = self.labels.target_of(seeds), self_sized
         if key not in self._scores:
-            scores = self.labels.scores(key[0])
             if self_sized and self.background is None:
-                self._scores[key] = scores.calibrated(self.graph.n_nodes)
+                self._scores[key] = self.labels.calibrated(key[0])
             else:
                 if key[0] is None:
                     self.labels.refuse_signs()
-                self._scores[key] = scores, self.background
+                self._scores[key] = self.labels.scores(key[0]), self.background
         return self._scores[key]
 
 

@@ -99,7 +99,7 @@ class Query:
         memory.candidates.view(np.uint8)[:] = 0
         rows = memory.nodes["row"]
         rows[: len(seeds)], rows[len(seeds) : n_given] = seeds, options.outside
-        memory.queue[: len(seeds)] = range(len(seeds))
+        memory.queue[: len(seeds)] = np.arange(len(seeds))
 
         state = self.state = memory.states[0]
         state["size"] = state["n_given"] = n_given
@@ -164,7 +164,7 @@ class Query:
         self_sized, length = self.mass is None, int(state["n_ranked"])
         length = min(length, 2 * size + NEAR_MISSES) if self_sized else length
         order = memory.order[:length]
-        ranking = memory.nodes["row"][order].astype(np.int64)
+        ranking = memory.nodes["row"][order].astype(int)
         best = memory.candidates[state["best_round"]]
         if not self_sized and not best["dense"] and state["has_labels"] and size < graph.n_nodes:
             self._judge_labels(order[len(self.seeds) : size], best)
@@ -192,7 +192,7 @@ class Query:
             near_misses=ids[size:],
             n_read=int(state["size"]),
             found=dense or labelled,
-            evidence=self._evidence(dense, labelled, order[:size], best["size"]),
+            evidence=self._evidence(dense, labelled, size, int(best["size"])),
             strength=float(dense * best["edges"] + labelled * best["labels"]),
             _explored=explored,
         )
@@ -216,19 +216,16 @@ class Query:
         lesser = min(cut["labels"], objective.run_evidence(state, nodes))
         cut["labelled"] = lesser > objective.LABEL_EVIDENCE
 
-    def _evidence(self, dense: bool, labelled: bool, members: np.ndarray, whole: int) -> str:
+    def _evidence(self, dense: bool, labelled: bool, size: int, whole: int) -> str:
         if not (dense or labelled):
             if self.state["n_edges"] == 0:
                 return "the seeds have no edges"
             return "a random graph with random labels could look the same"
         reasons = ["denser edges"] * dense + ["higher labels"] * labelled
         evidence = f"{' and '.join(reasons)} than chance would give"
-        if whole > len(members):
+        if whole > size:
             evidence = f"the best part of {whole:,} nodes with {evidence}"
-        # The seeds' edges were read first, so their neighbours were met before any other node.
-        n_seeds, edges = len(self.seeds), self.memory.edges
-        near = edges["head"][: self.memory.nodes["stop"][:n_seeds].max()].max(initial=0)
-        if len(members) > n_seeds and members[n_seeds:].min() > near:
+        if not self.state["touches"]:
             evidence += ", but no edge joins it to a seed"
         return evidence
 

@@ -69,9 +69,10 @@ STATE = _record(
     # `rising` says that this round's labels gained much, and `rooted` that the labels have vouched
     # for a piece at the seeds.
     b1="self_sized self_reading weighted has_labels by_support "
-    "exhausted rising rooted complete stalled",
+    "exhausted rising rooted complete stalled touches",
 )
 
+LEAST_SCORE = 1e-4  # keeps the log odds of the scores 0 and 1 finite
 WAITING, QUEUED = -1, -2
 DONE, PAUSED, NEEDS_ROOM, NEEDS_READING, NEEDS_POTENTIALS, SATURATED = range(6)
 
@@ -166,10 +167,11 @@ def read_labels(state: Record, labels: tuple, nodes: ndarray) -> bool:
             value = state.unscored
         elif not np.isnan(state.target):
             value = 1.0 if value == state.target else 0.0
-        elif 0 <= value <= 1:
-            value = min(max((value - state.low) / (state.high - state.low), 0.0), 1.0)
-        else:
+        elif not 0 <= value <= 1:
             return False
+        elif state.low < state.high:
+            odds = np.log((value + LEAST_SCORE) / (1 - value + LEAST_SCORE))
+            value = min(max((odds - state.low) / (state.high - state.low), 0.0), 1.0)
         node.score = value
     state.n_scored, state.n_scaled = state.size, state.n_edges
     return True

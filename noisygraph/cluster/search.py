@@ -41,10 +41,11 @@ _AT_HAND = N_ROUNDS
 _FIRST_MASS = 8.0  # times the seeds' volume, which fills about their neighbourhood
 _SMALL_SUPPORT = 32  # Under this many nodes the mass is doubled twice, since a round shows little.
 _GROWTH = 1.35  # A diffusion gets a round only if its support has grown this much.
-# The search looks this many times past the best candidate's volume, and at least at the first
-# number of nodes. It looks at the second if there are labels, whose evidence may lie further out,
-# or if most of the candidate's edges leave it.
-_REACH, _LEAST_SUPPORT, _LEAST_SUPPORT_IN_DOUBT = 2.5, 200, 2000
+# The search ranks at least this many nodes, and as much volume as the best candidate has.
+_LEAST_SUPPORT = 200
+# It is in doubt if most of that candidate's edges leave it, or if there are labels, whose evidence
+# may lie further out. It then ranks this many nodes, and this many times that volume.
+_LEAST_SUPPORT_IN_DOUBT, _REACH = 2000, 2.5
 # A block is complete if it has the first log-likelihood ratio from its labels, its neighbours are
 # numerous enough to give as much, and they show less than the second. It then ends the search,
 # unless it falls short of the best candidate by more than the share below.
@@ -196,6 +197,7 @@ def search(graph: tuple, labels: tuple, potentials: ndarray, memory: tuple) -> i
             evidence, state.conductance = objective.check_edges(state, members, graph, nodes, edges)
             if not state.self_sized:
                 best.size, best.edges, best.dense = len(members), evidence, evidence > EDGE_EVIDENCE
+            state.touches = _touches_seeds(state, members, nodes, edges)
             _list_open(state, nodes, standing, queue)
             state.step = STOP
         else:
@@ -362,7 +364,7 @@ def _has_seen_enough(state: Record, best: Record, order: ndarray, nodes: ndarray
         volume += nodes[order[k]].count
     in_doubt = state.has_labels or not best.dense or 2 * best.cut > best.volume
     least = _LEAST_SUPPORT_IN_DOUBT if in_doubt else _LEAST_SUPPORT
-    reach = _REACH * best.volume if best.dense or best.labelled else 0.0
+    reach = (_REACH if in_doubt else 1.0) * best.volume if best.dense or best.labelled else 0.0
     return state.n_ranked >= least and volume >= reach and not state.rising
 
 
@@ -390,6 +392,18 @@ def _collect_best(
     found = best.dense or best.labelled
     state.n_ranked = count
     state.n_members = int(min(best.size, state.max_size)) if found else state.n_seeds
+
+
+@exact_kernel
+def _touches_seeds(state: Record, members: ndarray, nodes: ndarray, edges: ndarray) -> bool:
+    """Tell whether an edge joins a seed to another member, if there is one."""
+    last_neighbour, touches = 0, len(members) == state.n_seeds
+    for i in range(state.n_seeds):
+        for e in range(nodes[i].start, nodes[i].stop):
+            last_neighbour = max(last_neighbour, edges[e].head)
+    for i in members:  # The seeds' neighbours were met before any other node.
+        touches |= state.n_seeds <= i <= last_neighbour
+    return touches
 
 
 @exact_kernel

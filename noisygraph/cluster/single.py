@@ -118,7 +118,7 @@ def answer(options: Options, seeds: np.ndarray, mass: float | None) -> Cluster:
         scores = trained_scores(options.features, seeds, options.outside, guessed, bool(mass))
         background = options.background
         if mass is None and background is None:
-            background = scores.background(options.graph.n_nodes)
+            scores, background = scores.calibrated(options.graph.n_nodes)
     query = Query(options, seeds, mass, scores, background)
     query.run()
     cluster = query.cluster()
