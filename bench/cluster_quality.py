@@ -77,8 +77,8 @@ def scores(folder: Path | None, seed: int) -> None:
             rows.append(list(map(case.f1, found)))
         alone, one, every, own = np.mean(rows, axis=0)
         print(
-            f"scores      {name:13} classifier alone {alone:.3f}; as labels with one seed {one:.3f}, "
-            f"with the examples as seeds {every:.3f}; the library's own classifier {own:.3f}"
+            f"scores      {name:13} classifier alone {alone:.3f}; as labels with one seed "
+            f"{one:.3f}, with the examples as seeds {every:.3f}; the library's own {own:.3f}"
         )
 
 

@@ -25,7 +25,7 @@ Reader = Callable[[np.ndarray], np.ndarray]
 SAMPLE_SIZE = 1024  # nodes, which place a base rate to within 0.03
 _MOSTLY, _LARGER_SAMPLE = 0.75, 16 * SAMPLE_SIZE  # With so many gaps, the sample grows to this.
 # A score's log odds count as no flag up to the first number of standard deviations over their mean,
-# and as a full flag from the second. A lower ramp takes in related classes, which score fairly high.
+# and as a full flag from the second. A lower ramp takes in related classes, which score high too.
 _RAMP = 0.75, 3.5
 _EXACT = 1e9  # the sample size that stands for a base rate without error
 
@@ -62,8 +62,8 @@ class Scores:
     """Scores that are read on demand: 1 for "in the cluster", 0 for "not", NaN for "unscored".
 
     `raw` reads them as given. If `low` < `high`, a ramp then turns those log odds into 0 and 1. A
-    gap becomes `unscored`. If `compiled`, the kernels do all this themselves, from the one of `arrays`
-    that is not empty, and compare with the class `target` unless that is NaN.
+    gap becomes `unscored`. If `compiled`, the kernels do all this themselves, from the one of
+    `arrays` that is not empty, and compare with the class `target` unless that is NaN.
     """
 
     raw: Reader

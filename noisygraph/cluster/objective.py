@@ -8,7 +8,8 @@ The first term is a log-likelihood ratio, and the rest is a log prior over sets.
 share of the members' ties that stay inside, less those that any connected set has and those that
 chance would give. *Leak* is the share that leaves. The last term favours the seeds' neighbourhood
 as far as it is a clique. Without labels the prior picks the nearest tight group. The labels'
-evidence grows with the size, so with labels a whole class can win.
+evidence grows with the size, so with labels a whole class can win. Labels in other flagged
+clusters, which merely lie near, do not count.
 
 A search tries very many sets, so the one that it picks always looks good. `edge_evidence` and
 `run_evidence` hold whatever the search did.
@@ -30,6 +31,9 @@ _LEAST_COHESION = 1e-3  # stands for none, so that the labels can still tell two
 # each connected piece. Flags that are 70% right give five times as much for each member.
 _MEMBER_LUCK, _PIECE_LUCK = 0.05, 1.2
 _RARE = 0.1  # Under this base rate there are few flags to be lucky with, and the luck shrinks.
+_SOLID = 10.0  # A dense set with this evidence from its labels stands on its own.
+# A part of a class sends this share of its cut to the rest of the class, give or take a few ties.
+_ATTACHED, _FEW_TIES = 0.2, 3.0
 # Beyond this share of the graph's volume, a low conductance describes the rest, not the set.
 LARGEST_SHARE = 0.75
 EDGE_EVIDENCE = 3.0  # At most one random graph in twenty has a set of this size that reaches this.
@@ -216,37 +220,45 @@ def choose_prefixes(state: Record, order: ndarray, nodes: ndarray, ties: ndarray
 
 
 @exact_kernel
-def find_pieces(
-    state: Record,
-    members: ndarray,
-    nodes: ndarray,
-    standing: ndarray,
-    ties: ndarray,
-    near: ndarray,
-) -> tuple[int, int]:
-    """Count the connected pieces of the open nodes `members` that hold no seed.
-
-    Return how many hold a member of the best candidate, and how many there are in all. Mark in
-    `near` the pieces with a seed or such a member, and their neighbours.
-    """
+def count_pieces(state: Record, members: ndarray, nodes: ndarray, ties: ndarray) -> int:
+    """Count the connected pieces of the open nodes `members` that hold no seed."""
     unseen, stack = np.zeros(state.size, np.uint8), np.empty(len(members) + 1, np.int64)
     for i in members:
         unseen[i] = 1
-    n_near = count = 0
-    for k in range(2 * len(members)):
-        first, is_near = members[k % len(members)], k < len(members)
-        if unseen[first] and (not is_near or first < state.n_seeds or standing[first].best > 0):
-            stack[0], unseen[first], height = first, 0, 1
-            count += first >= state.n_seeds
-            n_near = count if is_near else n_near
+    count = 0
+    for first in members:
+        if unseen[first]:
+            stack[0], unseen[first], height, count = first, 0, 1, count + (first >= state.n_seeds)
             while height:
                 height -= 1
                 node = nodes[stack[height]]
                 for e in range(node.start, node.stop):
                     head = stack[height] = ties[e].head
                     height, unseen[head] = height + (unseen[head] > 0), 0
-                    near[head] |= is_near
-    return n_near, count
+    return count
+
+
+@exact_kernel
+def adds_others(
+    state: Record, best: Record, nodes: ndarray, standing: ndarray, ties: ndarray
+) -> bool:
+    """Tell whether the candidate at hand adds other flagged clusters to the `best` one.
+
+    That is so if the best one stands on its own, and what is added takes up little of its cut.
+    """
+    if not best.dense or best.labels < _SOLID * min(1.0, state.base_rate / _RARE):
+        return False
+    added = taken = 0.0
+    for i in range(state.size):
+        if standing[i].best > 0:
+            for e in range(nodes[i].start, nodes[i].stop):
+                other = standing[ties[e].head]
+                taken += ties[e].strength * ((other.odds > 0) & (other.best <= 0))
+        elif standing[i].odds > 0:
+            added += nodes[i].count
+    by_chance = added / (state.n_entries - best.volume)
+    needed = best.cut * (by_chance + _ATTACHED * min(added / best.volume, 1.0))
+    return added > 0 and (taken == 0 or taken + _FEW_TIES < needed)
 
 
 @exact_kernel

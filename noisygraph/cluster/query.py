@@ -28,8 +28,10 @@ NEAR_MISSES = 20
 TOLERANCE, _SLACK, _SELF_SIZED_SLACK = 0.05, 0.02, 0.2
 # Weights further apart than this leave too few digits in the differences of potentials.
 _LEAST_SIMILARITY = 1e-8
-# Fresh memory costs more than a small query, so queries pass on arrays for up to this many edges.
-_FIRST_ROOM, _LARGEST_SPARE = 2**14, 2**20
+# Fresh memory costs more than a small query, so queries pass on their arrays: up to this many sets,
+# for up to this many nodes and edges, which is 46 MB each.
+_MOST_SPARES, _SPARE_NODES, _SPARE_EDGES = 16, 2**17, 2**19
+_FIRST_ROOM = 2**14  # nodes and edges, which most small queries stay within
 _NO_POTENTIALS = np.empty(0)
 
 
@@ -201,7 +203,8 @@ class Query:
 
     def release(self) -> None:
         """Pass the memory on to a later query. This one must not be used again."""
-        if len(self.memory.edges) <= _LARGEST_SPARE and len(_spare_memory) < 16:
+        is_small = len(self.memory.nodes) <= _SPARE_NODES and len(self.memory.edges) <= _SPARE_EDGES
+        if is_small and len(_spare_memory) < _MOST_SPARES:
             _spare_memory.append(self.memory)
         del self.memory, self.state
 
@@ -244,7 +247,7 @@ class Query:
         state["n_scored"], state["n_scaled"] = state["size"], state["n_edges"]
 
     def _make_room(self) -> None:
-        """Allow for four times the edges that are wanted, each of which may bring a new node."""
+        """Grow well past the edges that are wanted, each of which may bring a new node."""
         state, graph = self.state, self.graph
         n_nodes = min(2 * int(state["size"] + state["wanted"]), graph.n_nodes)
         n_edges = min(4 * int(state["n_edges"] + state["wanted"]), 2 * graph.n_edges)

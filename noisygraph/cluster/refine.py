@@ -38,7 +38,8 @@ _SLOPE = 8.0  # log odds between a node with all of its share inside and one wit
 _EVEN_SHARE = 0.45  # At this share, a node is as likely in as out.
 # Whatever its label, a node is no member of a small group if it touches under this share of it, or
 # has this many edges for each tie to it. Opening such a hub could cost more than the whole search.
-_LEAST_TOUCH, _HUB = 0.05, 1000.0
+_LEAST_TOUCH, _HUB = 0.1, 1000.0
+_NEARBY_RATE = 0.1  # However rare flags are, this share of a small group's neighbours may have one.
 # The members' mean label is estimated as if this many of them had come this far from the base rate
 # towards 1. A small group has too few labels to tell how good they are.
 _PRIOR_COUNT, _PRIOR_GAIN = 12.0, 0.8
@@ -146,6 +147,8 @@ def refine(
         inside = (flagged + _PRIOR_COUNT * expected) / (placed + _PRIOR_COUNT)
         inside = min(max(inside, base), 1 - 0.01 * (1 - base))
         outside = max((base - inside * share) / max(1 - share, 0.1), base / 4)
+        if proposal == NEIGHBOURHOOD:
+            outside = min(max(outside, _NEARBY_RATE), inside)
         no, yes = np.log((1 - inside) / (1 - outside)), np.log(inside / outside)
         for i in range(state.n_given, n):
             score = nodes[i].score

@@ -58,18 +58,18 @@ STATE = _record(
     i8="size n_edges n_slots n_scored n_scaled n_weighed n_queued wanted n_seeds n_given "
     # The solver's system. `idle` counts solves since a node last joined.
     "n_active n_links n_solved idle "
-    # The search: where it stands, and what it returns.
+    # The search: where it stands, and what it returns. `run` is the last run evidence.
     "method step proposal passes round best_round n_ranked last_ranked n_standing "
     "n_members n_block n_open",
-    f8="mass given_mass tol unit slack epsilon max_size conductance "
+    f8="mass given_mass tol unit slack epsilon max_size conductance run "
     # The graph: its nodes, stored entries and volume, and which weights count as heavy.
     "n_nodes n_entries volume heavy n_heavy "
     # The labels: the fields of `labels.Scores` and of `labels.Background`.
     "target unscored low high base_rate n_sampled",
-    # `rising` says that this round's labels gained much, and `rooted` that the labels have vouched
-    # for a piece at the seeds.
+    # `rising` says that this round's labels gained much, and `touches` that an edge joins the
+    # result to a seed.
     b1="self_sized self_reading weighted has_labels by_support "
-    "exhausted rising rooted complete stalled touches",
+    "exhausted rising complete stalled touches",
 )
 
 LEAST_SCORE = 1e-4  # keeps the log odds of the scores 0 and 1 finite

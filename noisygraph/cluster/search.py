@@ -51,7 +51,6 @@ _LEAST_SUPPORT_IN_DOUBT, _REACH = 2000, 2.5
 # unless it falls short of the best candidate by more than the share below.
 _DECISIVE, _FAINT, _NEARLY_BEST = 40.0, 3.0, 0.1
 _RISE = 1.3  # It also goes on while a round raises the labels' evidence this much.
-_ROOTED = 2 * LABEL_EVIDENCE  # the evidence with which the labels vouch for a piece at the seeds
 # Near the graph's volume, the search opens this many more hops in place of a slow diffusion. If it
 # has found nothing, it first pours this many times that volume, which fills it despite the slack.
 _LAST_HOPS, _OVERFILL = 4, 1.25
@@ -166,6 +165,11 @@ def search(graph: tuple, labels: tuple, potentials: ndarray, memory: tuple) -> i
             new.edges, _ = objective.check_edges(state, members, graph, nodes, edges)
             if state.has_labels:
                 _weigh_labels(state, members, nodes, standing, ties, new)
+            best = candidates[state.best_round]
+            if new.labels > best.labels and objective.adds_others(
+                state, best, nodes, standing, ties
+            ):
+                new.labels = best.labels  # The rest of its evidence is that of other clusters.
             flagged, power = objective.measure_ties(state, members, nodes, ties, new)
             nearest = state.proposal == NEIGHBOURHOOD
             prior = objective.log_prior(state, new.size, new.volume, new.cut, nearest)
@@ -293,56 +297,42 @@ def _sort(order: ndarray, values: ndarray) -> None:
 
 @exact_kernel
 def _weigh_labels(
-    state: Record,
-    members: ndarray,
-    nodes: ndarray,
-    standing: ndarray,
-    ties: ndarray,
-    new: Record,
+    state: Record, members: ndarray, nodes: ndarray, standing: ndarray, ties: ndarray, new: Record
 ) -> None:
     """Give a new candidate the evidence of the labels of the nodes that their ties place inside.
 
     A dense neighbourhood has few sets to choose from, so there every member's own label counts.
-    Once the labels have vouched for the seeds' own piece of a candidate, those of other pieces
-    count no more: they belong to other flagged clusters.
     """
-    near = np.zeros(state.size, np.uint8)
-    own_pieces, pieces = objective.find_pieces(state, members, nodes, standing, ties, near)
     is_small_group = state.proposal == NEIGHBOURHOOD and new.edges > EDGE_EVIDENCE
-    count = total = own_count = own_total = 0.0
+    count = total = 0.0
     for i in range(state.n_given, state.size):
         counts = standing[i].odds > 0 if is_small_group else standing[i].placed
         if counts and not np.isnan(nodes[i].score):
             count, total = count + 1, total + nodes[i].score
-            own_count, own_total = own_count + near[i], own_total + near[i] * nodes[i].score
-    own = objective.label_evidence(state, own_count, own_total, own_pieces)
-    state.rooted |= own > _ROOTED
-    new.labels = own if state.rooted else objective.label_evidence(state, count, total, pieces)
+    pieces = objective.count_pieces(state, members, nodes, ties)
+    new.labels = objective.label_evidence(state, count, total, pieces)
     new.rate = (total + state.base_rate) / (count + 1)
 
 
 @exact_kernel
-def _beats(new: Record, old: Record, margin: float) -> bool:
+def _beats(new: Record, old: Record) -> bool:
     """A set that is beyond chance beats one that is not, and otherwise the objective decides."""
     new_found, old_found = new.dense or new.labelled, old.dense or old.labelled
     if old.size == 0 or new_found != old_found:
         return old.size == 0 or new_found
-    return new.objective > old.objective - margin
+    return new.objective > old.objective
 
 
 @exact_kernel
 def _record(state: Record, candidates: ndarray, standing: ndarray) -> None:
     """Keep the candidate at hand if it is the best of its round, or of all."""
-    new, bit = candidates[_AT_HAND], 1 << state.round
+    new, best, bit = candidates[_AT_HAND], candidates[state.best_round], 1 << state.round
     if new.volume > LARGEST_SHARE * state.n_entries:
         new.dense, new.labelled, new.objective = False, False, -np.inf
-    margin = _NEARLY_BEST * new.labels if state.complete else 0.0
-    is_best = _beats(new, candidates[state.best_round], margin)
-    state.complete &= is_best
-    state.rising |= (
-        is_best and new.labelled and new.labels > _RISE * candidates[state.best_round].labels
-    )
-    if is_best or _beats(new, candidates[state.round], 0.0):
+    is_best = _beats(new, best)
+    state.complete &= new.objective > best.objective - _NEARLY_BEST * new.labels
+    state.rising |= is_best and new.labelled and new.labels > _RISE * best.labels
+    if is_best or _beats(new, candidates[state.round]):
         candidates[state.round] = new
         for i in range(state.size):
             node = standing[i]
@@ -359,6 +349,9 @@ def _has_seen_enough(state: Record, best: Record, order: ndarray, nodes: ndarray
         return True
     if state.n_ranked >= max(4 * state.max_size, _LEAST_SUPPORT):
         return True
+    if state.has_labels:  # The nodes met may show labels that no candidate accounts for yet.
+        before, state.run = state.run, objective.run_evidence(state, nodes)
+        state.rising |= state.run > max(_RISE * before, best.labels, LABEL_EVIDENCE)
     volume = 0.0
     for k in range(state.n_ranked):
         volume += nodes[order[k]].count

@@ -18,7 +18,7 @@ _SEED, _MEMBER = "#d55e00", "#0072b2"
 _STYLE = Markup(
     "body{font:15px/1.5 system-ui,sans-serif;max-width:62rem;margin:2rem auto;padding:0 1rem}"
     "table{border-collapse:collapse;width:100%}"
-    "th,td{text-align:left;padding:.2rem .6rem;border-top:1px solid #8884;overflow-wrap:anywhere}"
+    "th,td{text-align:left;padding:.2rem .6rem;border-top:1px solid #8884;overflow-wrap:break-word}"
     "th{white-space:nowrap}:root{color-scheme:light dark}"
 )
 
@@ -32,8 +32,10 @@ def render_clusters(found: Sequence[Cluster | Ring], heading: str, title: Title)
     parts = [tag("h1", heading)]
     for number, group in enumerate(found[:_MOST_SECTIONS], 1):
         if isinstance(group, Ring):
-            name = f"Ring {number}: {len(group.nodes):,} nodes from {len(group.seeds):,} seeds"
-            note = "Its strongest cluster is shown. " * (len(group.clusters) > 1)
+            name = f"Ring {number}: {len(group.nodes):,} nodes"
+            note = f"The strongest of its {len(group.clusters):,} clusters is shown. " * (
+                len(group.clusters) > 1
+            )
             parts += [tag("h2", name), tag("p", f"{note}Strength {group.strength:,.0f}.")]
             group = group.clusters[0]
         elif len(found) > 1 and len(group.seeds):

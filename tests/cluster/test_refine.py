@@ -39,7 +39,7 @@ def dense_step(ties, flags, q, proposal):
         + (count - t) * np.log((1 - stay) / (1 - enter)),
     }[proposal]
     if proposal == refine.NEIGHBOURHOOD:
-        said[t < 0.05 * (q.sum() - q)] -= refine.CERTAIN
+        said[t < 0.1 * (q.sum() - q)] -= refine.CERTAIN
     placed = flags[1:][said[1:] > 0]
     inside = (placed.sum() + 12 * (RATE + 0.8 * (1 - RATE))) / (len(placed) + 12)
     outside = max((RATE - inside * share) / (1 - share), RATE / 4)
@@ -83,12 +83,10 @@ def test_the_measures_of_a_set(dense):
     assert candidate["volume"] == pytest.approx(ties[members].sum())
     assert candidate["cut"] == pytest.approx(np.delete(ties[members], members, 1).sum(), rel=1e-5)
     scattered = np.arange(0, N, 15)
-    count, piece = connected_components(ties[scattered][:, scattered])
-    near = np.zeros(N, np.uint8)
-    parts = memory.nodes, memory.standing, memory.ties
-    found = objective.find_pieces(query.state, scattered, *parts, near)
-    assert found == (0, count - 1) > (0, 1)
-    assert near.tolist() == ties[scattered[piece == piece[0]]].any(axis=0).tolist()
+    count = connected_components(ties[scattered][:, scattered])[0]
+    assert (
+        objective.count_pieces(query.state, scattered, memory.nodes, memory.ties) == count - 1 > 1
+    )
 
 
 def state_with(**fields):

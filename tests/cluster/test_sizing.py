@@ -6,12 +6,14 @@ import networkx as nx
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import noisygraph as ng
 from noisygraph.generators import local_random_graph
-from tests.cluster.toys import cliques, conductance, planted
+from tests.cluster.toys import cases, cliques, conductance, planted
 
 
 def test_a_block_whose_edges_mostly_leave_beats_the_mass_that_knows_its_volume():
@@ -58,6 +60,17 @@ def test_other_flagged_clusters_are_left_out():
     data = planted(30_000)
     flags = ng.generators.noisy_flags(data.classes % 10 == 0, 0.9, 0.9, random_state=0)
     assert data.f1(ng.local_cluster(data.graph, [data.seed], flags).nodes) > 0.97
+
+
+@pytest.mark.parametrize("share", [0.3, 1])
+def test_small_flagged_rings_that_lie_near_each_other_stay_apart(share):
+    rng, (i, j) = np.random.default_rng(0), np.triu_indices(1500, 1)
+    kept = rng.random(len(i)) < np.where((i // 15 == j // 15) & (j < 75), 0.7, 0.003)
+    graph = ng.Graph.from_edges(i[kept], j[kept], nodes=range(1500))
+    flags = (np.arange(1500) < 75) & (rng.random(1500) < share)
+    for seed in range(0, 75, 15):
+        ring = set(range(seed, seed + 15))
+        assert len(set(ng.local_cluster(graph, seed, flags).nodes.tolist()) ^ ring) <= 4
 
 
 def test_a_cluster_found_in_part_is_completed():
@@ -124,6 +137,25 @@ def test_max_size_and_outside_are_obeyed(mass, labelled):
     capped = ng.local_cluster(*arguments, max_size=40)
     assert 10 < len(capped.nodes) <= 40
     assert data.members[capped.nodes].mean() > 0.6
+
+
+@given(cases(), st.sampled_from(["flow", "pagerank"]), st.sampled_from([0, 0.05]), st.data())
+def test_any_small_graph_gives_a_sound_result(case, method, epsilon, data):
+    n = len(case.labels) + 3
+    adjacency = sp.block_diag([case.adjacency, [[0]], cliques(1, 2)]).toarray()
+    chosen = data.draw(st.lists(st.integers(0, n - 1), min_size=1, max_size=5, unique=True))
+    seeds, outside = chosen[:3], chosen[3:]
+    labels = data.draw(st.sampled_from([None, np.append(case.labels, [1, 0, np.nan])]))
+    options = {"outside": outside, "method": method, "epsilon": epsilon}
+    cluster = ng.local_cluster(adjacency, seeds, labels, **options)
+    ranked = np.append(cluster.nodes, cluster.near_misses).tolist()
+    assert sorted(cluster.seeds) == sorted(seeds) == sorted(ranked[: len(seeds)])
+    assert len(set(ranked) - set(outside)) == len(ranked)
+    assert cluster.found or len(cluster.nodes) == len(seeds)
+    assert cluster.conductance == pytest.approx(conductance(adjacency, cluster.nodes))
+    assert (np.diff(np.append(cluster.scores, 0.5)) <= 0).all()
+    for node, path in zip(cluster.nodes, cluster.member_table()["path"], strict=True):
+        assert (path[0] in seeds, path[-1]) == (True, node)
 
 
 def test_the_scale_of_the_weights_does_not_matter():
