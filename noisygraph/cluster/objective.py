@@ -31,7 +31,8 @@ _LEAST_COHESION = 1e-3  # stands for none, so that the labels can still tell two
 # each connected piece. Flags that are 70% right give five times as much for each member.
 _MEMBER_LUCK, _PIECE_LUCK = 0.05, 1.2
 _RARE = 0.1  # Under this base rate there are few flags to be lucky with, and the luck shrinks.
-_SOLID = 10.0  # A dense set with this evidence from its labels stands on its own.
+# A dense set stands on its own with this evidence from its labels, or with none if flags are rare.
+_SOLID = 14.0
 # A part of a class sends this share of its cut to the rest of the class, give or take a few ties.
 _ATTACHED, _FEW_TIES = 0.2, 3.0
 # Beyond this share of the graph's volume, a low conductance describes the rest, not the set.
@@ -240,25 +241,29 @@ def count_pieces(state: Record, members: ndarray, nodes: ndarray, ties: ndarray)
 
 @exact_kernel
 def adds_others(
-    state: Record, best: Record, nodes: ndarray, standing: ndarray, ties: ndarray
+    state: Record, new: Record, best: Record, nodes: ndarray, standing: ndarray, ties: ndarray
 ) -> bool:
-    """Tell whether the candidate at hand adds other flagged clusters to the `best` one.
+    """Tell whether the `new` candidate adds other flagged clusters to the `best` one.
 
-    That is so if the best one stands on its own, and what is added takes up little of its cut.
+    That is so if the best one stands on its own, and too few of the ties that leave it lead to the
+    added nodes, or to the flagged ones among them.
     """
-    if not best.dense or best.labels < _SOLID * min(1.0, state.base_rate / _RARE):
+    if not best.dense or (best.labels < _SOLID and state.base_rate > _RARE / 2):
         return False
-    added = taken = 0.0
+    added = taken = flagged = 0.0
     for i in range(state.size):
         if standing[i].best > 0:
             for e in range(nodes[i].start, nodes[i].stop):
-                other = standing[ties[e].head]
-                taken += ties[e].strength * ((other.odds > 0) & (other.best <= 0))
+                other, score = standing[ties[e].head], nodes[ties[e].head].score
+                if other.odds > 0 and other.best <= 0:
+                    taken += ties[e].strength
+                    flagged += ties[e].strength * (new.rate if np.isnan(score) else score)
         elif standing[i].odds > 0:
             added += nodes[i].count
     by_chance = added / (state.n_entries - best.volume)
     needed = best.cut * (by_chance + _ATTACHED * min(added / best.volume, 1.0))
-    return added > 0 and (taken == 0 or taken + _FEW_TIES < needed)
+    is_loose = taken + _FEW_TIES < needed or flagged + _FEW_TIES < needed * new.rate
+    return added > 0 and (taken == 0 or is_loose)
 
 
 @exact_kernel

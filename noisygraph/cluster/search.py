@@ -86,14 +86,9 @@ def search(graph: tuple, labels: tuple, potentials: ndarray, memory: tuple) -> i
             region.weigh(state, graph, nodes, edges, ties)
         if state.self_sized:
             for i in range(state.n_standing, state.size):
-                new = standing[i]
-                new.odds, new.best, new.smoothed, new.anchor, new.rounds = (
-                    -CERTAIN,
-                    -CERTAIN,
-                    0,
-                    0,
-                    0,
-                )
+                met = standing[i]
+                met.odds, met.best, met.placed = -CERTAIN, -CERTAIN, False
+                met.smoothed, met.anchor, met.rounds = 0, 0, 0
             state.n_standing = state.size
 
         if state.step == START:
@@ -166,9 +161,8 @@ def search(graph: tuple, labels: tuple, potentials: ndarray, memory: tuple) -> i
             if state.has_labels:
                 _weigh_labels(state, members, nodes, standing, ties, new)
             best = candidates[state.best_round]
-            if new.labels > best.labels and objective.adds_others(
-                state, best, nodes, standing, ties
-            ):
+            gains = new.labels > best.labels
+            if gains and objective.adds_others(state, new, best, nodes, standing, ties):
                 new.labels = best.labels  # The rest of its evidence is that of other clusters.
             flagged, power = objective.measure_ties(state, members, nodes, ties, new)
             nearest = state.proposal == NEIGHBOURHOOD
@@ -225,9 +219,9 @@ def _choose_masses(state: Record, best: Record, nodes: ndarray, masses: ndarray)
         mass = state.mass * (3 if is_small else 1)
         if state.mass == 0:
             mass = min(_FIRST_MASS * sinks, max(2 * sinks, state.n_entries / 4))
-        # Mass that all the nodes met so far cannot hold has filled the seeds' components.
+        # Twice the mass that all the nodes met can hold has filled the seeds' components.
         total = state.mass + mass if best.dense or best.labelled else state.mass
-        state.exhausted |= state.mass > met or (state.mass > 0 and total > state.n_entries)
+        state.exhausted |= state.mass > 2 * met or (state.mass > 0 and total > state.n_entries)
         mass = min(mass, _OVERFILL * state.n_entries - state.mass) if state.mass else mass
     for i in range(state.n_seeds):
         masses[i] = mass * (nodes[i].sink / sinks if sinks > 0 else 1 / state.n_seeds)

@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import noisygraph as ng
+from noisygraph.cluster import query
 from noisygraph.files.writing import unescape
 from tests.cli.conftest import run, write_rows  # noqa: F401
 from tests.cluster.toys import assert_same, cliques, planted
@@ -87,6 +88,18 @@ def test_a_later_query_leaves_an_earlier_result_alone():
     shown = again._repr_html_()
     ng.local_cluster(data.graph, np.flatnonzero(~data.members)[0])
     assert first._repr_html_() == shown
+
+
+@pytest.mark.parametrize("options", [{}, {"mass": 3000}, {"method": "pagerank"}])
+def test_what_an_earlier_query_left_in_memory_does_not_matter(options, monkeypatch):
+    data, clusters = planted(degree=8), []
+    for byte, room in ((0, 2**15), (1, 2**15), (255, 2**15), (64, 128)):
+        memory = query.Memory.empty(room, room)
+        for array in memory:
+            array.view(np.uint8)[:] = byte
+        monkeypatch.setattr(query, "_spare_memory", [memory])
+        clusters.append(ng.local_cluster(data.graph, data.seed, data.flags, **options))
+        assert_same(clusters[0], clusters[-1])
 
 
 class Page(HTMLParser):
