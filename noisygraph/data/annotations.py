@@ -52,6 +52,12 @@ def read_annotations(
 
     truth = recode(truth, checked, classes)
     wrong = _read_rejected(graph, rejected) & (truth == UNLABELLED)
+    if (
+        wrong.any()
+        and (wrong[nodes] if len(nodes) else wrong).all()
+        and (truth == UNLABELLED).all()
+    ):
+        raise ValueError("every label is rejected; give the true class of some nodes in verified")
     return classes, Annotations(
         nodes,
         sources,
