@@ -28,8 +28,9 @@ from noisygraph.cluster.region import Record
 _COHESION, _LEAK, _SIZE, _NEIGHBOURHOOD = 7.5, 1.6, 3.1, 6.0
 _LEAST_COHESION = 1e-3  # stands for none, so that the labels can still tell two trees apart
 # The search finds lucky sets among random flags. They gain about this much for each member, and for
-# each connected piece. Flags that are 70% right give five times as much for each member.
-_MEMBER_LUCK, _PIECE_LUCK = 0.05, 1.2
+# each connected piece, times (1 - base rate)^3: a lucky flag says less where flags are common. At a
+# base rate of 0.35, flags that are 70% right give ten times as much for each member.
+_MEMBER_LUCK, _PIECE_LUCK = 0.09, 2.2
 _RARE = 0.1  # Under this base rate there are few flags to be lucky with, and the luck shrinks.
 # A dense set stands on its own with this evidence from its labels, or with none if flags are rare.
 _SOLID = 14.0
@@ -40,9 +41,46 @@ LARGEST_SHARE = 0.75
 EDGE_EVIDENCE = 3.0  # At most one random graph in twenty has a set of this size that reaches this.
 # No real graph is quite random, so a large share of any one shows a little structure. Unless the
 # labels agree, each member past this many must therefore add one unit of evidence.
-LOCAL_SIZE = 200
+_LOCAL_SIZE = 200
 LABEL_EVIDENCE = 7.0  # Random labels reach this log-likelihood ratio in one search in a hundred.
 LEAST_RATE = 1e-6  # keeps the logarithms of rates finite
+
+
+@exact_kernel
+def judge(
+    state: Record,
+    new: Record,
+    best: Record,
+    nearest: bool,
+    members: ndarray,
+    nodes: ndarray,
+    standing: ndarray,
+    ties: ndarray,
+) -> tuple[float, float]:
+    """Fill in the `new` candidate, given its edges' evidence. Return what `measure_ties` does.
+
+    The labels that count are those of the nodes that their ties place inside. A dense neighbourhood
+    (`nearest`) has few sets to choose from, so there every member's own label counts.
+    """
+    if state.has_labels:
+        count = total = 0.0
+        is_small_group = nearest and new.edges > EDGE_EVIDENCE
+        for i in range(state.n_given, state.size):
+            counts = standing[i].odds > 0 if is_small_group else standing[i].placed
+            if counts and not np.isnan(nodes[i].score):
+                count, total = count + 1, total + nodes[i].score
+        new.labels = label_evidence(state, count, total, count_pieces(state, members, nodes, ties))
+        new.rate = (total + state.base_rate) / (count + 1)
+        if new.labels > best.labels and adds_others(state, new, best, nodes, standing, ties):
+            new.labels = best.labels
+    around = measure_ties(state, members, nodes, ties, new)
+    new.objective = new.labels + log_prior(state, new.size, new.volume, new.cut, nearest)
+    new.labelled = new.labels > LABEL_EVIDENCE
+    new.dense = new.edges > EDGE_EVIDENCE + (0 if new.labelled else max(new.size - _LOCAL_SIZE, 0))
+    # Labels that chose the members, or have no dense edges behind them, need a test of their own.
+    if new.labelled and (nearest or not new.dense):
+        new.labelled = run_evidence(state, nodes) > LABEL_EVIDENCE
+    return around
 
 
 @exact_kernel
@@ -74,7 +112,7 @@ def label_evidence(state: Record, count: float, total: float, pieces: int) -> fl
     """
     base = state.base_rate
     mean = (total + base) / (count + 1)
-    luck = (_MEMBER_LUCK * count + _PIECE_LUCK * pieces) * min(1.0, base / _RARE)
+    luck = (_MEMBER_LUCK * count + _PIECE_LUCK * pieces) * min(base / _RARE, 1.0) * (1 - base) ** 3
     return max(count * _divergence(mean, base) - luck, 0.0) if mean > base else 0.0
 
 

@@ -10,13 +10,7 @@ import numpy as np
 from scipy.special import expit
 
 from noisygraph.cluster import objective, region, search
-from noisygraph.cluster.labels import (
-    NO_SCORES,
-    Background,
-    Scores,
-    read_only,
-    spread_rows,
-)
+from noisygraph.cluster.labels import NO_SCORES, Background, Scores, read_only, spread_rows
 from noisygraph.cluster.options import Options
 from noisygraph.cluster.results import Cluster, Explored
 from noisygraph.data.graph import Graph
@@ -127,9 +121,9 @@ class Query:
         if too_much and options.sink is None and self.state["method"] == search.FLOW:
             raise self._saturation()
         graph, labels = self._prepared.arrays, self.scores.arrays
-        while (
-            status := search.search(graph, labels, potentials, tuple(self.memory))
-        ) != region.DONE:
+        status = region.PAUSED
+        while status != region.DONE:
+            status = search.search(graph, labels, potentials, tuple(self.memory))
             if status == region.NEEDS_ROOM:
                 self._make_room()
             elif status == region.NEEDS_READING:
@@ -266,9 +260,8 @@ def overflowed(options: Options, seeds: np.ndarray, mass: float | None) -> Clust
     query = Query(options, seeds, 0.0, NO_SCORES)
     query.run()
     why = f"mass {mass:g} is more than the nodes that it can reach will hold"
-    return replace(
-        query.cluster(), scores=np.ones(len(seeds)), found=False, evidence=why, strength=0
-    )
+    cluster = replace(query.cluster(), scores=np.ones(len(seeds)))
+    return replace(cluster, found=False, evidence=why, strength=0.0)
 
 
 class _Prepared(NamedTuple):

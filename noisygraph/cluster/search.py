@@ -9,9 +9,10 @@ The loop is a sequence of steps. A step may queue nodes, which are opened before
 is the only place where the loop can need Python, and `state.step` says where it goes on.
 """
 
-import inspect
+import pkgutil
 import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from numpy import ndarray
 
 from noisygraph.backends.jit import exact_kernel
 from noisygraph.cluster import objective, refine, region, solver
-from noisygraph.cluster.objective import EDGE_EVIDENCE, LABEL_EVIDENCE, LARGEST_SHARE, LOCAL_SIZE
+from noisygraph.cluster.objective import EDGE_EVIDENCE, LABEL_EVIDENCE, LARGEST_SHARE
 from noisygraph.cluster.refine import BLOCK, CERTAIN, NEIGHBOURHOOD, PREFIX, SMOOTHED
 from noisygraph.cluster.region import (
     DONE,
@@ -55,16 +56,17 @@ _RISE = 1.3  # It also goes on while a round raises the labels' evidence this mu
 # has found nothing, it first pours this many times that volume, which fills it despite the slack.
 _LAST_HOPS, _OVERFILL = 4, 1.25
 _EDGES_PER_CALL = 2**24  # Python hears Ctrl-C only between calls.
+_USED_FILES = [Path(str(module.__file__)).name for module in (objective, refine, region, solver)]
+_USED_CODE = zlib.crc32(b"".join(pkgutil.get_data(__name__, name) or b"" for name in _USED_FILES))
 
 
-def _with_callees(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a kernel that calls those of other files, whose changes numba's cache cannot see."""
-    sources = (inspect.getsource(module) for module in (objective, refine, region, solver))
-    function.__qualname__ += f"_{zlib.crc32(''.join(sources).encode()):x}"  # names the cache file
+def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a kernel that uses other files, whose changes numba's cache cannot see."""
+    function.__qualname__ += f"_{_USED_CODE:x}"  # names the cache file
     return exact_kernel(function)
 
 
-@_with_callees
+@_kernel
 def search(graph: tuple, labels: tuple, potentials: ndarray, memory: tuple) -> int:
     """Carry a query on until it is done or needs its caller, and return which.
 
@@ -137,11 +139,8 @@ def search(graph: tuple, labels: tuple, potentials: ndarray, memory: tuple) -> i
                     size = objective.sweep_cut(state, order[:size], graph, nodes, edges)
                 state.n_members, state.step = size, FINISH
             elif state.n_ranked > _GROWTH * state.last_ranked or state.exhausted:
-                state.round, state.last_ranked, state.rising = (
-                    state.round + 1,
-                    state.n_ranked,
-                    False,
-                )
+                state.round, state.last_ranked = state.round + 1, state.n_ranked
+                state.rising = False
                 objective.choose_prefixes(state, order[: state.n_ranked], nodes, ties)
                 refine.start_prefix(state, order[: state.n_members], standing)
                 state.proposal, state.step = PREFIX, REFINE
@@ -156,23 +155,12 @@ def search(graph: tuple, labels: tuple, potentials: ndarray, memory: tuple) -> i
             if state.passes == most or (state.passes > 1 and state.complete):
                 state.step, state.passes = JUDGE, 0
         elif state.step == JUDGE:
-            new, members = candidates[_AT_HAND], queue[: state.n_queued]
+            new, best = candidates[_AT_HAND], candidates[state.best_round]
+            members, nearest = queue[: state.n_queued], state.proposal == NEIGHBOURHOOD
             new.edges, _ = objective.check_edges(state, members, graph, nodes, edges)
-            if state.has_labels:
-                _weigh_labels(state, members, nodes, standing, ties, new)
-            best = candidates[state.best_round]
-            gains = new.labels > best.labels
-            if gains and objective.adds_others(state, new, best, nodes, standing, ties):
-                new.labels = best.labels  # The rest of its evidence is that of other clusters.
-            flagged, power = objective.measure_ties(state, members, nodes, ties, new)
-            nearest = state.proposal == NEIGHBOURHOOD
-            prior = objective.log_prior(state, new.size, new.volume, new.cut, nearest)
-            new.objective, new.labelled = new.labels + prior, new.labels > LABEL_EVIDENCE
-            new.dense = new.edges > EDGE_EVIDENCE + max(new.size - LOCAL_SIZE, 0) * (
-                not new.labelled
+            flagged, power = objective.judge(
+                state, new, best, nearest, members, nodes, standing, ties
             )
-            if new.labelled and (nearest or not new.dense):
-                new.labelled = objective.run_evidence(state, nodes) > LABEL_EVIDENCE
             is_closed = min(new.labels, power) > _DECISIVE and flagged < _FAINT
             state.complete &= state.proposal == BLOCK and is_closed
             _record(state, candidates, standing)
@@ -203,7 +191,7 @@ def search(graph: tuple, labels: tuple, potentials: ndarray, memory: tuple) -> i
     return PAUSED
 
 
-@exact_kernel
+@_kernel
 def _choose_masses(state: Record, best: Record, nodes: ndarray, masses: ndarray) -> None:
     """Share the next mass among the seeds by their sinks. A plain diffusion brings its own."""
     if state.n_given == 0:
@@ -219,15 +207,15 @@ def _choose_masses(state: Record, best: Record, nodes: ndarray, masses: ndarray)
         mass = state.mass * (3 if is_small else 1)
         if state.mass == 0:
             mass = min(_FIRST_MASS * sinks, max(2 * sinks, state.n_entries / 4))
-        # Twice the mass that all the nodes met can hold has filled the seeds' components.
         total = state.mass + mass if best.dense or best.labelled else state.mass
+        # Twice the mass that all the nodes met can hold has filled the seeds' components.
         state.exhausted |= state.mass > 2 * met or (state.mass > 0 and total > state.n_entries)
         mass = min(mass, _OVERFILL * state.n_entries - state.mass) if state.mass else mass
     for i in range(state.n_seeds):
         masses[i] = mass * (nodes[i].sink / sinks if sinks > 0 else 1 / state.n_seeds)
 
 
-@exact_kernel
+@_kernel
 def _follow(state: Record, potentials: ndarray, nodes: ndarray, queue: ndarray) -> int:
     """Copy a device's potentials to the nodes met, and queue the closed ones of its support."""
     state.n_queued = 0
@@ -238,7 +226,7 @@ def _follow(state: Record, potentials: ndarray, nodes: ndarray, queue: ndarray) 
     return PAUSED if state.n_queued else DONE
 
 
-@exact_kernel
+@_kernel
 def _collect_support(
     state: Record, nodes: ndarray, active: ndarray, order: ndarray, values: ndarray
 ) -> None:
@@ -256,7 +244,7 @@ def _collect_support(
     state.n_ranked = count
 
 
-@exact_kernel
+@_kernel
 def _sort(order: ndarray, values: ndarray) -> None:
     """Sort both arrays by falling value, rounded to single precision, and keep the order of ties.
 
@@ -289,26 +277,7 @@ def _sort(order: ndarray, values: ndarray) -> None:
         order[k], values[k] = spare[k], np.uint32(bits).view(np.float32)
 
 
-@exact_kernel
-def _weigh_labels(
-    state: Record, members: ndarray, nodes: ndarray, standing: ndarray, ties: ndarray, new: Record
-) -> None:
-    """Give a new candidate the evidence of the labels of the nodes that their ties place inside.
-
-    A dense neighbourhood has few sets to choose from, so there every member's own label counts.
-    """
-    is_small_group = state.proposal == NEIGHBOURHOOD and new.edges > EDGE_EVIDENCE
-    count = total = 0.0
-    for i in range(state.n_given, state.size):
-        counts = standing[i].odds > 0 if is_small_group else standing[i].placed
-        if counts and not np.isnan(nodes[i].score):
-            count, total = count + 1, total + nodes[i].score
-    pieces = objective.count_pieces(state, members, nodes, ties)
-    new.labels = objective.label_evidence(state, count, total, pieces)
-    new.rate = (total + state.base_rate) / (count + 1)
-
-
-@exact_kernel
+@_kernel
 def _beats(new: Record, old: Record) -> bool:
     """A set that is beyond chance beats one that is not, and otherwise the objective decides."""
     new_found, old_found = new.dense or new.labelled, old.dense or old.labelled
@@ -317,7 +286,7 @@ def _beats(new: Record, old: Record) -> bool:
     return new.objective > old.objective
 
 
-@exact_kernel
+@_kernel
 def _record(state: Record, candidates: ndarray, standing: ndarray) -> None:
     """Keep the candidate at hand if it is the best of its round, or of all."""
     new, best, bit = candidates[_AT_HAND], candidates[state.best_round], 1 << state.round
@@ -337,7 +306,7 @@ def _record(state: Record, candidates: ndarray, standing: ndarray) -> None:
     new.size = 0
 
 
-@exact_kernel
+@_kernel
 def _has_seen_enough(state: Record, best: Record, order: ndarray, nodes: ndarray) -> bool:
     if state.complete or state.exhausted or state.round == N_ROUNDS - 1:
         return True
@@ -355,7 +324,7 @@ def _has_seen_enough(state: Record, best: Record, order: ndarray, nodes: ndarray
     return state.n_ranked >= least and volume >= reach and not state.rising
 
 
-@exact_kernel
+@_kernel
 def _collect_best(
     state: Record,
     best: Record,
@@ -381,7 +350,7 @@ def _collect_best(
     state.n_members = int(min(best.size, state.max_size)) if found else state.n_seeds
 
 
-@exact_kernel
+@_kernel
 def _touches_seeds(state: Record, members: ndarray, nodes: ndarray, edges: ndarray) -> bool:
     """Tell whether an edge joins a seed to another member, if there is one."""
     last_neighbour, touches = 0, len(members) == state.n_seeds
@@ -393,7 +362,7 @@ def _touches_seeds(state: Record, members: ndarray, nodes: ndarray, edges: ndarr
     return touches
 
 
-@exact_kernel
+@_kernel
 def _list_open(state: Record, nodes: ndarray, standing: ndarray, queue: ndarray) -> None:
     """Put the rows of the seeds and the open nodes in `queue`, and move their `rounds` alike."""
     count = 0
