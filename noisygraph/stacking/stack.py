@@ -39,6 +39,7 @@ from noisygraph.stacking.witness import SmoothRidge, Witness, fit_witness, sampl
 from noisygraph.storage.schema import record
 
 _N_FOLDS = 5
+_POSITIVES_FOLDS = 10  # Every node then has a fold, and is scored without its positives.
 _FEWEST_TO_JUDGE = 4  # labels of a class
 _MOST_DOUBT = 0.4  # in a label that cannot be judged, which keeps it the likeliest class
 _BLIND_LABELS = 1.5  # imagined labels that follow no evidence, as in Laplace's rule of succession
@@ -230,6 +231,7 @@ def fit_stack(
     views = fit_views(*graph, backend, rng, None if degrees is None else degrees.view)
     on_stage()
     units = find_units(views, np.flatnonzero(votes.best_codes >= 0), said.groups, backend, rng)
+    n_folds = max(n_folds, _POSITIVES_FOLDS * said.positives_only)
     folds = deal_folds(votes.best_codes, units, n_folds, rng)
     folds = without_one_sided(folds, votes.best_codes, n_folds)
     on_stage()

@@ -31,8 +31,8 @@ _N_FOLDS = 10  # Verdicts are few, so each fold should miss as few as it can.
 _MOST_SOURCES = 8  # that get a coefficient of their own; the smaller ones share one
 _FLOOR = 1e-3  # under any belief, since the labels may all be wrong in the same way
 _IMAGINED = 3.0  # verdicts that agree with the labels' belief, so that one verdict changes little
-_SMOOTH_PENALTY = 0.5  # in verdicts
-_MOST_BOOST = 3.0  # of the verdicts on a class, to make up for classes that the review missed
+_SMOOTH_PENALTY = 0.3  # in verdicts
+_MOST_BOOST = 10.0  # of the verdicts on a class, to make up for classes that the review missed
 _SCEPTICISM = 1.5  # the log odds, before any verdict, that the labels' belief needs no correction
 # The mean and precision of the prior on each coefficient. A vote may be worth a great deal.
 _PRIORS = {
