@@ -34,6 +34,9 @@ _MEMBER_LUCK, _PIECE_LUCK = 0.09, 2.2
 _RARE = 0.1  # Under this base rate there are few flags to be lucky with, and the luck shrinks.
 # A dense set stands on its own with this evidence from its labels, or with none if flags are rare.
 _SOLID = 14.0
+# A larger set than this may be one community of a class. If it stands apart, the search sees that
+# from its many neighbours, and ends.
+_SMALL = 50
 # A part of a class sends this share of its cut to the rest of the class, give or take a few ties.
 _ATTACHED, _FEW_TIES = 0.2, 3.0
 # Beyond this share of the graph's volume, a low conductance describes the rest, not the set.
@@ -283,24 +286,25 @@ def adds_others(
 ) -> bool:
     """Tell whether the `new` candidate adds other flagged clusters to the `best` one.
 
-    That is so if the best one stands on its own, and too few of the ties that leave it lead to the
-    added nodes, or to the flagged ones among them.
+    That is so if the best one is small and stands on its own, and too few of the ties that leave it
+    lead to the added nodes, or to flagged nodes beyond their usual share.
     """
-    if not best.dense or (best.labels < _SOLID and state.base_rate > _RARE / 2):
+    is_solid = best.dense and (best.labels > _SOLID or state.base_rate < _RARE / 2)
+    if not is_solid or best.size > _SMALL:
         return False
-    added = taken = flagged = 0.0
+    added, taken, flagged, base = 0.0, 0.0, 0.0, state.base_rate
     for i in range(state.size):
         if standing[i].best > 0:
             for e in range(nodes[i].start, nodes[i].stop):
                 other, score = standing[ties[e].head], nodes[ties[e].head].score
-                if other.odds > 0 and other.best <= 0:
-                    taken += ties[e].strength
-                    flagged += ties[e].strength * (new.rate if np.isnan(score) else score)
+                if other.best <= 0:
+                    taken += ties[e].strength * (other.odds > 0)
+                    flagged += 0.0 if np.isnan(score) else ties[e].strength * (score - base)
         elif standing[i].odds > 0:
             added += nodes[i].count
     by_chance = added / (state.n_entries - best.volume)
     needed = best.cut * (by_chance + _ATTACHED * min(added / best.volume, 1.0))
-    is_loose = taken + _FEW_TIES < needed or flagged + _FEW_TIES < needed * new.rate
+    is_loose = taken + _FEW_TIES < needed or flagged + _FEW_TIES < needed * (new.rate - base)
     return added > 0 and (taken == 0 or is_loose)
 
 

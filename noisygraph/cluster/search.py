@@ -320,6 +320,8 @@ def _has_seen_enough(state: Record, best: Record, order: ndarray, nodes: ndarray
         volume += nodes[order[k]].count
     in_doubt = state.has_labels or not best.dense or 2 * best.cut > best.volume
     least = _LEAST_SUPPORT_IN_DOUBT if in_doubt else _LEAST_SUPPORT
+    if state.has_labels and best.labels == 0:  # The seeds may lie at the far edge of their class.
+        least *= 2
     reach = (_REACH if in_doubt else 1.0) * best.volume if best.dense or best.labelled else 0.0
     return state.n_ranked >= least and volume >= reach and not state.rising
 
