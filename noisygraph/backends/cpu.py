@@ -52,6 +52,19 @@ class NumpyBackend(Backend):
         list(map_jobs(fill, x if y is None else y, blocks(len(i), x.shape[1], _PART_FLOPS)))
         return dots
 
+    def entry_dots(self, matrix: Sparse, x: Array) -> Array:
+        dots = np.empty(matrix.nnz, x.dtype)
+
+        def fill(starts: Array, rows: slice) -> None:
+            ends = starts[rows.start : rows.stop + 1]
+            part = slice(ends[0], ends[-1])
+            own = np.repeat(np.arange(rows.start, rows.stop, dtype=ends.dtype), np.diff(ends))
+            kernels.pair_dots(x, x, own, matrix.indices[part], dots[part])
+
+        parts = blocks(len(x), x.shape[1] * matrix.nnz // len(x), _PART_FLOPS)
+        list(map_jobs(fill, matrix.indptr, parts))
+        return dots
+
     def sparse_pair_dots(self, matrix: Sparse, i: Array, j: Array) -> Array:
         dots = np.empty(len(i), matrix.dtype)
         kernels.sparse_pair_dots(matrix.indptr, matrix.indices, matrix.data, i, j, dots)

@@ -104,16 +104,12 @@ class Executor:
         spill = n_bytes > self._resident and (
             n_bytes < scratch_room() or n_bytes > memory_limit() / 2
         )
-        scratch = ScratchFile(n_bytes) if spill else None
-        kept: list[list[Block]] = [[] for _ in range(count)]
-
-        def store(array: Array) -> Block:
-            return array if scratch is None else scratch.write(self.backend.to_host(array))
-
-        for arrays in self.run(task, jobs):
-            for place, block in zip(kept, map(store, arrays), strict=True):
-                place.append(block)
-        return kept
+        arrays = chain.from_iterable(self.run(task, jobs))
+        if spill:
+            kept = ScratchFile(n_bytes).write_all(map(self.backend.to_host, arrays))
+        else:
+            kept = list(arrays)
+        return [kept[k::count] for k in range(count)]
 
     def _value(self, argument: Any) -> Any:
         return _swapped(argument, (_Part, ScratchArray), self._read)

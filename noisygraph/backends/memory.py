@@ -44,11 +44,12 @@ def _free_in_groups() -> Iterator[int]:
                 # A container shows only its own levels, and "max" stands for no limit.
                 with suppress(OSError, ValueError):
                     room = int((folder / limit).read_text()) - int((folder / usage).read_text())
-                    stat = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-                    cached = (
-                        stat.get(f"{prefix}{kind}_file", 0) for kind in ("active", "inactive")
-                    )
-                    yield room + sum(map(int, cached))
+                    yield room + _cached_bytes(folder / "memory.stat", prefix)
+
+
+def _cached_bytes(stat: Path, prefix: str) -> int:
+    lines = dict(map(str.split, stat.read_text().splitlines())) if stat.exists() else {}
+    return sum(int(lines.get(f"{prefix}{kind}_file", 0)) for kind in ("active", "inactive"))
 
 
 def require_memory(n_bytes: float, job: str, remedy: str) -> None:

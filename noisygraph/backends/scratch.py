@@ -5,6 +5,8 @@ import mmap
 import shutil
 import tempfile
 import weakref
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,7 +37,18 @@ class ScratchFile:
         self.file = tempfile.TemporaryFile(prefix="noisygraph-", buffering=0)  # noqa: SIM115
         self.close = weakref.finalize(self, self.file.close)
 
-    def write(self, array: np.ndarray) -> "ScratchArray":
+    def write_all(self, arrays: Iterable[np.ndarray]) -> list["ScratchArray"]:
+        """Append each array, while the next one is being computed."""
+        writes: list[Future[ScratchArray]] = []
+        with ThreadPoolExecutor(1) as writer:
+            for array in arrays:
+                if writes:
+                    writes[-1].result()
+                writes.append(writer.submit(self._write, array))
+                del array
+        return [write.result() for write in writes]
+
+    def _write(self, array: np.ndarray) -> "ScratchArray":
         """Append `array`. Writing to a mapping instead would kill the process on a full disk."""
         offset, rest = self.file.seek(0, 2), np.ascontiguousarray(array).data.cast("B")
         try:
@@ -62,7 +75,7 @@ class ScratchArray:
     dtype: np.dtype[Any]
 
     def __getitem__(self, index: Any) -> np.ndarray:
-        """Return a copy of a part. The mapping is dropped at once, and so holds no memory."""
+        """Return a copy of a part. A view would hold the mapping's memory and file descriptor."""
         skip, size = self.offset % mmap.ALLOCATIONGRANULARITY, math.prod(self.shape)
         length, file = skip + size * self.dtype.itemsize, self.scratch.file.fileno()
         mapped = mmap.mmap(file, length, access=mmap.ACCESS_READ, offset=self.offset - skip)
