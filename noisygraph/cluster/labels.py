@@ -81,12 +81,13 @@ class Scores:
         """Estimate the base rate from a fixed sample."""
         return _background(self._stretched(self._sample(n_nodes)), n_nodes)
 
-    def calibrated(self, n_nodes: int) -> tuple["Scores", Background]:
+    def calibrated(self, n_nodes: int, start: float = _RAMP[0]) -> tuple["Scores", Background]:
         """Return the scores on the scale of flags, and their base rate.
 
         A classifier's scores may all lie near 0.02 or near 0.5, so what counts is how far one
-        stands above the rest. Flags stay as they are. If no node is labelled as outside, the labels
-        mark known members, and a gap is the usual state of other nodes.
+        stands above the rest. The ramp begins `start` standard deviations up, and flags stay as
+        they are. If no node is labelled as outside, the labels mark known members, and a gap is the
+        usual state of other nodes.
         """
         sample, scores = self._sample(n_nodes), self
         known = sample[~np.isnan(sample)]
@@ -96,7 +97,7 @@ class Scores:
             odds = _log_odds(known)
             rise = min(_RAMP[1] * odds.std(), odds.max() - odds.mean())
             scores = replace(
-                self, low=odds.mean() + rise * _RAMP[0] / _RAMP[1], high=odds.mean() + rise
+                self, low=odds.mean() + rise * start / _RAMP[1], high=odds.mean() + rise
             )
         return scores, _background(scores._stretched(sample), n_nodes)
 

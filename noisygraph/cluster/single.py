@@ -16,6 +16,9 @@ from noisygraph.data.checks import check_number
 
 # With fewer seeds than the first, a diffusion guesses up to the second as further examples.
 _ENOUGH_EXAMPLES, _MOST_GUESSES = 10, 100
+# The classifier has learnt from a sample of the whole graph, so related classes do not score high,
+# and a score counts from fewer standard deviations over the mean than a user's does.
+_RAMP_START = 0.4
 
 
 def local_cluster(
@@ -118,7 +121,7 @@ def answer(options: Options, seeds: np.ndarray, mass: float | None) -> Cluster:
         scores = trained_scores(options.features, seeds, options.outside, guessed, bool(mass))
         background = options.background
         if mass is None and background is None:
-            scores, background = scores.calibrated(options.graph.n_nodes)
+            scores, background = scores.calibrated(options.graph.n_nodes, _RAMP_START)
     query = Query(options, seeds, mass, scores, background)
     query.run()
     cluster = query.cluster()
