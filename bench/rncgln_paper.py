@@ -1,11 +1,10 @@
-"""Make the tables and figures of docs/benchmarks.md. It resumes from bench/runs/rncgln.csv.
+"""Reproduce the tables and figures of the RNCGLN paper. It resumes from bench/runs/rncgln.csv.
 
-python -m bench.rncgln_paper [PART ...] [--data FOLDER]
+python -m bench.rncgln_paper [PART ...] [--data FOLDER] [--seeds 3]
 """
 
 import argparse
 import json
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -35,13 +34,6 @@ ABLATIONS = {
     "no pseudo labels": ({"pseudo_labels": False}, "78.4, 79.2"),
     "neither": ({"pseudo_graph": False, "pseudo_labels": False}, "75.9, 79.5"),
 }
-PARTS_OF_DEFAULT = {
-    "all of it": {},
-    "no attention blocks": {"n_blocks": 0},
-    "no contrastive loss": {"alpha": 0},
-    "no self-improvement": {"pseudo_graph": False, "node_selection": False, "pseudo_labels": False},
-    "mini-batches of 2,048": {"batch_size": 2048},
-}
 
 
 def table_1(run, folder) -> None:
@@ -53,6 +45,15 @@ def table_1(run, folder) -> None:
         for noise, figure in zip(noises, figures, strict=True)
     }
     print(table(rows, CASE, ["method"], "accuracy", {"published": published}))
+
+
+def authors_cora(run, folder) -> None:
+    """Cora at the rates of label noise that the authors' one draw has, and on their split too."""
+    graphs = ["cora", "cora_linqs"] if folder else ["cora"]
+    rows = run(
+        grid(graphs, "paper", [CLEAN, (0.1, 0.236), (0.3, 0.043)], ["RNCGLN.paper", "RNCGLN"])
+    )
+    print(table(rows, CASE, ["method"], "accuracy"))
 
 
 def _variants(run, graphs, protocol, noises, method, variants) -> list[dict]:
@@ -124,15 +125,6 @@ def defaults(run, folder) -> None:
     figure.savefig(IMAGES / "accuracy.png", dpi=100)
 
 
-def parts(run, folder) -> None:
-    rows = _variants(run, GRAPHS, "pooled", [LABELS], "RNCGLN", PARTS_OF_DEFAULT)
-    rows += _variants(run, GRAPHS, "pooled", [LABELS], "DiffusionClassifier", {"no network": {}})
-    rows += _variants(
-        run, GRAPHS, "pooled", [LABELS], "RNCGLN", {"no start": {"closed_form_start": False}}
-    )
-    print(table(rows, ["variant"], ["graph"], "accuracy"))
-
-
 def audit(run, folder) -> None:
     rows = run(grid(GRAPHS, "full", [(0.1, 0.1)], ["audit", "cleanlab", "cleanlab.diffused"]))
     for metric in "label_ap", "edge_auc", "estimated_noise":
@@ -140,12 +132,19 @@ def audit(run, folder) -> None:
 
 
 if __name__ == "__main__":
-    known = {part.__name__: part for part in (defaults, parts, audit, table_1, table_2, figures)}
+    known = {
+        part.__name__: part for part in (defaults, audit, table_1, authors_cora, table_2, figures)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=", ".join(known))
     parser.add_argument("--runs", type=Path, default=Path(__file__).parent / "runs" / "rncgln.csv")
+    parser.add_argument("--seeds", type=int, choices=[1, 2, 3], default=3)
     add_data_option(parser)
     args = parser.parse_args()
+
+    def run(runs: list) -> list[dict]:
+        return sweep([each for each in runs if each.noise_seed < args.seeds], args.runs, args.data)
+
     for name in args.parts or known:
         print(f"\n## {name}\n", flush=True)
-        known[name](partial(sweep, path=args.runs, folder=args.data), args.data)
+        known[name](run, args.data)
