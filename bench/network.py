@@ -10,7 +10,6 @@ import argparse
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from unittest import mock
@@ -116,7 +115,8 @@ def message_passing(task: Task) -> np.ndarray:
 
     rng, _ = np.random.default_rng(0), torch.manual_seed(0)
     start = fit_stack(check_problem(task.graph, task.features, task.labels), HOST, rng)
-    columns = replace(inputs.Columns.fit(start, HOST, rng), classes=np.zeros(0, int))
+    with mock.patch.object(inputs, "_MOST_CLASSES", 0):
+        columns = inputs.Columns.fit(start, HOST, rng)
     table = inputs.NodeTable(columns, task.graph, start, HOST)
     table.hide(0)
     x = torch.tensor(inputs.RampedRows(table.matrix, table.fit_ramps(rng), HOST)[:])

@@ -73,13 +73,14 @@ class Columns:
     """Which columns a node has.
 
     It has `n_measurements` of its own, of which `n_averaged` are also averaged over neighbours.
-    Labels are counted for `classes`, and the views are projected on `axes`.
+    Labels are counted for `classes`, against their usual `shares`. Views are projected on `axes`.
     """
 
     axes: ndarray
     n_measurements: int
     n_averaged: int
     classes: ndarray
+    shares: ndarray
 
     @classmethod
     def fit(cls, start: StackFit, backend: Backend, rng: np.random.Generator) -> Columns:
@@ -88,20 +89,22 @@ class Columns:
         axes = principal_axes(sample, backend)[1][:, :_DIRECTIONS].astype(np.float32, order="C")
         sizes = np.bincount(codes[codes >= 0], minlength=start.context.n_classes)
         largest = np.argsort(-sizes, kind="stable")[:_MOST_CLASSES]
-        return cls(axes, _MOST_MEASUREMENTS, _MOST_AVERAGED, largest)
+        shares = (sizes[largest] / max(sizes.sum(), 1)).astype(np.float32)
+        return cls(axes, _MOST_MEASUREMENTS, _MOST_AVERAGED, largest, shares)
 
 
 class NodeTable:
-    """The columns of one graph's nodes: the views, the measurements and then the labels."""
+    """The columns of one graph's nodes: the views, the measurements and the labels.
+
+    `cuts` says where the second and third group begin in `matrix`.
+    """
 
     def __init__(self, columns: Columns, graph: Graph, start: StackFit, backend: Backend) -> None:
-        self.columns, self.labels, self.backend = columns, start.context.labels, backend
+        self.columns, self.labels = columns, start.context.labels
         relations, n = start.views.model.relations, graph.n_nodes
         matrices = list(relations.matrices(graph))
-        self.mean, self.relation_means = (
-            neighbour_mean(start.weights),
-            [*map(neighbour_mean, matrices)],
-        )
+        self.mean = neighbour_mean(start.weights)
+        self.relation_means = [neighbour_mean(matrix) for matrix in matrices]
         # The chance that a walk of two steps ends where it began.
         self.returning = (self.mean * self.mean.T).sum(axis=1)[:, None]
 
@@ -120,15 +123,12 @@ class NodeTable:
         fairly. It would not be enough to leave out each node's own label: in a dense group, the
         mean of all the others gives it away.
         """
-        labels, classes = self.labels, self.columns.classes
+        labels, columns = self.labels, self.columns
         weights = labels.weights * ((labels.codes >= 0) & (labels.folds != fold))
-        shown = (labels.codes[:, None] == classes).astype(np.float32)
-        shown -= weights @ shown / max(weights.sum(), 1)
-        shown *= weights[:, None]
+        shown = ((labels.codes[:, None] == columns.classes) - columns.shares) * weights[:, None]
         one_hop, two_hops, *others = self._around(shown)
-        self.matrix[:, self.cuts[1] :] = np.hstack(
-            [one_hop, two_hops - self.returning * shown, *others]
-        )
+        two_hops -= self.returning * shown
+        self.matrix[:, self.cuts[1] :] = np.hstack([one_hop, two_hops, *others])
 
     def fit_ramps(self, rng: np.random.Generator) -> Ramps:
         """Return ramps for the columns as they stand, centred and at each group's length."""
@@ -140,10 +140,8 @@ class NodeTable:
         if not len(columns):  # All nodes are alike.
             return Ramps(np.zeros(1, np.int64), *np.zeros((4, 1), np.float32))
         low, high = knots[k, columns], knots[k + 1, columns]
-        values, group = (
-            sample[:, columns].clip(low, high),
-            np.searchsorted(self.cuts, columns, "right"),
-        )
+        values = sample[:, columns].clip(low, high)
+        group = np.searchsorted(self.cuts, columns, "right")
         slopes = np.where(group > 0, 1 / (high - low), 1)
         variances = np.bincount(group, values.var(axis=0) * slopes**2)
         slopes *= np.array(_LENGTHS)[group] / np.sqrt(variances[group])

@@ -27,7 +27,7 @@ from noisygraph.storage.schema import record
 # number of them. Under 256 nodes a batch saves no time, and past 8,192 it saves no steps.
 BATCHES_AN_EPOCH = 8
 _BATCH_SIZES = 256, 8192
-WHOLE_GRAPH_LIMIT = 32_768  # nodes
+WHOLE_GRAPH_LIMIT = 32_768  # nodes; one step on more would take over a quarter of a second
 _CONTEXT = 2048  # nodes that stand for the graph in the attention, whose summary is a mean
 # In steps. Scoring costs about one step, and a self-improvement several.
 _SCORE_EVERY, _IMPROVE_EVERY = 5, 10
@@ -83,7 +83,7 @@ class Trainer:
 
         The warm-up lasts `warm_up` epochs, and then for as long as the score still rises. From
         there on the labels and the graph are improved at even intervals, until the score stalls
-        again. The nodes in the mask `keep` never get a pseudo label.
+        again. Having no score is like a stall. Nodes in the mask `keep` get no pseudo label.
         """
         h, values, history = self.hyper, self.averaged.parameters.values, []
         score_every, improve_every = (-(-k // self.n_steps) for k in (_SCORE_EVERY, _IMPROVE_EVERY))
@@ -100,7 +100,7 @@ class Trainer:
             if warm is None:
                 if epoch >= h.warm_up and (not score or epoch - best_epoch >= h.patience):
                     warm = epoch
-            elif best_epoch and epoch - max(best_epoch, warm) >= h.patience:
+            elif (best_epoch or warm) and epoch - max(best_epoch, warm) >= h.patience:
                 break
             if warm and not last and (epoch - warm) % improve_every == 0:
                 self.improve(keep)
@@ -155,9 +155,8 @@ class Trainer:
         """Return the present network, on the host."""
         network, to_host = self.averaged, self.backend.to_host
         summaries = [to_host(summary) for summary in network.summarise(self.x, self.context)]
-        return TrainedNetwork(
-            network.sizes, to_host(network.parameters.values), np.array(summaries)
-        )
+        values = to_host(network.parameters.values)
+        return TrainedNetwork(network.sizes, values, np.array(summaries))
 
     def _supervise(self, supervision: Supervision) -> None:
         given = self.x, supervision, self.backend, self.batch_size

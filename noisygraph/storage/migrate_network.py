@@ -41,6 +41,7 @@ def _blend(arrays: Arrays, trained: dict[str, Any]) -> dict[str, Any]:
             "n_measurements": 0,
             "n_averaged": 0,
             "classes": np.zeros(0, np.int64),
+            "shares": np.zeros(0, np.float32),
         },
         "ramps": {
             "record": "ramps",

@@ -61,6 +61,8 @@ def test_nodes_with_no_edge_get_the_networks_only_if_those_learnt_from_such_node
     table["note"] = np.random.default_rng(0).choice(["red shoe", "blue hat", "old coat"], N)
     model = ng.RNCGLN().fit(None, table, LABELS)
     assert np.mean(model.predict(None, table[1000:]) == PRODUCT[1000:]) > 0.85
+    alone = model.predict_proba(None, table[1499:])
+    np.testing.assert_allclose(alone, model.predict_proba()[1499:], atol=2e-3)
 
 
 def test_each_type_of_edge_has_its_own_neighbour_means():
@@ -71,6 +73,8 @@ def test_each_type_of_edge_has_its_own_neighbour_means():
     graph = ng.Graph.from_edges(*ends, nodes=rows, types=types, directed=True)
     model = ng.RNCGLN().fit(graph, x, np.where(rows < 1200, truth, -1))
     assert np.mean((model.predict() == truth)[1200:]) > 0.85
+    np.testing.assert_allclose(model.predict_proba(graph, x), model.predict_proba(), atol=2e-3)
+    assert np.isfinite(model.predict_proba(None, x[:3])).all()
 
 
 @pytest.mark.parametrize(
@@ -122,7 +126,7 @@ def test_label_columns_hold_neither_a_node_s_own_label_nor_the_hidden_fold(table
     labels, step = table.labels, table.mean.toarray()
     shown = (labels.codes >= 0) & (labels.folds != 2)
     y = (labels.codes[:, None] == table.columns.classes) * 1.0
-    y = (y - y[shown].mean(axis=0)) * shown[:, None]
+    y = (y - y[labels.codes >= 0].mean(axis=0)) * shown[:, None]
     table.hide(2)
     expected = np.hstack([step @ y, (step @ step * (1 - np.eye(120))) @ y])
     np.testing.assert_allclose(table.matrix[:, table.cuts[1] :], expected, atol=1e-5)
