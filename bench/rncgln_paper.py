@@ -79,8 +79,8 @@ def figures(run, folder) -> None:
     levels, methods = [0, 0.1, 0.2, 0.3, 0.4], ["RNCGLN", "RNCGLN.paper", "GCN"]
     plot(run(grid(["cora"], "paper", [(0.1, x) for x in levels], methods)), "label_noise", labels)
     plot(run(grid(["cora"], "paper", [(x, 0.1) for x in levels], methods)), "edge_noise", edges)
-    alphas = [0.001, 0.1, 1, 10, 100, 1000]
-    variants = {value: {} if value == 10 else {"alpha": value} for value in alphas}
+    alphas = [0.001, 0.1, 2, 20, 1000]
+    variants = {value: {} if value == 2 else {"alpha": value} for value in alphas}
     rows = _variants(run, ["cora"], "paper", [LABELS, EDGES], "RNCGLN.paper", variants)
     accuracy = collect(rows, ["edge_noise", "variant"], "accuracy")
     for noise in LABELS, EDGES:
