@@ -97,7 +97,7 @@ def lightgbm(task: Task, with_labels: bool = False) -> np.ndarray:
         n_estimators=1000, learning_rate=0.05, colsample_bytree=0.5, n_jobs=1, verbose=-1
     )
     until = lightgbm.early_stopping(30, verbose=False)
-    trees.fit(x[train], labels[train], eval_set=[(x[stop], labels[stop])], callbacks=[until])
+    trees.fit(x[train], labels[train], eval_X=x[stop], eval_y=labels[stop], callbacks=[until])
     return trees.predict_proba(x)
 
 

@@ -15,6 +15,7 @@ from noisygraph.network.neighbourhoods import Neighbourhoods
 NodeInputs: TypeAlias = Array | sp.csr_array
 
 N_PARTNERS = 2  # The fewest with which Eq. 8 can favour a true tie over a false one.
+_LEAST_WEIGHT = 1e-20  # Rejected labels weigh 0, so a fold may be left with no target.
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,10 @@ def gather(x: NodeInputs, rows: np.ndarray, backend: Backend) -> Inputs:
     return x[backend.to_device(rows)]
 
 
+def _normalised(targets: np.ndarray) -> np.ndarray:
+    return targets / (targets.sum() + _LEAST_WEIGHT)
+
+
 class WholeGraph:
     """Every node is in the contrastive loss of every step, and is uploaded once.
 
@@ -71,7 +76,7 @@ class WholeGraph:
         targets, near = supervision.targets, supervision.neighbourhoods
         self.targets, self.backend, self.size = targets, backend, size
         self.labelled = np.flatnonzero(targets.any(axis=1))
-        arrays = targets / targets.sum(), near.table, near.ties, supervision.graph_weights()
+        arrays = _normalised(targets), near.table, near.ties, supervision.graph_weights()
         inputs = gather(x, np.arange(len(targets)), backend)
         self.batch = Batch(inputs, slice(None), *map(backend.to_device, arrays))
 
@@ -81,7 +86,7 @@ class WholeGraph:
         labelled = self.labelled[sample_rows(len(self.labelled), self.size * 3 // 4, rng)]
         rows = np.union1d(labelled, sample_rows(len(self.targets), self.size // 4, rng))
         targets, upload = self.targets[rows], self.backend.to_device
-        return replace(self.batch, classified=upload(rows), targets=upload(targets / targets.sum()))
+        return replace(self.batch, classified=upload(rows), targets=upload(_normalised(targets)))
 
 
 class MiniBatches:
@@ -94,7 +99,7 @@ class MiniBatches:
         self, x: NodeInputs, supervision: Supervision, backend: Backend, size: int, n_partners: int
     ) -> None:
         self.x, self.supervision, self.backend = x, supervision, backend
-        mass = supervision.targets.sum(axis=1, dtype=np.float64)
+        mass = supervision.targets.sum(axis=1, dtype=np.float64) + _LEAST_WEIGHT
         self.total, self.weights = float(mass.sum()), supervision.graph_weights()
         self.chance = (mass / self.total + 1 / len(mass)) / 2
         self.cumulative = np.cumsum(self.chance)

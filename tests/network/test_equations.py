@@ -8,7 +8,7 @@ from scipy.special import softmax
 from noisygraph.backends import HOST
 from noisygraph.backends.memory import blocks
 from noisygraph.network import losses
-from noisygraph.network.batches import MiniBatches, Supervision
+from noisygraph.network.batches import MiniBatches, Supervision, WholeGraph
 from noisygraph.network.layers import Dropout, NoDropout
 from noisygraph.network.model import Network, Sizes
 from noisygraph.network.neighbourhoods import Neighbourhoods, multi_hop, pseudo_graph
@@ -123,6 +123,14 @@ def test_mini_batches_are_unbiased():
     np.add.at(pulls, (rows[:200_000, None], rows[batch.table]), batch.weights[:, None] / 2)
     shares = dense(near) / (near.ties.sum(axis=1, keepdims=True) + 1e-12)
     np.testing.assert_allclose(pulls, shares / 12, atol=3e-3)
+
+
+def test_batches_with_no_target_have_finite_weights():
+    supervision = Supervision(np.zeros((12, 3)), multi_hop(WEIGHTS, 1, 4), np.ones(12, bool))
+    for batches in MiniBatches(Z, supervision, HOST, 8, 2), WholeGraph(Z, supervision, HOST, 8):
+        batch = batches.draw(RNG)
+        assert np.isfinite(batch.weights).all()
+        assert not batch.targets.any()
 
 
 def test_dropout_keeps_the_mean_and_differs_between_masks():
