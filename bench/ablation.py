@@ -43,7 +43,7 @@ def accuracy(given, truth, rows=slice(None)):
 
 def cases(folder, seed):
     """Yield each case's name, and a function that scores the closed form on it."""
-    real = [("cora", "pooled"), ("citeseer", "scarce"), ("citeseer", "full")]
+    real = [("cora", "scarce"), ("citeseer", "scarce")]
     real += [(name, "pooled") for name in present(folder, "lastfm_asia", "actor")]
     for name, protocol in real:
         data = load(name, folder)
@@ -68,6 +68,17 @@ def cases(folder, seed):
             return average_precision_score(members[~known], model.predict_proba()[~known, 1])
 
         yield f"{name}, positives", ranking
+
+    for name in ["cora", *present(folder, "lastfm_asia")]:
+        data = load(name, folder)
+        task = corrupt(data, "full", 0.1, 0.1, "uniform", (0, seed))[0]
+
+        def errors_found(data=data, task=task):
+            p = ng.DiffusionClassifier().fit(task.graph, task.features, task.labels).predict_proba()
+            doubt = 1 - p[np.arange(len(p)), task.labels]
+            return average_precision_score(task.labels != data.labels, doubt)
+
+        yield f"{name}, errors found", errors_found
 
     generated = {
         "rare class found": (0.2, {"signal": 3, "homophily": 0.95, "proportions": [99, 1]}),

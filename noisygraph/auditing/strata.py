@@ -55,12 +55,9 @@ class Strata:
         """Return the 95% interval. The share `credit` of the errors seen is taken as sure."""
         rng, sizes, n = np.random.default_rng(self.seed), self.sizes, max(self.n_labels, 1)
         shape = _DRAWS, len(sizes)
-        low = rng.beta(
-            *self._posterior(max(credit, 0.01) * self.expected / 2, _LOW_STRENGTH), shape
-        )
+        low = rng.beta(*self._posterior(max(credit, 0.01) * self.expected, _LOW_STRENGTH), shape)
         # The verdicts in a stratum may be on its worst rows. The others are then that much better.
-        odds = np.minimum(_odds(self.expected) / _odds(self.expected_checked), 1)
-        low *= odds / (1 - low + low * odds)
+        low *= np.minimum(self.expected / self.expected_checked, 1)
         unseen = self.n_checked == 0
         seen_by_model = credit * self.expected[unseen] @ sizes[unseen]
         seen_by_model -= max(2 * np.sqrt(seen_by_model), _LEAST_DOUBT * sizes[unseen].sum())
@@ -107,7 +104,3 @@ class Strata:
         """The prior's right labels fade as verdicts come, or they would hide what those found."""
         fading = strength * (1 - mean) / (1 + self.n_checked / strength)
         return self.n_found + strength * mean, self.n_checked - self.n_found + fading
-
-
-def _odds(p: ndarray) -> ndarray:
-    return p / (1 - p)
