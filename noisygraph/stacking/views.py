@@ -117,7 +117,7 @@ class Views:
     def take(self, rows: np.ndarray, backend: Backend) -> Array:
         """Return some nodes' rows, on the device. Each call visits every block that they touch."""
         places, parts = self._parts(rows, len(rows))
-        if len(parts) == 1 and len(self.runs) == 1:
+        if len(parts) == 1:
             return next(self.executor.fetch(parts))
         taken = backend.xp.empty((len(rows), self.width), np.float32)
         for place, part in zip(places, self.executor.fetch(parts), strict=True):
@@ -153,13 +153,15 @@ class Views:
         self, rows: np.ndarray, row_size: int, limit: int | None = None
     ) -> tuple[list[np.ndarray], list[Block]]:
         """Group the positions in `rows` by block, and return each group's part of its block."""
-        order = np.arange(len(rows)) if len(self.runs) == 1 else np.argsort(rows, kind="stable")
-        cuts = np.searchsorted(rows[order], [run.start for run in self.runs[1:]])
-        places, parts = [], []
-        for run, block, group in zip(self.runs, self.blocks, np.split(order, cuts), strict=True):
+        homes = rows // self.runs[0].stop  # All runs but the last are as long as the first.
+        order, counts = np.argsort(homes, kind="stable"), np.bincount(homes)
+        places, parts, ends = [], [], np.cumsum(counts)
+        for k in np.flatnonzero(counts):
+            group = order[ends[k] - counts[k] : ends[k]]
             for piece in blocks(len(group), row_size, limit or row_size * len(group)):
                 places.append(group[piece])
-                parts.append(self.executor.part(block, rows[group[piece]] - run.start))
+                local = rows[group[piece]] - self.runs[k].start
+                parts.append(self.executor.part(self.blocks[k], local))
         return places, parts
 
 
