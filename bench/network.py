@@ -214,7 +214,8 @@ def start(args) -> None:
         data, rows, kept = load(name, args.data), [], 0
         for seed in range(args.first, args.first + args.splits):
             task, test = corrupt(data, "pooled", 0.1, 0.3, "uniform", (0, seed))
-            results, truth = [], data.labels[test]
+            classes = np.unique(task.labels[task.labels >= 0])
+            results, truth = [], classes.searchsorted(data.labels[test])
             for kind in ng.DiffusionClassifier, ng.RNCGLN:
                 began = time.process_time()
                 results.append(p := library(kind, task, random_state=seed)[test])
