@@ -18,7 +18,7 @@ from noisygraph.estimators.accuracy import AccuracyEstimate
 from noisygraph.estimators.saving import load
 from noisygraph.files import read_data, read_features, read_graph, read_labels
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "RNCGLN",
