@@ -16,7 +16,7 @@ from bench.mistakes import present
 from bench.problems import corrupt
 from noisygraph.stacking import calibration, stack, training
 
-EXPERTS = "ridge", "self-trained", "modes", "own", "own, self-trained"
+EXPERTS = "ridge", "unweighted ridge", "self-trained", "modes", "own", "own, self-trained"
 EXPERTS += "near", "far", "compatible", "class sizes"
 
 

@@ -17,11 +17,9 @@ from noisygraph.data.ids import make_ids, restore_ids
 from noisygraph.data.problem import Problem, check_problem, check_validation
 from noisygraph.data.rows import graph_for, has_names
 from noisygraph.estimators.accuracy import AccuracyEstimate, estimate_accuracy
-from noisygraph.storage import migrate_data, migrate_network, migrate_stack
 from noisygraph.storage.archive import Archive, PathLike, write_archive
-from noisygraph.storage.schema import attach_arrays, detach_arrays, from_tree, to_tree
-
-_SAVED_PARTS = "state", "nodes", "encoder", "accuracy"
+from noisygraph.storage.migrations import model_trees
+from noisygraph.storage.schema import MODEL_PARTS, detach_arrays, from_tree, to_tree
 
 
 class Estimator(ABC):
@@ -164,7 +162,7 @@ class Estimator(ABC):
         settings = {"params": params, "classes": self.classes_.tolist()}
         arrays = make_ids(self.ids_, "ids").arrays() | {"probabilities": self._probabilities}
         parts = self._state, self._fitted_nodes, self._encoder, self._accuracy
-        for name, part in zip(_SAVED_PARTS, parts, strict=True):
+        for name, part in zip(MODEL_PARTS, parts, strict=True):
             settings[name] = detach_arrays(to_tree(part), arrays, name)
         write_archive(path, Archive(kind.__name__, settings, arrays))
 
@@ -175,18 +173,7 @@ class Estimator(ABC):
         model = cls(
             **{key: params[key] for key in inspect.signature(cls).parameters.keys() & params.keys()}
         )
-        if archive.version > 1:
-            trees = [attach_arrays(settings[name], arrays) for name in _SAVED_PARTS]
-        else:
-            network = migrate_data.holds_network(arrays)
-            trees = [
-                migrate_network.network(arrays)
-                if network
-                else migrate_stack.stack(arrays, "state"),
-                migrate_data.fitted_nodes(arrays),
-                migrate_data.encoder(settings),
-                migrate_data.accuracy(arrays),
-            ]
+        trees = model_trees(archive)
         model._state, model._fitted_nodes, model._encoder, model._accuracy = map(from_tree, trees)
         model._probabilities, n = arrays["probabilities"].copy(), len(arrays["probabilities"])
         model.classes_ = np.array(classes, object if isinstance(classes[0], str) else None)

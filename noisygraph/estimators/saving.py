@@ -6,7 +6,7 @@ from noisygraph.backends import Backend
 from noisygraph.data.graph import Graph
 from noisygraph.estimators import RNCGLN, DiffusionClassifier
 from noisygraph.storage.archive import PathLike, read_archive
-from noisygraph.storage.migrate_data import holds_network
+from noisygraph.storage.migrations import holds_network
 
 
 def load(path: PathLike, *, backend: str | Backend = "numpy", verify: bool | None = None) -> Any:
@@ -23,6 +23,5 @@ def load(path: PathLike, *, backend: str | Backend = "numpy", verify: bool | Non
     archive = read_archive(path, verify)
     if archive.kind == "Graph":
         return Graph._restore(archive, path)
-    network = archive.kind == "RNCGLN" or holds_network(archive.arrays)
-    kind = RNCGLN if network else DiffusionClassifier
+    kind = RNCGLN if holds_network(archive) else DiffusionClassifier
     return kind._restore(archive).set_params(backend=backend)

@@ -229,6 +229,7 @@ class _LinearTrainer:
         mean = targets.mean(axis=0)
         maps = {
             "ridge": second,
+            "unweighted ridge": first,
             "self-trained": self._affine(self.student.solve(targets - mean), mean),
             "modes": self._modes(rows),
             "own": self._affine(own, shares),

@@ -10,15 +10,66 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+# Format 2. To change anything here, raise `archive.FORMAT_VERSION` and write a migration.
+MODEL_PARTS = "state", "nodes", "encoder", "accuracy"
+SCHEMA = {
+    # The estimators
+    "accuracy estimate": "accuracy basis low high n_verdicts",
+    "rncgln": "model outcome",
+    # Features and nodes
+    "scaling": "scale centre rarity gaps ramps fill",
+    "categories": "name values",
+    "calendar": "name unit width",
+    "words": "name token pair n_buckets buckets rarity",
+    "vectors": "name mean",
+    "gaps": "name width",
+    "mixed table": "numbers dates scaling parts weights worth least_worth",
+    "encoder": "n_columns names kinds mixed used zero_rows_are_gaps",
+    "fitted nodes": "named neighbours fingerprints of_bits",
+    # The closed form
+    "feature map": "scaling mean axes",
+    "structure": "embedding",
+    "relations": "types n_edges trust centre spread heavy",
+    "projection": "centre axes offset",
+    "view model": "relations feature_map structure projections",
+    "training labels": "codes weights folds units n_folds",
+    "linear expert": "name maps",
+    "label spreading": "name restart balanced steps slack floor scale",
+    "neighbour labels": "name tables slack",
+    "constant expert": "name values",
+    "stored scores": "name rows values",
+    "mix": "needs coefficients",
+    "ensemble": "experts mixes labels",
+    "votes": "starts ballots codes verified doubt",
+    "label model": "sources labels table accuracy sizes positives_only silence",
+    "degrees": "knots centre length",
+    "witness": "expert label_weight share",
+    "verdict model": "labels experts confusion voters floor coefficients share",
+    "stack": "views degrees ensemble votes label_model smoothing unjudged unjudged_doubt given "
+    "witness verdicts",
+    # The network
+    "ramps": "columns slopes shifts low high",
+    "network columns": "axes n_measurements n_averaged classes shares",
+    "network sizes": "n_inputs width n_heads n_blocks hidden n_classes",
+    "trained network": "sizes values summaries",
+    "training outcome": "history embedding",
+    "fold networks": "columns ramps networks scores_isolated",
+    "blend": "start networks coefficients offsets",
+    "plain inputs": "scaling structure centred",
+    "published model": "inputs network codes verified",
+}
+
 _Class = TypeVar("_Class", bound=type)
 _CLASSES: dict[str, type] = {}
 _NAMES: dict[type, str] = {}
 
 
 def record(name: str) -> Callable[[_Class], _Class]:
-    """Mark a dataclass as the record called `name`."""
+    """Mark a dataclass as the record called `name`, whose fields `SCHEMA` lists."""
 
     def mark(kind: _Class) -> _Class:
+        if [field.name for field in fields(kind)] != SCHEMA[name].split():
+            raise TypeError(f"the fields of {kind.__name__} are not those of the record {name!r}")
         _CLASSES[name], _NAMES[kind] = kind, name
         return kind
 
@@ -37,7 +88,9 @@ def from_tree(tree: Any) -> Any:
     """Undo `to_tree`. Arrays are copied, so the result does not hold the file open."""
     if isinstance(tree, dict):
         parts = {key: from_tree(part) for key, part in tree.items() if key != "record"}
-        return _CLASSES[tree["record"]](**parts)
+        if (name := tree["record"]) not in SCHEMA or set(parts) != set(SCHEMA[name].split()):
+            raise ValueError(f"the file's record {name!r} is not one that noisygraph saves")
+        return _CLASSES[name](**parts)
     if isinstance(tree, list):
         return [from_tree(item) for item in tree]
     return tree.copy() if isinstance(tree, np.ndarray) else tree
