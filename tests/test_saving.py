@@ -1,13 +1,17 @@
 """Saved files: damage is noticed, and every released format still opens."""
 
+import dataclasses
+import json
 import os
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import noisygraph as ng
-from noisygraph.storage import archive
+from noisygraph.storage import archive, schema
+from tests.saved import inputs
 
 # Files in `saved` were written by released versions. Add new ones, and never rewrite these.
 SAVED = Path(__file__).parent / "saved"
@@ -31,6 +35,32 @@ def test_a_model_of_format_1_still_predicts_what_it_did(name):
     np.testing.assert_allclose(again, model.predict_proba(), atol=1e-3)
     assert np.ptp(again[:, 0]) > 0.05
     assert (model.classes_.tolist(), model.ids_.tolist()) == (["even", "odd"], GRAPH.ids.tolist())
+
+
+@pytest.mark.parametrize("name", inputs.INPUTS)
+def test_a_model_of_format_2_still_predicts_what_it_did(name):
+    model = ng.load(SAVED / f"2-{name}.ng")
+    again = model.predict_proba(*inputs.INPUTS[name])
+    np.testing.assert_allclose(again, model.predict_proba(), atol=1e-3)
+    assert np.ptp(again[:, 0]) > 0.5
+
+
+def test_the_files_of_format_2_hold_every_record():
+    headers = (json.dumps(archive.read_archive(path).settings) for path in SAVED.glob("2-*.ng"))
+    assert set(re.findall(r'"record": "(.*?)"', "".join(headers))) == set(schema.SCHEMA)
+
+
+def test_a_graph_of_format_2_still_opens():
+    graph = ng.load(SAVED / "2-graph.ng")
+    np.testing.assert_equal(graph.edge_table(), inputs.TYPED.edge_table())
+    assert (graph.directed, graph.repeats) == (True, "sum")
+
+
+def test_a_record_that_differs_from_the_schema_is_refused():
+    with pytest.raises(TypeError, match="not those of the record"):
+        schema.record("mix")(dataclasses.make_dataclass("Mix", ["needs", "weights"]))
+    with pytest.raises(ValueError, match="not one that noisygraph saves"):
+        schema.from_tree({"record": "mix", "needs": []})
 
 
 def test_a_graph_of_format_1_still_opens():

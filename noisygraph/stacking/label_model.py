@@ -76,8 +76,14 @@ class Votes:
 
     def matrix(self, n_ballots: int) -> sp.csr_array:
         """Return a row for each node, with a one for each of its votes."""
-        ones = np.ones(len(self.ballots), np.float32)
-        return sp.csr_array((ones, self.ballots, self.starts), shape=(len(self), n_ballots))
+        if n_ballots not in self._matrices:  # A calibration asks for it hundreds of times.
+            parts = np.ones(len(self.ballots), np.float32), self.ballots, self.starts
+            self._matrices[n_ballots] = sp.csr_array(parts, shape=(len(self), n_ballots))
+        return self._matrices[n_ballots]
+
+    @cached_property
+    def _matrices(self) -> dict[int, sp.csr_array]:
+        return {}
 
     @property
     def reviewed(self) -> ndarray:

@@ -9,8 +9,6 @@ from noisygraph.backends.base import with_weights
 from noisygraph.backends.jit import exact_kernel
 from noisygraph.data.graph import Graph
 
-RESTART = 0.1
-STEPS = 10
 # In median weights. Past this, weights count by their logarithm: amounts and counts have long
 # tails, and one edge should not outvote all the others.
 HEAVY = 4.0
@@ -63,8 +61,8 @@ def pagerank(
     x: Array,
     backend: Backend,
     keep: int,
-    steps: int = STEPS,
-    restart: float = RESTART,
+    steps: int,
+    restart: float,
 ) -> tuple[Array, Array]:
     """Return personalised PageRank from x, cut off after `steps`, and S^keep x along the way."""
     total, kept = restart * x, None

@@ -42,7 +42,6 @@ _RELEVANCE = 0.3, 0.05, 0.5, 1.0
 _EXTRA_RELEVANCE = 0.3  # as for a node's own view
 _BANDS = 16, 64  # where a view's directions, strongest first, are cut into groups
 _SAMPLE = 30_000  # nodes, which is plenty for the principal axes of 200 columns
-_LEAST_SIMILARITY = 0.01  # so that an edge between unlike nodes is weak, but not gone
 _RELATION_COLUMNS = 96  # shared among the relations, for their neighbours' own views
 
 
@@ -70,6 +69,21 @@ class Projection:
         return projected
 
 
+@record("diffusion")
+@dataclass(frozen=True)
+class Diffusion:
+    """The walk behind the last two views: one is its step `hops`, and the other its PageRank.
+
+    An edge counts by the cosine of its ends, but at least by `least_similarity`, so that one
+    between unlike nodes is weak and not gone.
+    """
+
+    hops: int = 2
+    steps: int = 10
+    restart: float = 0.1
+    least_similarity: float = 0.01
+
+
 @record("view model")
 @dataclass(frozen=True)
 class ViewModel:
@@ -79,6 +93,7 @@ class ViewModel:
     feature_map: FeatureMap | None
     structure: Structure | None
     projections: list[Projection]
+    diffusion: Diffusion
 
     def apply(
         self,
@@ -186,7 +201,7 @@ def fit_views(
         features = structure.embedding
     elif feature_map is not None:
         feature_map = feature_map.along_edges(features, weights, backend)
-    model = ViewModel(relations, feature_map, structure, [])
+    model = ViewModel(relations, feature_map, structure, [], Diffusion())
     return _make_views(model, graph, weights, features, backend, rng, extra)
 
 
@@ -215,7 +230,7 @@ def _make_views(
     n_bytes = 4 * n * (model.feature_map.width if model.feature_map else features.shape[1])
     rows = [np.arange(1) if rng is None else sample_rows(n, _SAMPLE, rng) for _ in _WIDTHS]
     z = embed_columns(model.feature_map, features, executor)
-    smoothed, samples = _smooth(weights, z, rows, n_bytes, executor)
+    smoothed, samples = _smooth(weights, model.diffusion, z, rows, n_bytes, executor)
     del z
     if rng is not None:
         projections = [
@@ -251,7 +266,12 @@ def _make_views(
 
 
 def _smooth(
-    weights: sp.csr_array, z: list[Block], rows: list[np.ndarray], n_bytes: int, executor: Executor
+    weights: sp.csr_array,
+    walk: Diffusion,
+    z: list[Block],
+    rows: list[np.ndarray],
+    n_bytes: int,
+    executor: Executor,
 ) -> tuple[list[list[Block]], list[list[Block]]]:
     """Return the four views before their projection, as blocks of columns, and their `rows`.
 
@@ -270,11 +290,11 @@ def _smooth(
         squares += parts.pop()
     similar = scaled(with_weights(weights, dots), squares**-0.5, squares**-0.5)
     del shared, dots
-    np.maximum(similar.data, _LEAST_SIMILARITY, out=similar.data)
+    np.maximum(similar.data, walk.least_similarity, out=similar.data)
     similar.data *= weights.data
     operator = executor.share(smoother(similar))
     del similar
-    jobs = ((operator, block, picks[2:]) for block in z)
+    jobs = ((operator, walk, block, picks[2:]) for block in z)
     two, ten, *last = executor.keep(_diffuse, jobs, 2 * n_bytes, count=4)
     return [z, one, two, ten], first + last
 
@@ -305,8 +325,10 @@ def _edge_dots(backend: Backend, weights: Sparse, degree: Array, z: Array) -> li
     return [dots, backend.to_host(backend.row_sums(ends))]
 
 
-def _diffuse(backend: Backend, operator: Sparse, z: Array, rows: list[Array]) -> Iterator[Array]:
-    ten, two = pagerank(operator, z, backend, keep=2)
+def _diffuse(
+    backend: Backend, operator: Sparse, walk: Diffusion, z: Array, rows: list[Array]
+) -> Iterator[Array]:
+    ten, two = pagerank(operator, z, backend, walk.hops, walk.steps, walk.restart)
     yield from (two, ten, two[rows[0]], ten[rows[1]])
 
 

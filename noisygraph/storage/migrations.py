@@ -117,6 +117,13 @@ def _view_model(arrays: Arrays, path: str) -> Tree:
         "feature_map": _feature_map(arrays, f"{path}.feature_map"),
         "structure": _structure(arrays, f"{path}.structure"),
         "projections": _projections(arrays, f"{path}.projections"),
+        "diffusion": {
+            "record": "diffusion",
+            "hops": 2,
+            "steps": 10,
+            "restart": 0.1,
+            "least_similarity": 0.01,
+        },
     }
 
 
