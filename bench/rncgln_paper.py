@@ -105,36 +105,8 @@ def figures(run, folder) -> None:
     figure.savefig(IMAGES / "rncgln-figures.png", dpi=90)
 
 
-def defaults(run, folder) -> None:
-    from matplotlib.figure import Figure
-
-    methods = ["RNCGLN", "DiffusionClassifier", "GCN", "MLP", "spreading"]
-    others = ["coauthor_cs", "blogcatalog", "actor", "lastfm_asia"] if folder else ["coauthor_cs"]
-    rows = run(grid(GRAPHS + others, "pooled", [LABELS], methods))
-    print(table(rows, ["graph", "n_labels"], ["method"], "accuracy"), end="\n\n")
-    print(
-        table([row for row in rows if row["method"] in methods[:3]], ["graph"], ["method"], "ece")
-    )
-
-    figure = Figure((6, 3.4), layout="constrained")
-    noises = [(0.1, x) for x in (0, 0.1, 0.2, 0.3, 0.4, 0.5)]
-    rows = run(grid(["cora"], "pooled", noises, ["RNCGLN", "GCN", "spreading"]))
-    plot(rows, "label_noise", figure.subplots()).set_title(
-        "Cora, 640 noisy labels, 10% false edges"
-    )
-    figure.savefig(IMAGES / "accuracy.png", dpi=100)
-
-
-def audit(run, folder) -> None:
-    rows = run(grid(GRAPHS, "full", [(0.1, 0.1)], ["audit", "cleanlab", "cleanlab.diffused"]))
-    for metric in "label_ap", "edge_auc", "estimated_noise":
-        print(metric, table(rows, ["graph"], ["method"], metric), sep="\n")
-
-
 if __name__ == "__main__":
-    known = {
-        part.__name__: part for part in (defaults, audit, table_1, authors_cora, table_2, figures)
-    }
+    known = {part.__name__: part for part in (table_1, authors_cora, table_2, figures)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=", ".join(known))
     parser.add_argument("--runs", type=Path, default=Path(__file__).parent / "runs" / "rncgln.csv")
