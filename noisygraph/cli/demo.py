@@ -22,7 +22,7 @@ def register(commands: Any) -> None:
 def demo(options: Namespace) -> None:
     """Try both methods on a generated graph. Needs no files and no network."""
     rng = np.random.default_rng(options.random_state)
-    data = ng.generators.block_model(_N_NODES, _N_CLASSES, homophily=0.7, random_state=rng)
+    data = ng.generators.block_model(_N_NODES, _N_CLASSES, homophily=0.6, random_state=rng)
     graph = ng.noise.add_edges(data.graph, _EDGE_NOISE, rng).graph
     settings = {"backend": options.backend, "random_state": options.random_state}
     print(

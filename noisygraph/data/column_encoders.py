@@ -105,7 +105,7 @@ class Words:
         except ImportError:
             raise ImportError(
                 f"features[{self.name!r}] is text, which needs scikit-learn; run "
-                "install noisygraph with the extra text, or leave that column out"
+                "pip install '.[text]' in the noisygraph folder, or leave that column out"
             ) from None
         tokens, pairs = re.compile(self.token).findall, re.compile(self.pair).findall
 

@@ -299,8 +299,8 @@ def group_rates(groups: ndarray, agreement: ndarray, n_classes: int) -> ndarray:
             for rate in _GROUP_RATES
         ]
     )
-    evidence = evidence / np.sqrt(np.bincount(groups, minlength=n_groups) + 1)[:, None]
-    rates = HOST.softmax(evidence + np.log(_GROUP_PRIOR)) @ _GROUP_RATES
+    tempered = evidence / np.sqrt(np.bincount(groups, minlength=n_groups) + 1)[:, None]
+    rates = HOST.softmax(tempered + np.log(_GROUP_PRIOR)) @ _GROUP_RATES
     return rates.clip(max=1 - _SUREST**2)  # A doubt of 1 would stand for a verdict.
 
 

@@ -11,7 +11,9 @@ N = 2000
 def review(how, suspicion, wrong, rng):
     if how == "to_review":
         none = np.zeros(N, bool)
-        return Strata(suspicion, none, none, none, int(rng.integers(99))).to_review(60, np.arange(N) % 5)
+        return Strata(suspicion, none, none, none, int(rng.integers(99))).to_review(
+            60, np.arange(N) % 5
+        )
     return {"random": rng.permutation(N)[:60], "worst first": np.argsort(-suspicion)[:300]}[how]
 
 

@@ -276,5 +276,5 @@ def test_scikit_learn_is_needed_only_for_text(monkeypatch):
     for name in [name for name in sys.modules if name.startswith("sklearn")]:
         monkeypatch.setitem(sys.modules, name, None)
     assert accuracy(fit(FRAME.drop(columns="text")).predict()) > 0.9
-    with pytest.raises(ImportError, match=r"noisygraph\[text\]"):
+    with pytest.raises(ImportError, match=r"\.\[text\]"):
         fit(FRAME)
