@@ -1,6 +1,6 @@
 """The classifiers and the audit under random noise, beside a GCN, label spreading and cleanlab.
 
-python -m bench.random_noise [classify audit figure] [--data FOLDER]
+python -m bench.random_noise [classify audit] [--data FOLDER]
 
 It resumes from bench/runs/random.csv.
 """
@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from bench.data import add_data_option
-from bench.sweep import grid, plot, sweep, table
+from bench.sweep import grid, sweep, table
 
 GRAPHS = ["cora", "citeseer", "pubmed", "amazon_photo"]
 ROOT = Path(__file__).parents[1]
@@ -30,17 +30,8 @@ def audit(run, folder) -> None:
         print(metric, table(rows, ["method"], ["graph"], metric), sep="\n")
 
 
-def figure(run, folder) -> None:
-    from matplotlib.figure import Figure
-
-    page, noises = Figure((6, 3.4), layout="constrained"), [(0.1, x / 10) for x in range(6)]
-    rows = run(grid(["cora"], "pooled", noises, ["DiffusionClassifier", "GCN", "spreading"]))
-    plot(rows, "label_noise", page.subplots()).set_title("Cora, 640 noisy labels, 10% false edges")
-    page.savefig(ROOT / "docs" / "img" / "accuracy.png", dpi=100)
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (classify, audit, figure)}
+    parts = {part.__name__: part for part in (classify, audit)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=", ".join(parts))
     parser.add_argument("--runs", type=Path, default=ROOT / "bench" / "runs" / "random.csv")
