@@ -33,6 +33,7 @@ _TIMID = 0.05  # times the usual mix: a second start, for experts that know noth
 _MIMICRY, _NO_OVERLAP = 0.5, 0.1
 # The spread of calibrated logits against their separation, as measured with clean labels.
 _SEPARATIONS, _SPREADS = (1.3, 2.2), (0.1, 4.5)
+_WIDER = 4.0  # the width of the prior around a sharpened mix, against that around the usual one
 _EM_STEPS = 3  # between Newton steps
 _MOST_ROUNDS = 100
 _SETTLED = 0.02, 1e-5  # a gain too small for another round: in all, or for each node
@@ -80,7 +81,8 @@ def calibrate(
     - Where classes overlap, a free confusion matrix mimics that overlap, and would overrule good
       labels. It is kept only if it beats even noise by more than mimicry could.
     - If the logits fall into groups with few nodes between them, the classes are distinct and a
-      label against them is noise. The scale is fitted again, from a prior that says so.
+      label against them is noise. The scale is fitted again, from a prior that says so. The mix
+      is then fitted to that noise, since a sharper boundary left in place can erase a rare class.
 
     With positives only, the one check is how often a sure positive is known (Elkan and Noto 2008).
     """
@@ -106,7 +108,9 @@ def calibrate(
     if expected[0] <= spread:
         return fit
     scaled = maximise(logits[None] / spread, sample, expected, label_model, learn_noise, even)
-    return scaled._replace(coefficients=fit.coefficients * scaled.coefficients / spread)
+    sharper = fit.coefficients * scaled.coefficients / spread / _WIDER
+    fit = maximise(scores * np.float32(_WIDER), sample, sharper, scaled.label_model, False)
+    return fit._replace(coefficients=fit.coefficients * _WIDER)
 
 
 def _gain(fit: Calibration, sample: Sample) -> float:

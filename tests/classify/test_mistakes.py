@@ -216,6 +216,16 @@ def test_a_rare_class_survives_noise_and_shows_that_the_graph_helps():
     assert ng.audit(data.graph, data.features, labels).graph_helps
 
 
+@pytest.mark.parametrize("seed", [100, 101, 103])
+def test_sharpening_distinct_classes_does_not_erase_a_rare_one(seed):
+    options = {"signal": 3, "homophily": 0.95, "proportions": [99, 1], "random_state": seed}
+    data = ng.generators.block_model(3000, 2, **options)
+    labels = ng.noise.flip_labels(data.labels, 0.2, random_state=0).labels
+    found = fit(data.graph, data.features, labels).predict() == 1
+    assert found[data.labels == 1].mean() > 0.45
+    assert found[data.labels == 0].sum() < 10
+
+
 def test_one_label_a_class_is_enough():
     data, _ = problem(600, 2, signal=4, homophily=0.95)
     labels = verdicts([data.labels.argmin(), data.labels.argmax()], data.labels)
