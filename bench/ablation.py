@@ -14,7 +14,7 @@ import noisygraph as ng
 from bench.data import add_data_option, load
 from bench.mistakes import present
 from bench.problems import corrupt
-from noisygraph.stacking import calibration, stack, training
+from noisygraph.labels import calibration, stack, training
 
 EXPERTS = "ridge", "unweighted ridge", "self-trained", "modes", "own", "own, self-trained"
 EXPERTS += "near", "far", "compatible", "class sizes"

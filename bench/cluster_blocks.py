@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from bench.cluster_cases import blocks
 from bench.measure import seconds
 from noisygraph.backends import Backend, get_backend
-from noisygraph.cluster.blocks import BlockDiffusion, BlockGraph
+from noisygraph.flow.blocks import BlockDiffusion, BlockGraph
 
 
 class TorchBackend(Backend):

@@ -96,7 +96,7 @@ def example_trials(data: Data, count: int):
                 "plain †": find(mass=case.mass).nodes,
                 "feature-weighted †": find(mass=case.mass, features=features, gamma=0.01).nodes,
                 "label-weighted †": find(mass=case.mass, features=features, outside=outside).nodes,
-                "classifier alone": np.flatnonzero(labels.read(np.arange(graph.n_nodes))),
+                "classifier alone": np.flatnonzero(labels.raw(np.arange(graph.n_nodes))),
                 OURS: find(features=features, outside=outside).nodes,
             }
             yield k, {method: case.f1(nodes) for method, nodes in found.items()}

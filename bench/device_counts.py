@@ -24,7 +24,7 @@ N_QUERIES = 32
 def count(root: Path | None, job: str, n_nodes: int) -> str:
     ng = library(root)
     standin = importlib.import_module("tests.standin")
-    trainer = importlib.import_module("noisygraph.network.training").Trainer
+    trainer = importlib.import_module("noisygraph.estimators.network.training").Trainer
     events, in_steps, plain_step = standin.events, Counter(), trainer.step
 
     def counted_step(self):

@@ -2,7 +2,8 @@
 
 python -m bench.gpu [--nodes 30000]
 
-With `--backend numpy` the same comparisons run on the CPU.
+It covers `linalg` and `nn` as `bench.core` does, a training step, a whole fit, and the block solver
+of `flow`. With `--backend numpy` the same comparisons run on the CPU.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 
 import noisygraph as ng
+from bench import core
 from bench.cluster_blocks import time_block
 from bench.measure import seconds
 from bench.problems import Task
@@ -32,8 +34,9 @@ def main(name: str, n_nodes: int) -> bool:
         )
         return gap <= limit
 
+    agreed = [core.main(["linalg", "nn"], [3000, 6 * n_nodes], name)]
     row = compare_steps(make_trainer(ng.RNCGLN(), n_nodes, 368, backend), device)
-    agreed = [show("training step", row["noisygraph"], row["torch"], row["gap"], 1e-3)]
+    agreed.append(show("training step", row["noisygraph"], row["torch"], row["gap"], 1e-3))
 
     data = ng.generators.block_model(n_nodes, 7, n_features=200, random_state=0)
     labels = np.where(np.arange(n_nodes) % 10, -1, data.labels)

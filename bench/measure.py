@@ -1,5 +1,6 @@
 """Time and memory of a piece of work."""
 
+import ctypes
 import math
 import re
 import time
@@ -19,6 +20,12 @@ def seconds(work: Callable[[], object], repeats: int = 3) -> float:
         work()
         times.append(time.perf_counter() - start)
     return float(np.median(times))
+
+
+def release_memory() -> None:
+    """Have glibc return its free memory, so that what the next job takes shows in the peak."""
+    if _STATUS.exists():
+        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
 
 
 def reset_peak() -> None:

@@ -18,8 +18,8 @@ from bench import peers
 from bench.data import add_data_option, load
 from noisygraph.backends import HOST
 from noisygraph.data.problem import check_problem
-from noisygraph.stacking import witness as second_witness
-from noisygraph.stacking.stack import fit_stack
+from noisygraph.labels import witness as second_witness
+from noisygraph.labels.stack import fit_stack
 
 GRAPHS = "cora", "citeseer", "pubmed", "amazon_photo"
 N_VERDICTS = 50

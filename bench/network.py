@@ -21,8 +21,8 @@ from sklearn.metrics import roc_auc_score
 import noisygraph as ng
 from bench.data import add_data_option, load
 from bench.problems import Task, corrupt
-from noisygraph.network import inputs
-from noisygraph.stacking.propagation import neighbour_mean
+from noisygraph import linalg
+from noisygraph.estimators.network import inputs
 
 # Squirrel is small, so it takes more splits for the same precision.
 SPLITS_EACH = {"tolokers": 1, "minesweeper": 1, "squirrel": 3, "reddit": 1}
@@ -80,7 +80,7 @@ def lightgbm(task: Task, with_labels: bool = False) -> np.ndarray:
     import lightgbm
     from sklearn.decomposition import TruncatedSVD
 
-    x, mean, labels = task.features, neighbour_mean(task.graph.adjacency), task.labels
+    x, mean, labels = task.features, linalg.normalise(task.graph.adjacency, "rows"), task.labels
     if sp.issparse(x):
         x = np.column_stack([TruncatedSVD(64, random_state=0).fit_transform(x), x.sum(axis=1)])
     x = np.column_stack([x, np.log1p(task.graph.degree)])
@@ -111,7 +111,7 @@ def message_passing(task: Task) -> np.ndarray:
 
     from noisygraph.backends import HOST
     from noisygraph.data.problem import check_problem
-    from noisygraph.stacking.stack import fit_stack
+    from noisygraph.labels.stack import fit_stack
 
     rng, _ = np.random.default_rng(0), torch.manual_seed(0)
     start = fit_stack(check_problem(task.graph, task.features, task.labels), HOST, rng)
@@ -123,8 +123,8 @@ def message_passing(task: Task) -> np.ndarray:
     mean, back = table.mean, table.mean.T.tocsr()
 
     class Mean(torch.autograd.Function):
-        forward = staticmethod(lambda _, h: torch.tensor(HOST.spmm(mean, h.detach().numpy())))
-        backward = staticmethod(lambda _, d: torch.tensor(HOST.spmm(back, d.numpy())))
+        forward = staticmethod(lambda _, h: torch.tensor(linalg.spmm(mean, h.detach().numpy())))
+        backward = staticmethod(lambda _, d: torch.tensor(linalg.spmm(back, d.numpy())))
 
     def layer() -> nn.Module:
         return nn.Sequential(nn.Linear(128, 64), nn.ReLU(), nn.Dropout(0.3), nn.Linear(64, 64))

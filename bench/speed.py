@@ -105,6 +105,9 @@ class _Tracing(Backend):
     def to_device(self, array):
         return np.ascontiguousarray(array).view(_Traced)
 
+    def asarray(self, array, dtype=None):
+        return self.to_device(np.asarray(array, dtype))
+
 
 def _product_share(model: ng.RNCGLN, n_nodes: int) -> float:
     """Time a step's dense matrix products by themselves, in turns with the whole step."""

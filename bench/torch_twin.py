@@ -8,12 +8,12 @@ import noisygraph as ng
 from bench.measure import seconds
 from noisygraph.backends import Backend
 from noisygraph.data.labels import indicators
-from noisygraph.network.hyperparameters import Hyperparameters
-from noisygraph.network.layers import NoDropout
-from noisygraph.network.losses import label_loss
-from noisygraph.network.neighbourhoods import multi_hop, ties_kept
-from noisygraph.network.training import Trainer, backpropagate
-from noisygraph.stacking.propagation import relative_weights
+from noisygraph.data.neighbours import multi_hop
+from noisygraph.data.weights import relative_weights
+from noisygraph.estimators.network.hyperparameters import Hyperparameters
+from noisygraph.estimators.network.neighbourhoods import ties_kept
+from noisygraph.estimators.network.training import Trainer, backpropagate
+from noisygraph.nn import label_loss
 
 
 def make_trainer(model: ng.RNCGLN, n_nodes: int, n_inputs: int, backend: Backend) -> Trainer:
@@ -33,13 +33,22 @@ class Twin:
             return torch.tensor(trainer.backend.to_host(array), device=device)
 
         self.hyper = s = trainer.hyper
-        batch, values = trainer.batches.draw(trainer.rng), trainer.network.parameters.value
-        self.w = {name: tensor(value).requires_grad_() for name, value in values.items()}
-        self.x, self.targets, self.ties = map(tensor, (batch.x, batch.targets, batch.ties))
-        self.table, self.weights = tensor(batch.table).long(), tensor(batch.weights)
+        batch, near, network = trainer.batches.draw(trainer.rng), trainer.multi_hop, trainer.network
+        layers = {"encoder": network.encoder}
+        for k, block in enumerate(network.blocks):
+            layers[f"{'feed' if k % 2 else 'attention'}{k // 2}"] = block
+        self.w = {
+            f"{prefix}.{name}": tensor(value).requires_grad_()
+            for prefix, layer in (layers | {"classifier": network.classifier}).items()
+            for part in layer.parts()
+            for name, value in part.parameters.items()
+        }
+        self.x, self.targets, self.weights = map(tensor, (batch.x, batch.targets, batch.weights))
+        self.ties, self.table = (torch.tensor(x, device=device) for x in (near.ties, near.table))
         head = torch.arange(s.width, device=device) // (s.width // s.n_heads)
         self.heads = (head[:, None] == head).float()
-        self.negatives = slice(0, len(self.x), max(1, len(self.x) // s.n_negatives))
+        stride = max(1, len(self.x) // s.n_negatives)
+        self.negatives = slice(np.random.default_rng(0).integers(stride), None, stride)
         rows = torch.arange(len(self.x), device=device)
         self.others = (rows[:, None] != rows[self.negatives]).float()
         self.others *= (len(rows) - 1) / self.others.sum(dim=1, keepdim=True)
@@ -55,7 +64,7 @@ class Twin:
         def drop(x):
             return functional.dropout(x, dropout)
 
-        z = norm(torch.addmm(w["encoder.bias"], self.x, w["encoder.weight"]))
+        z = norm(torch.addmm(w["encoder.bias1"], self.x, w["encoder.weight1"]))
         x = drop(z)
         for k in range(s.n_blocks):
             h, name = norm(x), f"attention{k}."
@@ -64,8 +73,8 @@ class Twin:
             mix = (summary @ w[name + "value"] * self.heads) @ w[name + "output"]
             x = x + drop(torch.addmm(w[name + "bias"], q, mix))
             a = drop(torch.addmm(w[f"feed{k}.bias1"], norm(x), w[f"feed{k}.weight1"]).relu())
-            x = x + drop(torch.addmm(w[f"feed{k}.bias2"], a, w[f"feed{k}.weight2"]))
-        logits = torch.addmm(w["classifier.bias"], norm(x), w["classifier.weight"])
+            x = x + drop(torch.addmm(w[f"feed{k}.bias"], a, w[f"feed{k}.weight2"]))
+        logits = torch.addmm(w["classifier.bias1"], norm(x), w["classifier.weight1"])
         u = z / (s.width * s.temperature) ** 0.5
         near = torch.bmm(functional.embedding(self.table, u), u[:, :, None])[:, :, 0]
         numerator = (near.exp() * self.ties).sum(dim=1) + 1e-30
@@ -83,10 +92,10 @@ class Twin:
 def compare_steps(trainer: Trainer, device: str, n_steps: int = 10) -> dict[str, float]:
     """Return each side's seconds a step, and the gradients' largest relative gap."""
     twin, backend, s = Twin(trainer, device), trainer.backend, trainer.hyper
-    masks, batch = NoDropout(backend, np.float32), trainer.batches.draw(trainer.rng)
-    backpropagate(trainer.network, batch, masks, label_loss, twin.negatives, s.alpha, s.temperature)
+    batch = trainer.batches.draw(trainer.rng)
+    backpropagate(trainer.network, batch, None, label_loss, s, np.random.default_rng(0))
     twin.loss(dropout=0).backward()
-    ours = backend.to_host(trainer.network.parameters.gradients)
+    ours = backend.to_host(trainer.network.flat.gradients["all"])
     theirs = torch.cat([value.grad.ravel() for value in twin.w.values()]).cpu().numpy()
     result = {"gap": float(abs(ours - theirs).max() / abs(theirs).max())}
     # Reading the last loss waits for the device.

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from noisygraph.backends.checks import check_count, check_number
 from noisygraph.backends.memory import blocks
-from noisygraph.data.checks import check_count, check_number
 from noisygraph.data.graph import Graph
 
 

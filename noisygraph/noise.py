@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse.csgraph import dijkstra
 from scipy.special import softmax
 
-from noisygraph.data.checks import check_count, check_number
+from noisygraph.backends.checks import check_count, check_number
 from noisygraph.data.encoding import read_features
 from noisygraph.data.features import Scaling, check_features
 from noisygraph.data.graph import Graph, as_graph

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from noisygraph.data.checks import check_count
+from noisygraph.backends.checks import check_count
 from noisygraph.data.graph import as_graph
 
 if TYPE_CHECKING:

@@ -44,6 +44,7 @@ FUNCTIONS = dict.fromkeys(UFUNCS.split(), "out dtype") | {
     "matmul": "out",
     "ones": "dtype",
     "ones_like": "dtype",
+    "searchsorted": "side",
     "stack": "axis",
     "where": "",
     "zeros": "dtype",
@@ -95,10 +96,14 @@ def _checked(name, function, keywords):
         if unknown := set(options) - set(keywords.split()):
             raise TypeError(f"the device's {name} has no keyword {unknown}")
         events["sync"] += name in _SYNCING
-        events["launch"] += name not in _LAUNCHING_NOTHING
-        options = {key: _unwrap(value) for key, value in options.items()}
+        options, values = {key: _unwrap(value) for key, value in options.items()}, _unwrap(args)
         with np.errstate(all="ignore"):  # A device raises no floating-point warnings.
-            return _wrap(function(*_unwrap(args), **options))
+            result = function(*values, **options)
+        if name == "ascontiguousarray" and result is values[0]:
+            return args[0]
+        is_idle = name == "astype" and result is function.__self__
+        events["launch"] += name not in _LAUNCHING_NOTHING and not is_idle
+        return _wrap(result)
 
     return call
 
@@ -127,6 +132,16 @@ class DeviceArray:
         if name in METHODS:
             return _checked(name, getattr(self._array, name), METHODS[name])
         raise AttributeError(f"the device's arrays have no {name}")
+
+    def __dlpack_device__(self):
+        return 2, 0  # the first CUDA device
+
+    @_timed
+    def set(self, array):
+        if type(array) is not np.ndarray or (array.shape, array.dtype) != (self.shape, self.dtype):
+            raise TypeError("only a host array of the same shape and type can be uploaded")
+        events["upload"] += 1
+        self._array[...] = array
 
     def __len__(self):
         return len(self._array)
@@ -166,23 +181,20 @@ def _add_operators():
 _add_operators()
 
 
-class DeviceSparse:
-    @_timed
-    def __init__(self, matrix):
-        if matrix.dtype.kind not in "bfc":
-            raise ValueError("the device's sparse matrices hold no integers")
-        events["upload"] += 1
-        self._matrix, self.shape, self.dtype = matrix.copy(), matrix.shape, matrix.dtype
-        self.has_canonical_format = False
-        for name in "indptr", "indices", "data":
-            setattr(self, name, DeviceArray(getattr(self._matrix, name)))
+class Foreign:
+    """Another library's array on the same device, which offers nothing but DLPack."""
 
-    @_timed
-    def __matmul__(self, dense):
-        events["launch"] += 2 + (not dense.flags.f_contiguous)  # It zeroes, and transposes.
-        events["sync"] += not self.has_canonical_format
-        self.has_canonical_format = True
-        return DeviceArray(np.asfortranarray(self._matrix @ _unwrap(dense)))
+    def __init__(self, array, device=0):
+        self._array, self._device = array, device
+
+    def __dlpack_device__(self):
+        return 2, self._device
+
+    def __dlpack__(self, *, dl_device=None, **options):
+        if dl_device != (1, 0):
+            raise BufferError("the array lies on a device")
+        events["download"] += 1
+        return self._array.copy().__dlpack__(**options)
 
 
 class Kernel:
@@ -258,18 +270,12 @@ def _compiled(source):
 
 
 @_timed
-def _upload(array, order=None):
-    events["upload"] += 1
-    return DeviceArray(np.array(array, order=order))
-
-
-@_timed
 def _download(array):
     events["download"] += 1
     return _unwrap(array).copy()
 
 
-def modules(available=True, free_bytes=8 * 10**9):
+def modules(available=True, free_bytes=8 * 10**9, limit=0):
     """Return the stand-ins for CuPy's modules, by name."""
     cupy = ModuleType("cupy")
     for name, keywords in FUNCTIONS.items():
@@ -277,12 +283,13 @@ def modules(available=True, free_bytes=8 * 10**9):
     for name in DTYPES:
         setattr(cupy, name, getattr(np, name))
     cupy.add.at = _checked("add.at", np.add.at, "")
-    cupy.asarray, cupy.asnumpy = _upload, _download
-    cupy.ElementwiseKernel = Kernel
-    cupy.get_default_memory_pool = lambda: SimpleNamespace(free_bytes=lambda: 0)
-    runtime = SimpleNamespace(memGetInfo=lambda: (free_bytes, 8 * 10**10))
+    cupy.ndarray, cupy.asnumpy, cupy.ElementwiseKernel = DeviceArray, _download, Kernel
+    cupy.from_dlpack = lambda foreign: DeviceArray(foreign._array)
+    pool = SimpleNamespace(free_bytes=lambda: 0, used_bytes=lambda: 10**6, get_limit=lambda: limit)
+    cupy.get_default_memory_pool = lambda: pool
+    runtime = SimpleNamespace(memGetInfo=lambda: (free_bytes, 8 * 10**10), getDevice=lambda: 0)
     cupy.cuda = SimpleNamespace(is_available=lambda: available, runtime=runtime)
-    return {"cupy": cupy, "cupyx.scipy.sparse": SimpleNamespace(csr_array=DeviceSparse)}
+    return {"cupy": cupy}
 
 
 def standin_backend(**options):

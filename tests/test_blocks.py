@@ -14,11 +14,11 @@ import psutil
 import pytest
 
 import noisygraph as ng
-from noisygraph.backends import HOST, executors, get_backend, memory, scratch
+from noisygraph.backends import HOST, executors, get_backend, limits, memory, scratch
 from noisygraph.backends.parallel import connect, map_jobs
-from noisygraph.stacking import views as module
-from noisygraph.stacking.propagation import relative_weights
-from noisygraph.stacking.views import fit_views
+from noisygraph.data.weights import relative_weights
+from noisygraph.labels import views as module
+from noisygraph.labels.views import fit_views
 
 N = 900
 DATA = ng.generators.block_model(N, 3, n_features=20, random_state=0)
@@ -206,11 +206,11 @@ def test_a_cgroup_s_free_memory_counts_its_cache(line, folder, files, tmp_path, 
         (path := tmp_path / folder / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(str(content))
     (tmp_path / "own").write_text(f"2:cpu,cpuacct:/\n{line}\n")
-    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
-    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
-    assert memory.memory_limit() == 500
+    monkeypatch.setattr(limits, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(limits, "_GROUPS", tmp_path)
+    assert limits.memory_limit() == 500
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=123))
-    assert memory.memory_limit() == 123
+    assert limits.memory_limit() == 123
 
 
 @linux
@@ -219,7 +219,7 @@ def test_a_limit_on_address_space_is_seen():
     before = process.rlimit(psutil.RLIMIT_AS)
     process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + 10**8, before[1]))
     try:
-        free = memory.memory_limit()
+        free = limits.memory_limit()
     finally:
         process.rlimit(psutil.RLIMIT_AS, before)
     assert free == pytest.approx(10**8, rel=0.2)

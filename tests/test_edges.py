@@ -9,10 +9,10 @@ import noisygraph as ng
 from noisygraph.auditing import pairs
 from noisygraph.auditing.edges import EdgeModel, ratio_loss
 from noisygraph.backends import HOST
-from noisygraph.stacking.embedding import FeatureMap
-from noisygraph.stacking.propagation import relative_weights
-from noisygraph.stacking.relations import Relations
-from noisygraph.stacking.views import fit_views
+from noisygraph.data.weights import relative_weights
+from noisygraph.labels.embedding import FeatureMap
+from noisygraph.labels.relations import Relations
+from noisygraph.labels.views import fit_views
 from noisygraph.storage.schema import from_tree, to_tree
 
 N = 1200

@@ -23,6 +23,7 @@ import gc, os, sys, warnings, numba, numpy, scipy.optimize, scipy.sparse.csgraph
 settings = lambda: (dict(os.environ), list(warnings.filters), numpy.geterr())
 before = settings()
 import noisygraph
+from noisygraph import *
 assert settings() == before
 kernels = [k for k in gc.get_objects() if type(k) is numba.core.registry.CPUDispatcher]
 assert kernels and not any(k.signatures for k in kernels)

@@ -8,9 +8,9 @@ from noisygraph.auditing.edges import EdgeModel
 from noisygraph.auditing.labels import Lookalikes, judge_labels
 from noisygraph.auditing.report import AuditReport
 from noisygraph.backends import Backend, get_backend
+from noisygraph.backends.progress import progress_bar
 from noisygraph.data.problem import check_problem
-from noisygraph.stacking.progress import progress_bar
-from noisygraph.stacking.stack import fit_stack, memory_needed
+from noisygraph.labels.stack import fit_stack, memory_needed
 
 __all__ = ["AuditReport", "audit"]
 

@@ -24,9 +24,8 @@ from noisygraph.backends.base import entry_rows
 from noisygraph.backends.memory import blocks, sample_rows
 from noisygraph.data.edge_list import pair_numbers
 from noisygraph.data.features import Features
-from noisygraph.network.neighbourhoods import multi_hop
-from noisygraph.stacking.embedding import FeatureMap
-from noisygraph.stacking.nearest import nearest_rows
+from noisygraph.data.neighbours import multi_hop, nearest_rows
+from noisygraph.labels.embedding import FeatureMap
 
 _SAMPLE = 30_000  # edges, and random pairs: hundreds for each of about 50 slopes
 _PARTNERS = 4  # random pairs that share their first node, and so the cost of its paths

@@ -8,11 +8,11 @@ from numpy import ndarray
 from noisygraph.backends import HOST
 from noisygraph.backends.memory import blocks
 from noisygraph.data.features import has_features
-from noisygraph.stacking.experts import Context, Mix, Stored
-from noisygraph.stacking.label_model import Votes
-from noisygraph.stacking.nearest import nearest_rows
-from noisygraph.stacking.stack import StackFit
-from noisygraph.stacking.training import weigh
+from noisygraph.data.neighbours import nearest_rows
+from noisygraph.labels.experts import Context, Mix, Stored
+from noisygraph.labels.label_model import Votes
+from noisygraph.labels.stack import StackFit
+from noisygraph.labels.training import weigh
 
 _WITHOUT_GRAPH = {"own": 1.0, "own lookalikes": 0.0, "your model": 0.0, "class sizes": 0.0}
 _N_LOOKALIKES = 20

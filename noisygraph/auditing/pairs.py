@@ -8,11 +8,13 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from noisygraph import linalg
 from noisygraph.backends import Array, Backend, Sparse
-from noisygraph.backends.base import entry_rows, with_weights
+from noisygraph.backends.base import entry_rows
 from noisygraph.backends.executors import executor_of
 from noisygraph.data.features import Features
-from noisygraph.stacking.embedding import FeatureMap, embed_columns
+from noisygraph.data.weights import with_weights
+from noisygraph.labels.embedding import FeatureMap, embed_columns
 
 _MOST_FOLLOWED = 128  # neighbours of one node, so that a hub costs no more than that
 _PATH_SCALE = 30.0  # brings one path through nodes of common degree to about 1, before the log
@@ -100,7 +102,9 @@ def steps(weights: sp.csr_array) -> sp.csr_array:
 def _agreement(nodes: Nodes, i: Array, j: Array, backend: Backend) -> Array:
     """Return how much more often than by chance the classes of each pair are joined."""
     belief = backend.to_device(nodes.belief.astype(np.float32, copy=False))
-    linked = backend.to_host(belief.T @ backend.spmm(backend.csr(nodes.weights), belief))
+    linked = backend.to_host(
+        belief.T @ linalg.spmm(backend.csr(nodes.weights), belief, backend=backend)
+    )
     sizes = backend.to_host(backend.column_sums(belief)) / len(belief)
     affinity = (linked + 1) / (np.outer(sizes, sizes) * linked.sum() + 1)
     return backend.pair_dots(belief, i, j, belief @ backend.to_device(affinity))
@@ -122,6 +126,6 @@ def _embedding_dots(
 
 
 def _dots(backend: Backend, weights: Sparse, i: Array, j: Array, z: Array) -> list[Array]:
-    a, each = backend.spmm(weights, z), backend.xp.arange(len(z))
+    a, each = linalg.spmm(weights, z, backend=backend), backend.xp.arange(len(z))
     across = [backend.pair_dots(x, i, j, y) for x in (z, a) for y in (z, a)]
     return across + [backend.pair_dots(x, each, each, y) for x, y in ((z, z), (z, a), (a, a))]

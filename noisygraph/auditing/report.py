@@ -8,13 +8,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from noisygraph.auditing.edges import EdgeModel
+from noisygraph.auditing.html import notebook_html
 from noisygraph.auditing.labels import LabelFindings
 from noisygraph.auditing.strata import Strata
+from noisygraph.backends.checks import check_count
 from noisygraph.backends.memory import blocks
-from noisygraph.data.checks import check_count
 from noisygraph.data.labels import decode_labels
 from noisygraph.data.problem import Problem
-from noisygraph.stacking.label_model import tally
+from noisygraph.labels.label_model import tally
 
 Table = dict[str, np.ndarray]
 
@@ -250,8 +251,6 @@ class AuditReport:
         )
 
     def _repr_html_(self) -> str:
-        from noisygraph.report import notebook_html  # Here, since that package imports this one.
-
         return notebook_html(self)
 
     def __str__(self) -> str:

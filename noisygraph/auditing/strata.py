@@ -10,7 +10,7 @@ high end from the second, so it stays wide wherever nobody has looked.
 import numpy as np
 from numpy import ndarray
 
-from noisygraph.stacking.verdicts import STRATA
+from noisygraph.labels.verdicts import STRATA
 
 _DRAWS = 4000
 _LOW_STRENGTH, _HIGH_STRENGTH = 1.0, 3.0  # of the two priors, in verdicts

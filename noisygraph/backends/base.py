@@ -1,43 +1,112 @@
-"""The operations that a backend offers, each written once in plain array code.
+"""The contract of a backend, and each of its operations written once in plain array code.
 
-These versions are the specification, and the oracle for the CPU and CUDA kernels.
-Dense arrays are C-ordered. `d_x` is the gradient of the loss with respect to `x`.
+These versions are the specification, and the oracle for the CPU and CUDA kernels. Operations trust
+their arguments. Dense arrays are C-ordered, and `d_x` is the loss's gradient with respect to x.
 """
 
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.backends.memory import memory_limit, require_memory
+from noisygraph.backends import graph_kernels
+from noisygraph.backends.checks import is_on_device, is_sparse, on_host, real_type, sparse_parts
+from noisygraph.backends.limits import memory_limit
+from noisygraph.backends.memory import blocks, require_memory
+from noisygraph.backends.parallel import map_jobs
 
 Array: TypeAlias = Any  # a dense array on the backend's device
-Sparse: TypeAlias = Any  # a CSR matrix on the backend's device
+Sparse: TypeAlias = Any  # a `Csr` on the backend's device, or on the host one of SciPy's
 
 NORM_EPSILON = 1e-5
 ADAM_DECAYS = 0.9, 0.999
 # Bytes. While memory is plentiful the system caches scratch files, so a low limit costs little.
 _LARGEST_RESIDENT = 2**28
+_PAIRS = 2**15  # for one thread at a time: some tens of milliseconds, which lets Ctrl-C through
+
+
+@dataclass(frozen=True, eq=False)
+class Csr:
+    """A sparse matrix on a device, with SciPy's names for its three arrays.
+
+    A row's columns need not be sorted, and repeated ones add up. `plan` is whatever a backend has
+    worked out from `indptr` to multiply faster.
+    """
+
+    indptr: Array
+    indices: Array
+    data: Array
+    shape: tuple[int, int]
+    plan: Any = None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.data.dtype)
 
 
 class Backend:
-    """Plain NumPy. Subclasses move the arrays elsewhere, or fuse operations."""
+    """Where arrays live. By itself this class computes with plain NumPy.
+
+    A new backend sets `name` and `xp`, and overrides `to_device` and `to_host`. Every other method
+    then works, and may be overridden for speed. `check_backend` tests them all.
+    """
 
     name = "numpy"
-    xp: Any = np
+    xp: Any = np  # a module with NumPy's names
+    block_size = 2**24  # numbers that one step of a loop over blocks should work on
     client: Any = None  # a Dask client, if the work is spread over its workers
 
+    # Moving arrays
+
     def to_device(self, array: np.ndarray) -> Array:
-        """Return a host array on the device. The two may share memory."""
+        """Return a NumPy array on the device, in C order. The two may share memory."""
         return np.ascontiguousarray(array)
 
     def to_host(self, array: Array) -> np.ndarray:
-        """Return a device array on the host. The two may share memory."""
+        """Return a device array as a NumPy array. The two may share memory."""
         return np.asarray(array)
 
-    def csr(self, matrix: sp.csr_array) -> Sparse:
-        """Return a host CSR matrix on the device."""
-        return matrix
+    def asarray(self, array: Any, dtype: Any = None) -> Array:
+        """Return any library's array as this backend's, in C order, with a copy only if needed."""
+        if type(array) is not self.xp.ndarray:
+            if is_on_device(array):
+                array = self.from_dlpack(array)
+            elif is_sparse(array):
+                raise TypeError("a dense array is needed here, not a sparse matrix")
+            elif np.ma.is_masked(array):
+                raise ValueError("a masked array has gaps; fill them first, with its method filled")
+            else:
+                array = self.to_device(np.asarray(on_host(array), dtype))
+        return self.xp.ascontiguousarray(array, dtype=dtype)
+
+    def matrix(self, array: Any, name: str, dtype: Any = None) -> Array:
+        """Return `asarray(array)` with floating-point numbers. It must have two dimensions."""
+        array = self.asarray(array)
+        if array.ndim != 2:
+            raise ValueError(f"{name} must be a matrix, but its shape is {array.shape}")
+        own = real_type(array.dtype)
+        return array.astype(own if dtype is None else dtype, copy=False)
+
+    def from_dlpack(self, array: Any) -> Array:
+        """Return a view of another library's array that lies on a device."""
+        if self.xp is np:
+            raise ValueError(
+                'an array lies on a GPU, but the backend is "numpy"; use backend="cupy", or move '
+                "the array to the host"
+            )
+        return self.xp.from_dlpack(array)
+
+    def csr(self, matrix: Any) -> Sparse:
+        """Return a sparse matrix of SciPy, CuPy or PyTorch on the device, ready for products."""
+        if isinstance(matrix, Csr) and type(matrix.data) is self.xp.ndarray:
+            return matrix
+        indptr, indices, data = map(self.asarray, sparse_parts(matrix))
+        if indices.dtype != indptr.dtype:
+            indptr, indices = indptr.astype(np.int64), indices.astype(np.int64)
+        return Csr(indptr, indices, data, tuple(matrix.shape))
+
+    # Memory
 
     def free_memory(self) -> float:
         """Return the bytes that are free on the device."""
@@ -51,13 +120,108 @@ class Backend:
         """Raise MemoryError if `job`, estimated at `n_bytes`, cannot fit."""
         require_memory(n_bytes, job, "use fewer nodes, features or classes, or a larger machine")
 
-    def spmm(self, matrix: Sparse, dense: Array) -> Array:
-        """Return matrix @ dense for a two-dimensional `dense`, in C order."""
-        return self.xp.ascontiguousarray(matrix @ dense)
+    # Sparse matrices
 
-    def add_product(self, a: Array, b: Array, out: Array) -> None:
-        """Accumulate a @ b into `out`."""
-        out += a @ b
+    def entry_rows(self, matrix: Sparse) -> Array:
+        """Return the row of each stored entry."""
+        entries = self.xp.arange(len(matrix.data), dtype=matrix.indptr.dtype)
+        return self.xp.searchsorted(matrix.indptr, entries, side="right") - 1
+
+    def spmm(self, matrix: Sparse, x: Array, out: Array = None) -> Array:
+        """Return matrix @ x, for a matrix x of the same type. `out` is overwritten if given."""
+        if out is None:
+            out = self.xp.empty((matrix.shape[0], x.shape[1]), x.dtype)
+        out[...] = 0
+        self._scatter(matrix.data, x, matrix.indices, self.entry_rows(matrix), out)
+        return out
+
+    def affine_spmm(
+        self, matrix: Sparse, x: Array, scale: float, base: Array, shift: float, out: Array = None
+    ) -> Array:
+        """Return scale (matrix @ x) + shift base. `out` is as for `spmm`, and is neither input."""
+        out = self.spmm(matrix, x, out)
+        out *= scale
+        if shift:
+            self.add_scaled(shift, base, out)
+        return out
+
+    def add_transposed_spmm(self, matrix: Sparse, x: Array, out: Array) -> None:
+        """Accumulate matrix' @ x into `out`."""
+        self._scatter(matrix.data, x, self.entry_rows(matrix), matrix.indices, out)
+
+    def _scatter(
+        self, weights: Array, x: Array, sources: Array, targets: Array, out: Array
+    ) -> None:
+        for part in blocks(len(weights), x.shape[1], self.block_size):
+            self.xp.add.at(out, targets[part], weights[part, None] * x[sources[part]])
+
+    def pair_dots(self, x: Array, i: Array, j: Array, y: Array) -> Array:
+        """Return <x[i[k]], y[j[k]]> for each k."""
+        dots = self.xp.empty(len(i), x.dtype)
+        for part in blocks(len(i), x.shape[1], self.block_size):
+            dots[part] = (x[i[part]] * y[j[part]]).sum(axis=1)
+        return dots
+
+    def sddmm(self, matrix: Sparse, x: Array, y: Array) -> Array:
+        """Return <x[i], y[j]> for each stored entry (i, j) of `matrix`."""
+        return self.pair_dots(x, self.entry_rows(matrix), matrix.indices, y)
+
+    def scale_entries(self, matrix: Sparse, left: Array, right: Array) -> Array:
+        """Return the stored entries of diag(left) matrix diag(right)."""
+        return matrix.data * left[self.entry_rows(matrix)] * right[matrix.indices]
+
+    def add_loops(self, matrix: Sparse) -> Sparse:
+        """Return matrix + I, for a square matrix."""
+        xp, n, n_entries = self.xp, matrix.shape[0], len(matrix.data)
+        index = sp.get_index_dtype(maxval=n + n_entries)
+        indptr = matrix.indptr.astype(index) + xp.arange(n + 1, dtype=index)
+        indices, data = xp.empty(n + n_entries, index), xp.ones(n + n_entries, matrix.dtype)
+        moved = xp.arange(n_entries) + self.entry_rows(matrix)  # Each row ends with its loop.
+        indices[moved], data[moved] = matrix.indices.astype(index), matrix.data
+        indices[indptr[1:] - 1] = xp.arange(n, dtype=index)
+        return self.csr(Csr(indptr, indices, data, matrix.shape))
+
+    # Irregular work. Array code has no fast form of it, so these versions do it on the host.
+
+    def sparse_pair_dots(self, matrix: Sparse, i: Array, j: Array) -> Array:
+        """Return the dot product of rows i[k] and j[k] for each k. Rows must be sorted."""
+        dots = np.empty(len(i), matrix.dtype)
+        graph_kernels.sparse_pair_dots(*map(self.to_host, (*parts(matrix), i, j)), dots)
+        return self.to_device(dots)
+
+    def path_counts(self, matrix: Sparse, i: Array, j: Array) -> Array:
+        """Return (3, m): the paths between each pair a = i[k], b = j[k], other than their own edge.
+
+        With M = `matrix`, these are the number of u with M_au M_bu > 0, the sum of those products,
+        and the sum of M_au M_bv over all u != b and v != a with M_uv > 0. Sort i for speed.
+        """
+        counts, first, second = (
+            np.empty((len(i), 3), matrix.dtype),
+            self.to_host(i),
+            self.to_host(j),
+        )
+
+        def fill(arrays: list[np.ndarray], part: slice) -> None:
+            graph_kernels.path_counts(*arrays, first[part], second[part], counts[part])
+
+        list(map_jobs(fill, list(map(self.to_host, parts(matrix))), blocks(len(i), 1, _PAIRS)))
+        return self.to_device(counts.T)
+
+    def keep_nearest(
+        self, x: Array, order: Array, bounds: Array, table: Array, dots: Array
+    ) -> None:
+        """Compare the rows of x within each bucket order[bounds[b]:bounds[b + 1]].
+
+        table[i] lists other rows, and dots[i] their falling dot products with row i. A row of its
+        bucket joins the list if it is not there yet, and the last one drops out.
+        """
+        points, others, best = map(self.to_host, (x, table, dots))
+        for rows in np.split(self.to_host(order), self.to_host(bounds)[1:-1]):
+            bucket = points[rows]
+            graph_kernels.keep_nearest(bucket @ bucket.T.copy(), rows, others, best)
+        table[...], dots[...] = self.to_device(others), self.to_device(best)
+
+    # Dense rows, and the fused steps of a network
 
     def add_scaled(self, scale: float, x: Array, out: Array) -> None:
         """Accumulate scale x into `out`."""
@@ -66,6 +230,10 @@ class Backend:
     def row_sums(self, x: Array) -> Array:
         """Return the sum of each row of x."""
         return x.sum(axis=1)
+
+    def row_maxima(self, x: Array) -> Array:
+        """Return the largest entry of each row of x."""
+        return x.max(axis=1)
 
     def column_sums(self, x: Array) -> Array:
         """Return the sum of each column of x."""
@@ -76,54 +244,9 @@ class Backend:
         x /= self.xp.sqrt((x * x).sum(axis=1, keepdims=True) + 1e-20)
         return x
 
-    def pair_dots(self, x: Array, i: Array, j: Array, y: Array = None) -> Array:
-        """Return <x[i[k]], y[j[k]]> for each k. The default y is x."""
-        return (x[i] * (x if y is None else y)[j]).sum(axis=1)
-
-    def entry_dots(self, matrix: Sparse, x: Array) -> Array:
-        """Return <x[i], x[j]> for each stored entry (i, j) of `matrix`."""
-        return self.pair_dots(x, entry_rows(matrix), matrix.indices)
-
-    def sparse_pair_dots(self, matrix: Sparse, i: Array, j: Array) -> Array:
-        """Return the dot product of rows i[k] and j[k] for each k. Rows must be sorted."""
-        return (matrix[i] * matrix[j]).sum(axis=1)
-
-    def path_counts(self, matrix: Sparse, i: Array, j: Array) -> Array:
-        """Return (3, m): the paths between each pair a = i[k], b = j[k], other than their own edge.
-
-        With M = `matrix`, these are the number of u with M_au M_bu > 0, the sum of those products,
-        and the sum of M_au M_bv over all u != b and v != a with M_uv > 0. Sort i for speed.
-        """
-        columns = np.arange(matrix.shape[1])
-        first = matrix[i].toarray() * (columns != j[:, None])
-        second = matrix[j].toarray() * (columns != i[:, None])
-        products = [first * second > 0, first * second, (first @ (matrix > 0)) * second]
-        return np.array(products, matrix.dtype).sum(axis=2)
-
-    def keep_nearest(
-        self, x: Array, order: Array, bounds: Array, table: Array, dots: Array
-    ) -> None:
-        """Compare the rows of x within each bucket order[bounds[b]:bounds[b + 1]].
-
-        table[i] lists other rows, and dots[i] their falling dot products with row i. A row of its
-        bucket joins the list if it is not there yet, and the last one drops out.
-        """
-        for rows in np.split(order, bounds[1:-1]):
-            for i in rows:
-                new = np.setdiff1d(rows, [i, *table[i]])
-                products = np.append(dots[i], x[new] @ x[i])
-                best = np.argsort(-products, kind="stable")[: table.shape[1]]
-                table[i], dots[i] = np.append(table[i], new)[best], products[best]
-
-    def table_dots(self, x: Array, table: Array) -> Array:
-        """Return s (m, k) with s[i, c] = <x[i], x[table[i, c]]>, for the first m rows of x."""
-        return (x[table] * x[: len(table), None, :]).sum(axis=2)
-
-    def table_dots_backward(self, d_s: Array, x: Array, table: Array, d_x: Array) -> None:
-        """Accumulate into d_x. Each dot product passes its gradient to both of its rows."""
-        m, weight = len(table), d_s[:, :, None]
-        d_x[:m] += (weight * x[table]).sum(axis=1)
-        self.xp.add.at(d_x, table, weight * x[:m, None, :])
+    def exp(self, x: Array) -> Array:
+        """Replace x by e^x, which must not overflow. What underflows may become 0."""
+        return self.xp.exp(x, out=x)
 
     def layer_norm(self, x: Array) -> tuple[Array, Array]:
         """Return y = (x - mean) r and r = 1 / sqrt(variance + epsilon), row by row."""
@@ -140,7 +263,7 @@ class Backend:
     def softmax(self, x: Array) -> Array:
         """Replace each row of x by its softmax."""
         x -= x.max(axis=1, keepdims=True)
-        self.xp.exp(x, out=x)
+        self.exp(x)
         x /= x.sum(axis=1, keepdims=True)
         return x
 
@@ -153,7 +276,7 @@ class Backend:
     def exp_columns(self, x: Array) -> Array:
         """Replace x by e = exp(x - its column's maximum), and return e's column sums."""
         x -= x.max(axis=0)
-        self.xp.exp(x, out=x)
+        self.exp(x)
         return self.column_sums(x)
 
     def exp_columns_backward(self, d_e: Array, e: Array, shift: Array) -> None:
@@ -176,11 +299,8 @@ class Backend:
         return d_a
 
     def add_branch(self, branch: Array, bias: Array, mask: Array, trunk: Array) -> Array:
-        """Replace branch by y = trunk + (branch + bias) mask."""
-        branch += bias
-        branch *= mask
-        branch += trunk
-        return branch
+        """Return a new y = trunk + (branch + bias) mask."""
+        return trunk + (branch + bias) * mask
 
     def add_branch_backward(self, d_y: Array, mask: Array, d_bias: Array) -> Array:
         """Return a new d_branch = d_y mask, and overwrite d_bias. d_trunk is d_y itself."""
@@ -205,12 +325,18 @@ class Backend:
         x -= rate * mean / (self.xp.sqrt(square) + eps)
 
 
-def with_weights(matrix: sp.csr_array, weights: np.ndarray) -> sp.csr_array:
+def parts(matrix: Sparse) -> tuple[Array, Array, Array]:
+    """Return the three arrays of a sparse matrix, in the order that kernels take them."""
+    return matrix.indptr, matrix.indices, matrix.data
+
+
+def with_entries(matrix: Sparse, data: Array) -> Sparse:
     """Return a matrix with the pattern of `matrix`, which it shares, and these entries."""
-    parts = weights.astype(np.float32, copy=False), matrix.indices, matrix.indptr
-    return sp.csr_array(parts, shape=matrix.shape)
+    if isinstance(matrix, Csr):
+        return replace(matrix, data=data)
+    return sp.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
 def entry_rows(matrix: sp.csr_array) -> np.ndarray:
-    """Return the row of each stored entry."""
+    """Return the row of each stored entry of a matrix on the host."""
     return np.repeat(np.arange(matrix.shape[0], dtype=matrix.indices.dtype), np.diff(matrix.indptr))

@@ -1,40 +1,96 @@
-"""The CPU backend: NumPy and its BLAS, with the elementwise steps fused by numba."""
+"""The CPU backend: NumPy and its BLAS, with sparse products and elementwise steps in numba."""
+
+from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
-from noisygraph.backends import kernels
-from noisygraph.backends.base import ADAM_DECAYS, NORM_EPSILON, Array, Backend, Sparse
-from noisygraph.backends.memory import blocks
-from noisygraph.backends.parallel import map_jobs
+from noisygraph.backends import dense_kernels as kernels
+from noisygraph.backends import graph_kernels, sparse_product, team
+from noisygraph.backends.base import (
+    ADAM_DECAYS,
+    NORM_EPSILON,
+    Array,
+    Backend,
+    Sparse,
+    entry_rows,
+    parts,
+)
+from noisygraph.backends.jit import AHEAD, CACHED_BYTES, LINE_BYTES, read_only
 
-# Work for one thread at a time: some tens of milliseconds, which also lets Ctrl-C through.
-_PART_FLOPS = 2**25
-_PART_PAIRS = 2**15
-_LINE_BYTES = 64
+_NEAR_BYTES = 2**15  # So much fits in the first cache, wherever it starts.
 
 
 class NumpyBackend(Backend):
     """Each method does what the base class documents, in one pass over memory where it can."""
 
-    def spmm(self, matrix: Sparse, dense: Array) -> Array:
-        if matrix.shape[1] != len(dense):
-            raise ValueError(f"cannot multiply shapes {matrix.shape} and {dense.shape}")
-        dtype = np.result_type(matrix.dtype, dense.dtype)
-        out = _aligned((matrix.shape[0], dense.shape[1]), dtype)
+    block_size = 2**18  # A few such arrays fit in the cache.
 
-        def fill(x: Array, rows: slice) -> None:
-            kernels.spmm(matrix.indptr[rows.start :], matrix.indices, matrix.data, x, out[rows])
+    def csr(self, matrix: Any) -> Sparse:
+        if isinstance(matrix, sp.csr_array) and matrix.ndim == 2:
+            indptr, indices, data = parts(matrix)
+            if indptr.flags.contiguous and indices.flags.contiguous and data.flags.contiguous:
+                return matrix
+        matrix = super().csr(matrix)
+        return sp.csr_array(parts(matrix)[::-1], shape=matrix.shape)
 
-        # A large product runs in parts, on every core. Each row's sum is the same either way.
-        parts = blocks(len(out), dense.shape[1] * matrix.nnz // max(len(out), 1), _PART_FLOPS)
-        list(map_jobs(fill, np.ascontiguousarray(dense), parts))
+    def entry_rows(self, matrix: Sparse) -> Array:
+        return entry_rows(matrix)
+
+    def spmm(self, matrix: Sparse, x: Array, out: Array = None) -> Array:
+        return self.affine_spmm(matrix, x, 1.0, x, 0.0, out)
+
+    def affine_spmm(
+        self, matrix: Sparse, x: Array, scale: float, base: Array, shift: float, out: Array = None
+    ) -> Array:
+        if out is None:
+            out = _aligned((matrix.shape[0], x.shape[1]), x.dtype)
+        if out.size:
+            arrays = read_only(matrix.indptr), read_only(matrix.indices), read_only(matrix.data)
+            cost = _cost(len(matrix.data) + sparse_product.ROW_COST * len(out), x)
+            operands = read_only(x), float(scale), read_only(base), float(shift)
+            team.run(
+                sparse_product.multiply,
+                cost,
+                arrays,
+                *operands,
+                out,
+                AHEAD if x.nbytes > CACHED_BYTES else None,
+            )
         return out
+
+    def add_transposed_spmm(self, matrix: Sparse, x: Array, out: Array) -> None:
+        graph_kernels.add_transposed_spmm(*map(read_only, (*parts(matrix), x)), out)
+
+    def pair_dots(self, x: Array, i: Array, j: Array, y: Array) -> Array:
+        dots, operands = np.empty(len(i), x.dtype), map(read_only, (x, y, i, j))
+        team.run(graph_kernels.pair_dots, _cost(4 * len(i), x), *operands, dots)
+        return dots
+
+    def sddmm(self, matrix: Sparse, x: Array, y: Array) -> Array:
+        dots = np.empty(len(matrix.indices), x.dtype)
+        operands = map(read_only, (matrix.indptr, matrix.indices, x, y))
+        team.run(graph_kernels.sddmm, _cost(3 * len(dots), x), *operands, dots)
+        return dots
+
+    def scale_entries(self, matrix: Sparse, left: Array, right: Array) -> Array:
+        entries = np.empty(len(matrix.data), matrix.dtype)
+        graph_kernels.scale_entries(*map(read_only, (*parts(matrix), left, right)), entries)
+        return entries
+
+    def add_loops(self, matrix: Sparse) -> Sparse:
+        return self.csr(matrix) + sp.eye_array(matrix.shape[0], dtype=matrix.dtype, format="csr")
 
     def add_scaled(self, scale: float, x: Array, out: Array) -> None:
         kernels.add_scaled(x.dtype.type(scale), x, out)
 
     def row_sums(self, x: Array) -> Array:
         return x @ np.ones(x.shape[1], x.dtype)  # The BLAS beats `sum` on short rows.
+
+    def row_maxima(self, x: Array) -> Array:
+        tops = np.empty(len(x), x.dtype)
+        kernels.row_maxima(x, tops)
+        return tops
 
     def column_sums(self, x: Array) -> Array:
         return np.ones(len(x), x.dtype) @ x
@@ -43,57 +99,11 @@ class NumpyBackend(Backend):
         kernels.unit_rows(x)
         return x
 
-    def pair_dots(self, x: Array, i: Array, j: Array, y: Array = None) -> Array:
-        dots = np.empty(len(i), x.dtype)
-
-        def fill(other: Array, part: slice) -> None:
-            kernels.pair_dots(x, other, i[part], j[part], dots[part])
-
-        list(map_jobs(fill, x if y is None else y, blocks(len(i), x.shape[1], _PART_FLOPS)))
-        return dots
-
-    def entry_dots(self, matrix: Sparse, x: Array) -> Array:
-        dots = np.empty(matrix.nnz, x.dtype)
-
-        def fill(starts: Array, rows: slice) -> None:
-            ends = starts[rows.start : rows.stop + 1]
-            part = slice(ends[0], ends[-1])
-            own = np.repeat(np.arange(rows.start, rows.stop, dtype=ends.dtype), np.diff(ends))
-            kernels.pair_dots(x, x, own, matrix.indices[part], dots[part])
-
-        parts = blocks(len(x), x.shape[1] * matrix.nnz // len(x), _PART_FLOPS)
-        list(map_jobs(fill, matrix.indptr, parts))
-        return dots
-
-    def sparse_pair_dots(self, matrix: Sparse, i: Array, j: Array) -> Array:
-        dots = np.empty(len(i), matrix.dtype)
-        kernels.sparse_pair_dots(matrix.indptr, matrix.indices, matrix.data, i, j, dots)
-        return dots
-
-    def path_counts(self, matrix: Sparse, i: Array, j: Array) -> Array:
-        counts = np.empty((len(i), 3), matrix.dtype)
-
-        def fill(parts: tuple[Array, ...], part: slice) -> None:
-            kernels.path_counts(*parts, i[part], j[part], counts[part])
-
-        parts = matrix.indptr, matrix.indices, matrix.data
-        list(map_jobs(fill, parts, blocks(len(i), 1, _PART_PAIRS)))
-        return counts.T
-
-    def keep_nearest(
-        self, x: Array, order: Array, bounds: Array, table: Array, dots: Array
-    ) -> None:
-        for rows in np.split(order, bounds[1:-1]):
-            part = x[rows]
-            kernels.keep_nearest(part @ part.T.copy(), rows, table, dots)
-
-    def table_dots(self, x: Array, table: Array) -> Array:
-        s = np.empty(table.shape, x.dtype)
-        kernels.table_dots(x, table, s)
-        return s
-
-    def table_dots_backward(self, d_s: Array, x: Array, table: Array, d_x: Array) -> None:
-        kernels.table_dots_backward(d_s, x, table, d_x)
+    def exp(self, x: Array) -> Array:
+        if not x.flags.c_contiguous:
+            return super().exp(x)
+        kernels.exp_flat(x.reshape(-1))
+        return x
 
     def layer_norm(self, x: Array) -> tuple[Array, Array]:
         y, r = np.empty_like(x), np.empty(len(x), x.dtype)
@@ -104,14 +114,18 @@ class NumpyBackend(Backend):
         kernels.layer_norm_backward(d_y, y, r, d_x)
 
     def softmax(self, x: Array) -> Array:
-        kernels.subtract_row_max(x)
-        np.exp(x, out=x)  # NumPy's exp is vectorised, and numba's is not.
+        kernels.subtract_from_rows(x, self.row_maxima(x))
+        self.exp(x)
         kernels.divide_by_row_sum(x)
         return x
 
     def softmax_backward(self, d_p: Array, p: Array) -> Array:
         kernels.softmax_backward(d_p, p)
         return d_p
+
+    def exp_columns(self, x: Array) -> Array:
+        kernels.exp_columns(x, x.max(axis=0))
+        return self.column_sums(x)
 
     def exp_columns_backward(self, d_e: Array, e: Array, shift: Array) -> None:
         kernels.exp_columns_backward(d_e, e, shift)
@@ -125,8 +139,9 @@ class NumpyBackend(Backend):
         return d_a
 
     def add_branch(self, branch: Array, bias: Array, mask: Array, trunk: Array) -> Array:
-        kernels.add_branch(branch, bias, mask, trunk)
-        return branch
+        y = np.empty_like(trunk)
+        kernels.add_branch(branch, bias, mask, trunk, y)
+        return y
 
     def add_branch_backward(self, d_y: Array, mask: Array, d_bias: Array) -> Array:
         d_branch = np.empty_like(d_y)
@@ -147,9 +162,14 @@ class NumpyBackend(Backend):
         kernels.adam(x, d_x, mean, square, constants)
 
 
+def _cost(n_reads: int, x: np.ndarray) -> int:
+    """Estimate the nanoseconds of reading so many of x's rows."""
+    return n_reads * (32 + x.shape[1] * x.itemsize) // 48
+
+
 def _aligned(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
-    """Return an empty array that starts on a cache line, so that gathering a row fetches fewest."""
-    size = shape[0] * shape[1]
-    spare = np.empty(size + _LINE_BYTES // dtype.itemsize, dtype)
-    start = -spare.ctypes.data % _LINE_BYTES // dtype.itemsize
-    return spare[start : start + size].reshape(shape)
+    """Return an empty array that starts on a cache line, if its rows can gain from that."""
+    if shape[1] * dtype.itemsize % 32 or shape[0] * shape[1] * dtype.itemsize <= _NEAR_BYTES:
+        return np.empty(shape, dtype)
+    spare = np.empty(shape[0] * shape[1] * dtype.itemsize + LINE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, spare, -spare.ctypes.data % LINE_BYTES)

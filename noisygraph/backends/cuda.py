@@ -1,18 +1,21 @@
 """The CUDA backend: the base class's array code run by CuPy, with the busiest steps fused."""
 
 import importlib
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.backends.base import ADAM_DECAYS, NORM_EPSILON, Array, Backend, Sparse
+from noisygraph.backends.base import ADAM_DECAYS, NORM_EPSILON, Array, Backend, Csr, Sparse, parts
+from noisygraph.backends.checks import is_on_device
 from noisygraph.backends.cuda_kernels import SOURCES
 from noisygraph.backends.memory import gigabytes
 
-# One thread walks a whole sparse row. Past this length the others would wait for it, and
-# cuSPARSE, which shares rows out, is worth the two transposes that CuPy makes around it.
-_LONGEST_ROW = 4096
+# One thread walks a whole sparse row, and past this length the others would wait for it. So such a
+# row is cut into pieces of the second length, and a further product adds up their results.
+_LONGEST_ROW, _PIECE = 4096, 512
 _PARTIAL_ROWS = 256  # that a column's maximum passes through, so that there are enough threads
 
 
@@ -24,7 +27,6 @@ class CupyBackend(Backend):
     def __init__(self) -> None:
         try:
             self.xp = importlib.import_module("cupy")
-            self._sparse = importlib.import_module("cupyx.scipy.sparse")
         except ImportError as error:
             raise ValueError(
                 f'backend="cupy" needs CuPy, which did not import ({error}); install noisygraph '
@@ -35,43 +37,60 @@ class CupyBackend(Backend):
                 'backend="cupy" needs a CUDA device, and CuPy finds none; check the driver, or '
                 'use backend="numpy"'
             )
-        self._kernels = {
-            name: self.xp.ElementwiseKernel(*source, f"noisygraph_{name}")
-            for name, source in SOURCES.items()
-        }
-        self._ones: dict[np.dtype[Any], Array] = {}
+        self._ones: dict[tuple[int, np.dtype[Any]], Array] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A Dask worker opens its own device."""
+        """A pickled model opens the device of the process that loads it."""
         return type(self), ()
 
-    def __copy__(self) -> "CupyBackend":
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
-
     def to_device(self, array: np.ndarray) -> Array:
-        return self.xp.asarray(array, order="C")
+        # `asarray` would stage the upload in pinned memory, which CuPy then keeps for good.
+        uploaded = self.xp.empty(array.shape, array.dtype)
+        uploaded.set(np.asarray(array, order="C"))
+        return uploaded
 
     def to_host(self, array: Array) -> np.ndarray:
         return self.xp.asnumpy(array)
 
-    def csr(self, matrix: sp.csr_array) -> Sparse:
-        if not matrix.has_canonical_format:
-            matrix = matrix.copy()
-            matrix.sum_duplicates()
-        index = sp.get_index_dtype(maxval=max(matrix.nnz, *matrix.shape))
-        indices, indptr = (x.astype(index, copy=False) for x in (matrix.indices, matrix.indptr))
-        uploaded = self._sparse.csr_array(
-            sp.csr_array((matrix.data, indices, indptr), matrix.shape)
-        )
-        uploaded.has_canonical_format = True  # Spares the first product a check that syncs.
-        uploaded.longest_row = int(np.diff(indptr).max(initial=0))
-        return uploaded
+    def asarray(self, array: Any, dtype: Any = None) -> Array:
+        if is_on_device(array):
+            own, current = array.__dlpack_device__()[1], self.xp.cuda.runtime.getDevice()
+            if own != current:
+                raise ValueError(
+                    f"an array lies on CUDA device {own}, but the current device is {current}; "
+                    f"make the call inside `with cupy.cuda.Device({own})`"
+                )
+        return super().asarray(array, dtype)
+
+    def csr(self, matrix: Any) -> Sparse:
+        if isinstance(matrix, Csr) and matrix.plan is not None:
+            return matrix
+        indptr = None
+        if sp.issparse(matrix):
+            matrix = sp.csr_array(matrix)
+            index = sp.get_index_dtype(maxval=max(matrix.nnz, *matrix.shape))
+            indptr, indices = (x.astype(index, copy=False) for x in parts(matrix)[:2])
+            matrix = Csr(indptr, indices, matrix.data, matrix.shape)
+        matrix = super().csr(matrix)
+        indptr = self.to_host(matrix.indptr) if indptr is None else indptr
+        return replace(matrix, plan=self._pieces(indptr))
+
+    def _pieces(self, indptr: np.ndarray) -> tuple[Array, Csr] | tuple[()]:
+        """Return where each piece of a row starts, and the matrix that sums them, if any is cut."""
+        lengths = np.diff(indptr)
+        if lengths.max(initial=0) <= _LONGEST_ROW:
+            return ()
+        counts = np.where(lengths > _LONGEST_ROW, -(-lengths // _PIECE), 1)
+        firsts, pieces = np.append(0, np.cumsum(counts)), np.arange(counts.sum())
+        starts = np.repeat(indptr[:-1] - _PIECE * firsts[:-1], counts) + _PIECE * pieces
+        summing = sp.csr_array((np.ones(len(pieces), np.float32), pieces, firsts))
+        return self.to_device(np.append(starts, indptr[-1]).astype(indptr.dtype)), self.csr(summing)
 
     def free_memory(self) -> float:
         # CuPy keeps what it has freed in a pool, which the driver counts as used.
-        return self.xp.cuda.runtime.memGetInfo()[0] + self.xp.get_default_memory_pool().free_bytes()
+        pool = self.xp.get_default_memory_pool()
+        free, limit = self.xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes(), pool.get_limit()
+        return min(free, limit - pool.used_bytes()) if limit else free
 
     def resident_bytes(self) -> int:
         return int(self.free_memory() / 8)
@@ -84,47 +103,53 @@ class CupyBackend(Backend):
                 f'{gigabytes(free)} free; use backend="numpy"'
             )
 
-    def spmm(self, matrix: Sparse, dense: Array) -> Array:
-        if matrix.shape[1] != len(dense):
-            raise ValueError(f"cannot multiply shapes {matrix.shape} and {dense.shape}")
-        if matrix.longest_row > _LONGEST_ROW or matrix.dtype != dense.dtype:
-            return super().spmm(matrix, dense)
-        out = self.xp.empty((matrix.shape[0], dense.shape[1]), dense.dtype)
-        self._launch("spmm", out.size, *_parts(matrix), dense, dense.shape[1], out)
+    def spmm(self, matrix: Sparse, x: Array, out: Array = None) -> Array:
+        if matrix.plan:
+            starts, summing = matrix.plan
+            pieces = Csr(starts, matrix.indices, matrix.data, (len(starts) - 1, len(x)))
+            summing = replace(summing, data=summing.data.astype(x.dtype, copy=False))
+            return self.spmm(summing, self.spmm(pieces, x), out)
+        if out is None:
+            out = self.xp.empty((matrix.shape[0], x.shape[1]), x.dtype)
+        self._launch("spmm", out.size, *parts(matrix), x, x.shape[1], out)
         return out
+
+    def add_transposed_spmm(self, matrix: Sparse, x: Array, out: Array) -> None:
+        sizes, n_threads = (matrix.shape[0], x.shape[1]), len(matrix.data) * x.shape[1]
+        self._launch("add_transposed_spmm", n_threads, *parts(matrix), x, *sizes, out)
 
     def add_scaled(self, scale: float, x: Array, out: Array) -> None:
         self._launch("add_scaled", out.size, float(scale), x, out)
 
     def column_sums(self, x: Array) -> Array:
         # CuPy's `sum` would give all the rows of a C-ordered array to a few thread blocks.
-        ones = self._ones.get(x.dtype)
+        ones = self._ones.get(key := (self.xp.cuda.runtime.getDevice(), x.dtype))
         if ones is None or len(ones) < len(x):
-            ones = self._ones[x.dtype] = self.xp.ones(len(x), x.dtype)
+            ones = self._ones[key] = self.xp.ones(len(x), x.dtype)
         return ones[: len(x)] @ x
 
     def unit_rows(self, x: Array) -> Array:
         self._launch("unit_rows", len(x), x.shape[1], x)
         return x
 
-    def pair_dots(self, x: Array, i: Array, j: Array, y: Array = None) -> Array:
+    def pair_dots(self, x: Array, i: Array, j: Array, y: Array) -> Array:
         dots = self.xp.empty(len(i), x.dtype)
-        self._launch("pair_dots", len(i), x, x if y is None else y, i, j, x.shape[1], dots)
+        self._launch("pair_dots", len(i), x, y, i, j, x.shape[1], dots)
         return dots
 
-    def entry_dots(self, matrix: Sparse, x: Array) -> Array:
-        dots, pattern = self.xp.empty(len(matrix.indices), x.dtype), _parts(matrix)[:2]
-        self._launch("entry_dots", len(dots), *pattern, x, len(x), x.shape[1], dots)
+    def sddmm(self, matrix: Sparse, x: Array, y: Array) -> Array:
+        dots, pattern = self.xp.empty(len(matrix.indices), x.dtype), parts(matrix)[:2]
+        self._launch("sddmm", len(dots), *pattern, x, y, matrix.shape[0], x.shape[1], dots)
         return dots
 
     def sparse_pair_dots(self, matrix: Sparse, i: Array, j: Array) -> Array:
         dots = self.xp.empty(len(i), matrix.dtype)
-        self._launch("sparse_pair_dots", len(i), *_parts(matrix), i, j, dots)
+        self._launch("sparse_pair_dots", len(i), *parts(matrix), i, j, dots)
         return dots
 
     def path_counts(self, matrix: Sparse, i: Array, j: Array) -> Array:
         counts = self.xp.empty((3, len(i)), matrix.dtype)
-        self._launch("path_counts", len(i), *_parts(matrix), i, j, len(i), counts)
+        self._launch("path_counts", len(i), *parts(matrix), i, j, len(i), counts)
         return counts
 
     def keep_nearest(
@@ -132,15 +157,6 @@ class CupyBackend(Backend):
     ) -> None:
         sizes = len(bounds) - 1, x.shape[1], table.shape[1]
         self._launch("keep_nearest", len(order), x, order, bounds, *sizes, table, dots)
-
-    def table_dots(self, x: Array, table: Array) -> Array:
-        s = self.xp.empty(table.shape, x.dtype)
-        self._launch("table_dots", s.size, x, table, x.shape[1], table.shape[1], s)
-        return s
-
-    def table_dots_backward(self, d_s: Array, x: Array, table: Array, d_x: Array) -> None:
-        width, (m, n_places) = x.shape[1], table.shape
-        self._launch("table_dots_backward", m * width, d_s, x, table, width, n_places, d_x)
 
     def layer_norm(self, x: Array) -> tuple[Array, Array]:
         y, r = self.xp.empty(x.shape, x.dtype), self.xp.empty(len(x), x.dtype)
@@ -177,8 +193,9 @@ class CupyBackend(Backend):
         return d_a
 
     def add_branch(self, branch: Array, bias: Array, mask: Array, trunk: Array) -> Array:
-        self._launch("add_branch", branch.size, bias, mask, trunk, branch.shape[1], branch)
-        return branch
+        y = self.xp.empty_like(trunk)
+        self._launch("add_branch", y.size, branch, bias, mask, trunk, y.shape[1], y)
+        return y
 
     def adam(
         self,
@@ -195,8 +212,9 @@ class CupyBackend(Backend):
 
     def _launch(self, name: str, n_threads: int, *arguments: Any) -> None:
         if n_threads:
-            self._kernels[name](*arguments, size=n_threads)
+            _kernel(self.xp, name)(*arguments, size=n_threads)
 
 
-def _parts(matrix: Sparse) -> tuple[Array, Array, Array]:
-    return matrix.indptr, matrix.indices, matrix.data
+@cache
+def _kernel(cupy: Any, name: str) -> Any:
+    return cupy.ElementwiseKernel(*SOURCES[name], f"noisygraph_{name}")

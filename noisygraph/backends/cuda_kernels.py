@@ -16,13 +16,13 @@ class Source(NamedTuple):
 _ROW = "const long long start = i * width, stop = start + width;\n"
 
 
-def _run_of(name: str, starts: str, count: str) -> str:
-    """Return code that finds by bisection which of `count` runs, with these `starts`, holds i."""
+def _run_of(name: str, starts: str, count: str, item: str = "i") -> str:
+    """Return code that finds by bisection which of `count` runs from `starts` holds `item`."""
     return f"""
         long long {name} = 0, beyond = {count};
         while (beyond - {name} > 1) {{
             const long long middle = ({name} + beyond) / 2;
-            if ({starts}[middle] <= i) {name} = middle; else beyond = middle;
+            if ({starts}[middle] <= {item}) {name} = middle; else beyond = middle;
         }}
     """
 
@@ -67,24 +67,16 @@ _BY_ENTRY = {
         "raw T a, T scale", "raw T d_a", "d_a[i] *= a[i] > 0 ? scale : (T)0;"
     ),
     "add_branch": Source(
-        "raw T bias, raw T mask, raw T trunk, int64 width",
-        "raw T branch",
-        "branch[i] = trunk[i] + (branch[i] + bias[i % width]) * mask[i];",
+        "raw T branch, raw T bias, raw T mask, raw T trunk, int64 width",
+        "raw T y",
+        "y[i] = trunk[i] + (branch[i] + bias[i % width]) * mask[i];",
     ),
-    "table_dots_backward": Source(
-        "raw T d_s, raw T x, raw I table, int64 width, int64 n_places",
-        "raw T d_x",
-        """
-        const long long row = i / width, column = i % width;
-        T sum = 0;
-        for (long long k = row * n_places; k < (row + 1) * n_places; k++) {
-            if (d_s[k] == 0) continue;
-            const long long other = table[k] * width + column;
-            sum += d_s[k] * x[other];
-            atomicAdd(&d_x[other], d_s[k] * x[i]);
-        }
-        atomicAdd(&d_x[i], sum);
-        """,
+    "add_transposed_spmm": Source(
+        "raw I indptr, raw I indices, raw T data, raw T x, int64 n_rows, int64 width",
+        "raw T out",
+        "const long long e = i / width, column = i % width;"
+        + _run_of("row", "indptr", "n_rows", "e")
+        + "atomicAdd(&out[indices[e] * width + column], data[e] * x[row * width + column]);",
     ),
     "adam": Source(
         "raw T d_x, T rate, T decay, T eps, T mean_step, T square_step",
@@ -167,14 +159,14 @@ _BY_PAIR = {
         dots[i] = sum;
         """,
     ),
-    "entry_dots": Source(
-        "raw I indptr, raw I indices, raw T x, int64 n_rows, int64 width",
+    "sddmm": Source(
+        "raw I indptr, raw I indices, raw T x, raw T y, int64 n_rows, int64 width",
         "raw T dots",
         _run_of("row", "indptr", "n_rows")
         + """
         const long long a = row * width, b = indices[i] * width;
         T sum = 0;
-        for (long long c = 0; c < width; c++) sum += x[a + c] * x[b + c];
+        for (long long c = 0; c < width; c++) sum += x[a + c] * y[b + c];
         dots[i] = sum;
         """,
     ),
@@ -199,16 +191,6 @@ _BY_PAIR = {
             table[k] = other;
             dots[k] = dot;
         }
-        """,
-    ),
-    "table_dots": Source(
-        "raw T x, raw I table, int64 width, int64 n_places",
-        "raw T s",
-        """
-        const long long a = i / n_places * width, b = table[i] * width;
-        T sum = 0;
-        for (long long c = 0; c < width; c++) sum += x[a + c] * x[b + c];
-        s[i] = sum;
         """,
     ),
     "sparse_pair_dots": Source(

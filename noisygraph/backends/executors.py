@@ -22,7 +22,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from noisygraph.backends.base import Array, Backend
-from noisygraph.backends.memory import blocks, gigabytes, memory_limit
+from noisygraph.backends.limits import memory_limit
+from noisygraph.backends.memory import blocks, gigabytes
 from noisygraph.backends.parallel import submit
 from noisygraph.backends.scratch import ScratchArray, ScratchFile, scratch_room
 

@@ -1,7 +1,6 @@
 """Running one function over many jobs that share data, on threads or on a Dask cluster."""
 
 import io
-import os
 import pickle
 import uuid
 import warnings
@@ -10,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
+
+from noisygraph.backends.limits import in_pool_thread, mark_pool_thread, usable_cores
 
 Shared = TypeVar("Shared")
 Job = TypeVar("Job")
@@ -35,7 +36,7 @@ def map_jobs(
     Parameters
     ----------
     n_threads : int, optional
-        The default is one for each core that this process may use.
+        The default is one for each core that this process may use, or one inside a pool's thread.
     client : dask.distributed.Client, optional
         Run on its workers instead. `shared` goes to each worker once, and the jobs of a worker
         that dies run again on another.
@@ -46,7 +47,7 @@ def map_jobs(
     [2, 4, 8]
     """
     if client is None:
-        count = _usable_cores() if n_threads is None else n_threads
+        count = n_threads or (1 if in_pool_thread() else usable_cores())
         return _on_threads(partial(function, shared), list(jobs), count)
     check_client(client)
     if n_threads is not None:
@@ -61,15 +62,11 @@ def check_client(client: Any) -> Any:
     return client
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _on_threads(work: Callable[[Job], Result], jobs: list[Job], count: int) -> Iterator[Result]:
     if min(count, len(jobs)) <= 1:
         yield from map(work, jobs)
         return
-    pool = ThreadPoolExecutor(count)
+    pool = ThreadPoolExecutor(count, initializer=mark_pool_thread)
     try:
         yield from pool.map(work, jobs)
     finally:

@@ -13,7 +13,7 @@ from noisygraph.auditing.report import Table
 from noisygraph.cli import outputs
 from noisygraph.cli.inputs import input_paths, read_problem
 from noisygraph.cli.options import add_command, add_learning, add_output, at_least, column_list
-from noisygraph.report.markup import GENERATOR
+from noisygraph.markup import GENERATOR
 from noisygraph.report.page import N_CARDS, render_report
 from noisygraph.report.sheets import edge_sheet, label_sheet
 from noisygraph.report.titles import Titles

@@ -20,10 +20,11 @@ from noisygraph.cli.options import (
     column_list,
 )
 from noisygraph.cluster import Cluster, Ring, local_cluster, local_clusters, merge_clusters
+from noisygraph.cluster.html import path_text
 from noisygraph.files import Data
 from noisygraph.files.label_file import as_scores, classes_by_key, find_class, read_ids
 from noisygraph.files.table_file import clean_id, examples
-from noisygraph.report.cluster import path_text, render_clusters
+from noisygraph.report.cluster import render_clusters
 from noisygraph.report.titles import Titles
 
 

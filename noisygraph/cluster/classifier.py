@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit
 
+from noisygraph import linalg
 from noisygraph.cluster.labels import Scores
 from noisygraph.data.encoding import read_features
 from noisygraph.data.features import Encoded, Features, Matrix, Scaling, as_matrix, take_rows
@@ -105,10 +106,11 @@ def _fit(x: Matrix, positive: np.ndarray, weight: np.ndarray) -> tuple[np.ndarra
     curvature = 1 + weight.sum(axis=0).max() / 2
     momentum = (curvature**0.5 - 1) / (curvature**0.5 + 1)
     w = ahead = np.zeros((x.shape[1] + 1, weight.shape[1]))
-    transposed = x.T
+    product = linalg.spmm if sp.issparse(x) else np.matmul
+    transposed = sp.csr_array(x.T) if sp.issparse(x) else x.T
     for _ in range(_STEPS):
-        d_odds = weight * (expit(x @ ahead[:-1] + ahead[-1]) - positive)
-        d_w = np.vstack([transposed @ d_odds, d_odds.sum(axis=0)]) + ahead
+        d_odds = weight * (expit(product(x, ahead[:-1]) + ahead[-1]) - positive)
+        d_w = np.vstack([product(transposed, d_odds), d_odds.sum(axis=0)]) + ahead
         previous, w = w, ahead - d_w / curvature
         ahead = w + momentum * (w - previous)
     return w[:-1], w[-1]

@@ -12,15 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from noisygraph.backends.checks import on_host
+from noisygraph.backends.jit import read_only
 from noisygraph.cluster.objective import LEAST_RATE
-from noisygraph.cluster.region import LEAST_SCORE
-from noisygraph.data.checks import on_host
+from noisygraph.cluster.records import LEAST_SCORE
 from noisygraph.data.graph import Graph
 from noisygraph.data.labels import UNLABELLED, as_array, is_unlabelled, read_column
 from noisygraph.data.rows import node_rows, own_ids
-
-Reader = Callable[[np.ndarray], np.ndarray]
-"""Takes rows of the graph and returns one value for each."""
+from noisygraph.flow.region import SCORE_TYPES, Reader
 
 SAMPLE_SIZE = 1024  # nodes, which place a base rate to within 0.03
 _MOSTLY, _LARGER_SAMPLE = 0.75, 16 * SAMPLE_SIZE  # With so many gaps, the sample grows to this.
@@ -39,16 +38,6 @@ def spread_rows(n_rows: int, size: int = SAMPLE_SIZE) -> np.ndarray:
     return read_only(((steps - np.floor(steps)) * n_rows).astype(np.int64))
 
 
-def read_only(array: np.ndarray) -> np.ndarray:
-    """Return a view that cannot be written to, so that numba compiles for one kind of array."""
-    view = array.view(np.ndarray)
-    view.flags.writeable = False
-    return view
-
-
-_NO_ARRAYS = tuple(read_only(np.empty(0, kind)) for kind in (bool, np.int64, np.float64))
-
-
 @dataclass(frozen=True)
 class Background:
     """The mean score over the whole graph, and how many scores that rests on."""
@@ -62,20 +51,16 @@ class Scores:
     """Scores that are read on demand: 1 for "in the cluster", 0 for "not", NaN for "unscored".
 
     `raw` reads them as given. If `low` < `high`, a ramp then turns those log odds into 0 and 1. A
-    gap becomes `unscored`. If `compiled`, the kernels do all this themselves, from the one of
-    `arrays` that is not empty, and compare with the class `target` unless that is NaN.
+    gap becomes `unscored`. Where there is an `array`, a diffusion reads it in the place of calling
+    `raw`, as classes if there is a `target`.
     """
 
     raw: Reader
-    compiled: bool = False
-    arrays: tuple[np.ndarray, ...] = _NO_ARRAYS
-    target: float = math.nan
+    array: np.ndarray | None = None
+    target: float | None = None
     low: float = 0.0
     high: float = 0.0
     unscored: float = math.nan
-
-    def read(self, rows: np.ndarray) -> np.ndarray:
-        return self._stretched(self.raw(rows))
 
     def background(self, n_nodes: int) -> Background:
         """Estimate the base rate from a fixed sample."""
@@ -113,7 +98,7 @@ class Scores:
         return scores if math.isnan(self.unscored) else np.nan_to_num(scores, nan=self.unscored)
 
 
-NO_SCORES = Scores(lambda rows: np.full(len(rows), np.nan), compiled=True)
+NO_SCORES = Scores(lambda rows: np.full(len(rows), np.nan))
 
 
 def _log_odds(scores: np.ndarray) -> np.ndarray:
@@ -192,10 +177,11 @@ class LabelSource:
             return np.append([name == target for name in classes.tolist()], np.nan)[codes]
 
         exact = target is None or (isinstance(target, Real) and abs(float(target)) < 2**53)
-        if not (exact and self._arrays):
-            return Scores(read)
-        code = float(target) if isinstance(target, Real) else math.nan
-        return Scores(read, True, self._arrays, code)
+        array = self._array
+        if exact and array is not None and array.dtype in SCORE_TYPES and not np.ma.isMA(array):
+            code = float(target) if isinstance(target, Real) else None
+            return Scores(read, array if array.flags.c_contiguous else None, code)
+        return Scores(read)
 
     def calibrated(self, target: Hashable | None) -> tuple[Scores, Background]:
         """Return `scores(target)` on the scale of flags, and their base rate.
@@ -235,15 +221,6 @@ class LabelSource:
                 "labels holds only -1 and +1, but -1 means unlabelled; write 0 for a node that "
                 "is not in the target, or NaN if it really is unscored"
             )
-
-    @cached_property
-    def _arrays(self) -> tuple[np.ndarray, ...]:
-        """The labels as the kernels read them, or nothing if they cannot."""
-        array = self._array
-        if array is None or not array.flags.c_contiguous or np.ma.isMA(array):
-            return ()
-        arrays = [read_only(array) if none.dtype == array.dtype else none for none in _NO_ARRAYS]
-        return tuple(arrays) if any(map(len, arrays)) else ()
 
     @cached_property
     def _sample(self) -> np.ndarray:

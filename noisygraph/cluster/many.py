@@ -12,16 +12,17 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
 from noisygraph.backends import Backend, get_backend
+from noisygraph.backends.checks import check_count, check_number
 from noisygraph.backends.parallel import map_jobs
 from noisygraph.cluster.blocks import answer_in_blocks
 from noisygraph.cluster.labels import spread_rows
 from noisygraph.cluster.options import Job, Options, graph_of_types
-from noisygraph.cluster.query import SaturationError, overflowed
+from noisygraph.cluster.query import overflowed
 from noisygraph.cluster.results import Cluster
 from noisygraph.cluster.single import answer
-from noisygraph.data.checks import check_count, check_number
 from noisygraph.data.graph import Graph
 from noisygraph.estimators.saving import load
+from noisygraph.flow import SaturationError
 
 # Enough tasks to even out the load, and short ones, since Ctrl-C waits for those that have begun.
 _TASKS, _JOBS_PER_TASK = 128, 8
@@ -68,14 +69,17 @@ def local_clusters(
     >>> [len(c.nodes) for c in local_clusters(data.graph, [[0], [1]], labels=data.labels)]
     [200, 200]
     """
-    graph, device = graph_of_types(graph, options.pop("edge_types", None)), get_backend(backend)
+    graph, device = (
+        graph_of_types(graph, options.pop("edge_types", None)),
+        get_backend(backend, client),
+    )
     checked = Options(graph, labels, mass is None, **options)
     jobs = _jobs(checked, seed_sets, mass)
     if n_threads is not None:
         check_count(n_threads, "n_threads")
     if device.name != "numpy":
-        if client is not None or n_threads is not None:
-            raise ValueError(f'backend="{device.name}" takes no client or n_threads; drop one')
+        if n_threads is not None:
+            raise ValueError(f'backend="{device.name}" takes no n_threads; drop one')
         return answer_in_blocks(checked, jobs, device)
     if client is None:
         # Handing a job to a thread costs a fair part of a small query, so jobs go a few at a time.

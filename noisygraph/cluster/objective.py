@@ -20,8 +20,9 @@ import math
 import numpy as np
 from numpy import ndarray
 
-from noisygraph.backends.jit import exact_kernel
-from noisygraph.cluster.region import Record
+from noisygraph.backends.jit import compiler, exact_kernel
+from noisygraph.flow.memory import Record
+from noisygraph.flow.sweep import conductance
 
 # The weights a to d, in log-likelihood units. They were chosen on the problems of
 # `bench/cluster_quality.py`, with other random draws.
@@ -68,7 +69,7 @@ def judge(
     if state.has_labels:
         count = total = 0.0
         is_small_group = nearest and new.edges > EDGE_EVIDENCE
-        for i in range(state.n_given, state.size):
+        for i in range(state.n_given, len(nodes)):
             counts = standing[i].odds > 0 if is_small_group else standing[i].placed
             if counts and not np.isnan(nodes[i].score):
                 count, total = count + 1, total + nodes[i].score
@@ -137,8 +138,8 @@ def run_evidence(state: Record, nodes: ndarray) -> float:
     of meeting, however they steered the search. The runs tried grow geometrically, which keeps them
     few.
     """
-    sums, n = np.zeros(state.size + 1), 0
-    for i in range(state.n_given, state.size):
+    sums, n = np.zeros(len(nodes) + 1), 0
+    for i in range(state.n_given, len(nodes)):
         if not np.isnan(nodes[i].score):
             sums[n + 1] = sums[n] + nodes[i].score
             n += 1
@@ -173,7 +174,7 @@ def edge_evidence(state: Record, size: int, volume: float, cut: float, total: fl
     return max(ratio - ways, 0.0)
 
 
-@exact_kernel
+@compiler("flow/sweep.py")
 def check_edges(
     state: Record, members: ndarray, graph: tuple, nodes: ndarray, edges: ndarray
 ) -> tuple[float, float]:
@@ -183,7 +184,7 @@ def check_edges(
     only the heavy ones, for a cluster that shows in its weights alone.
     """
     indptr, _, weights, _ = graph
-    outside = np.ones(state.size, np.uint8)
+    outside = np.ones(len(nodes), np.uint8)
     for i in members:
         outside[i] = 0
     count = count_cut = heavy = heavy_cut = np.int64(0)
@@ -199,13 +200,7 @@ def check_edges(
             heavy, heavy_cut = heavy + is_heavy, heavy_cut + is_heavy * leaves
     of_all = edge_evidence(state, len(members), float(count), float(count_cut), state.n_entries)
     of_heavy = edge_evidence(state, len(members), float(heavy), float(heavy_cut), state.n_heavy)
-    return max(of_all, of_heavy), _conductance(cut, volume, state.volume)
-
-
-@exact_kernel
-def _conductance(cut: float, volume: float, total: float) -> float:
-    smaller = min(volume, total - volume)
-    return min(max(cut, 0.0) / smaller, 1.0) if smaller > 1e-12 * volume else 1.0
+    return max(of_all, of_heavy), conductance(cut, volume, state.volume)
 
 
 @exact_kernel
@@ -217,14 +212,14 @@ def measure_ties(
     Return the evidence that the members' other neighbours are flagged above the base rate, and what
     it is expected to be against that if half of them were members.
     """
-    inward = np.zeros(state.size, np.float32)
+    inward = np.zeros(len(nodes), np.float32)
     volume = inside = count = total = 0.0
     for i in members:
         for e in range(nodes[i].start, nodes[i].stop):
             inward[ties[e].head] += ties[e].strength
     for i in members:
         volume, inside, inward[i] = volume + nodes[i].count, inside + inward[int(i)], 0.0
-    for i in range(state.n_given, state.size):
+    for i in range(state.n_given, len(nodes)):
         if inward[i] > 0 and not np.isnan(nodes[i].score):
             count, total = count + 1, total + nodes[i].score
     candidate.size, candidate.volume, candidate.cut = len(members), volume, volume - inside
@@ -238,7 +233,7 @@ def choose_prefixes(state: Record, order: ndarray, nodes: ndarray, ties: ndarray
 
     The second cut is taken over that of a random set, and a block starts from it.
     """
-    inward, everything = np.zeros(state.size, np.float32), 0.0
+    inward, everything = np.zeros(len(nodes), np.float32), 0.0
     for i in order:
         everything += nodes[i].count
     # Earlier rounds have seen the short prefixes, with a fifth of the volume or less.
@@ -264,7 +259,7 @@ def choose_prefixes(state: Record, order: ndarray, nodes: ndarray, ties: ndarray
 @exact_kernel
 def count_pieces(state: Record, members: ndarray, nodes: ndarray, ties: ndarray) -> int:
     """Count the connected pieces of the open nodes `members` that hold no seed."""
-    unseen, stack = np.zeros(state.size, np.uint8), np.empty(len(members) + 1, np.int64)
+    unseen, stack = np.zeros(len(nodes), np.uint8), np.empty(len(members) + 1, np.int64)
     for i in members:
         unseen[i] = 1
     count = 0
@@ -293,7 +288,7 @@ def adds_others(
     if not is_solid or best.size > _SMALL:
         return False
     added, taken, flagged, base = 0.0, 0.0, 0.0, state.base_rate
-    for i in range(state.size):
+    for i in range(len(nodes)):
         if standing[i].best > 0:
             for e in range(nodes[i].start, nodes[i].stop):
                 other, score = standing[ties[e].head], nodes[ties[e].head].score
@@ -306,31 +301,3 @@ def adds_others(
     needed = best.cut * (by_chance + _ATTACHED * min(added / best.volume, 1.0))
     is_loose = taken + _FEW_TIES < needed or flagged + _FEW_TIES < needed * (new.rate - base)
     return added > 0 and (taken == 0 or is_loose)
-
-
-@exact_kernel
-def sweep_cut(state: Record, order: ndarray, graph: tuple, nodes: ndarray, edges: ndarray) -> int:
-    """Return the size of the prefix of `order` with the least conductance, as at a given mass.
-
-    Prefixes under a quarter of the largest one's volume are skipped: they win by accident.
-    """
-    indptr, _, weights, _ = graph
-    most, largest = 0, 0.0
-    while most < len(order):
-        volume = largest + nodes[order[most]].degree
-        if most >= state.n_seeds and volume > LARGEST_SHARE * state.volume:
-            break
-        most, largest = most + 1, volume
-    inside = np.zeros(state.size)
-    size, best, volume, cut = most, np.inf, 0.0, 0.0
-    for k in range(most):
-        node, inward = nodes[order[k]], 0.0
-        shift = np.uint64(indptr[node.row]) - np.uint64(node.start)
-        for e in range(node.start, node.stop):
-            inward += weights[np.uint64(e) + shift] * inside[edges[e].head]
-        inside[order[k]] = 1.0
-        volume, cut = volume + node.degree, cut + node.degree - 2 * inward
-        conductance = _conductance(cut, volume, state.volume)
-        if k + 1 >= state.n_seeds and 4 * volume >= largest and conductance < best:
-            size, best = k + 1, conductance
-    return size

@@ -7,21 +7,25 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from noisygraph.backends.checks import check_count, check_number, check_positive, on_host
 from noisygraph.cluster.classifier import FeatureRows
 from noisygraph.cluster.labels import (
     NO_SCORES,
     Background,
     LabelSource,
-    Reader,
     Scores,
     given_background,
 )
-from noisygraph.data.checks import check_count, check_number, on_host
 from noisygraph.data.graph import Graph, as_graph
+from noisygraph.flow.region import EPSILON, sink_reader
 
 Job = tuple[np.ndarray, float | None]
 """The rows of a query's seeds, and its mass."""
 
+# Weights further apart than this leave too few digits in the differences of potentials.
+_LEAST_SIMILARITY = 1e-8
+
+_NO_ROWS = np.empty(0, np.int64)
 _last_selection: WeakKeyDictionary[Graph, tuple[list, Graph]] = WeakKeyDictionary()
 
 
@@ -40,7 +44,7 @@ class Options:
         base_rate: float | None = None,
         features: Any = None,
         gamma: float | None = None,
-        epsilon: float = 0.05,
+        epsilon: float = EPSILON,
         sink: Any = "degree",
         method: str = "flow",
         rounding: str = "sweep",
@@ -66,8 +70,8 @@ class Options:
         self.features = None if features is None else FeatureRows(graph, features)
         self.gamma = None if gamma is None else check_number(gamma, "gamma")
         self.epsilon = check_number(epsilon, "epsilon", 0, 1)
-        self.sink = _sink_reader(graph, sink)
-        if self.pagerank and self.sink is not None:
+        self.sink, self.has_sinks = sink, sink_reader(sink, graph.n_nodes) is not None
+        if self.pagerank and self.has_sinks:
             raise ValueError('method="pagerank" has no sinks; leave sink as it is')
         self._scores: dict[tuple[Hashable, bool], tuple[Scores, Background | None]] = {}
 
@@ -75,6 +79,22 @@ class Options:
     def trains(self) -> bool:
         """Whether a classifier on the features supplies the labels."""
         return self.features is not None and self.gamma is None
+
+    def weighting(self, scores: Scores) -> dict[str, Any]:
+        """Return the arguments that give a diffusion these scores, sinks and features."""
+        arguments: dict[str, Any] = {"sink": self.sink} if self.has_sinks else {}
+        if scores is not NO_SCORES:
+            arguments["scores"] = scores.raw if scores.array is None else scores.array
+            arguments["target"] = None if scores.array is None else scores.target
+        if self.gamma is not None:
+            arguments["similarity"] = self._similarity
+        return arguments
+
+    def _similarity(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        assert self.features is not None
+        assert self.gamma is not None
+        distances = self.features.squared_distances(first, second)
+        return np.maximum(np.exp(-self.gamma * distances), _LEAST_SIMILARITY)
 
     def check(self, seeds: Any, mass: Any, name: str = "seeds") -> Job:
         """Return the seeds' rows and the mass, if they suit these options."""
@@ -87,8 +107,8 @@ class Options:
         if len(rows) > self.max_size:
             raise ValueError(f"max_size is {self.max_size}, but {name} has {len(rows)} nodes")
         if mass is not None:
-            return rows, positive(mass, "mass")
-        if self.by_support or self.sink is not None:
+            return rows, check_positive(mass, "mass")
+        if self.by_support or self.has_sinks:
             raise ValueError("sink and rounding apply to a given mass; pass mass too")
         return rows, None
 
@@ -125,15 +145,10 @@ def graph_of_types(graph: Any, edge_types: Any) -> Graph:
     return last[1]
 
 
-def positive(value: Any, name: str) -> float:
-    """Return `value`, which must be a finite number above 0."""
-    if check_number(value, name) == 0:
-        raise ValueError(f"{name} must be above 0")
-    return float(value)
-
-
 def _distinct_rows(graph: Graph, nodes: Any, name: str) -> np.ndarray:
     """Return the sorted rows of one id, or of several."""
+    if type(nodes) is tuple and not nodes:  # the default of `outside`, in most queries
+        return _NO_ROWS
     nodes = on_host(nodes)
     if isinstance(nodes, np.ndarray):
         nodes = nodes.tolist()
@@ -147,24 +162,3 @@ def _is_other(value: Any, name: str, default: str, other: str) -> bool:
     if not isinstance(value, str) or value not in (default, other):
         raise ValueError(f'{name} must be "{default}" or "{other}", not {value!r}')
     return value == other
-
-
-def _sink_reader(graph: Graph, sink: Any) -> Reader | None:
-    """Return what reads the sinks, or None for the degrees."""
-    if isinstance(sink, str):
-        is_unit = _is_other(sink, "sink", "degree", "unit")
-        return (lambda rows: np.ones(len(rows))) if is_unit else None
-    capacities = np.asarray(on_host(sink))
-    if capacities.shape != (graph.n_nodes,) or capacities.dtype.kind not in "biuf":
-        raise ValueError(
-            f'sink must be "degree", "unit", or one number for each of the {graph.n_nodes} nodes'
-        )
-
-    def read(rows: np.ndarray) -> np.ndarray:
-        values = capacities[rows].astype(float)
-        if not (good := np.isfinite(values) & (values >= 0)).all():
-            row = rows[good.argmin()]
-            raise ValueError(f"sink[{row}] is {capacities[row]}; make it finite and not negative")
-        return values
-
-    return read

@@ -1,7 +1,6 @@
-"""A query from the outside: its memory, the calls of the compiled loop, and its result."""
+"""A query: a diffusion from some seeds, and its rounding at a given mass or to its own size."""
 
 import math
-import warnings
 from dataclasses import replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -9,68 +8,34 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy.special import expit
 
-from noisygraph.cluster import objective, region, search
-from noisygraph.cluster.labels import NO_SCORES, Background, Scores, read_only, spread_rows
+from noisygraph import flow
+from noisygraph.cluster import objective, ranking, records, search
+from noisygraph.cluster.labels import NO_SCORES, Background, Scores, spread_rows
 from noisygraph.cluster.options import Options
+from noisygraph.cluster.records import Notes
 from noisygraph.cluster.results import Cluster, Explored
 from noisygraph.data.graph import Graph
+from noisygraph.flow.memory import DONE, state_bytes
+from noisygraph.flow.region import MOST_SPARES, SPARE_EDGES, SPARE_NODES, ScoreError
 
 NEAR_MISSES = 20
 # Rounding needs only the order of the potentials. So a node may end this far over its sink, and a
 # solve ends once only the share `slack` of the mass is misplaced. A self-sized query refines its
 # candidates, and can afford more.
 TOLERANCE, _SLACK, _SELF_SIZED_SLACK = 0.05, 0.02, 0.2
-# Weights further apart than this leave too few digits in the differences of potentials.
-_LEAST_SIMILARITY = 1e-8
-# Fresh memory costs more than a small query, so queries pass on their arrays: up to this many sets,
-# for up to this many nodes and edges, which is 46 MB each.
-_MOST_SPARES, _SPARE_NODES, _SPARE_EDGES = 16, 2**17, 2**19
-_FIRST_ROOM = 2**14  # nodes and edges, which most small queries stay within
-_NO_POTENTIALS = np.empty(0)
+TELEPORT = 0.05
+# A node pushes while its residual is over this share of its degree. With mass 2 vol(K), that is
+# the customary tolerance of 1 / (10 vol(K)).
+PUSH_THRESHOLD = 0.2
 
-
-class SaturationError(ValueError):
-    """The source mass is more than the nodes that it can reach will hold."""
-
-
-class Memory(NamedTuple):
-    """The arrays that `search.search` works in. `region.py` describes their records."""
-
-    states: np.ndarray
-    candidates: np.ndarray
-    table: np.ndarray
-    nodes: np.ndarray
-    standing: np.ndarray
-    active: np.ndarray
-    queue: np.ndarray
-    order: np.ndarray
-    values: np.ndarray
-    edges: np.ndarray
-    ties: np.ndarray
-    links: np.ndarray
-
-    @classmethod
-    def empty(cls, n_nodes: int, n_edges: int) -> "Memory":
-        by_node = region.NODE, region.STANDING, region.ACTIVE, np.int64, np.int64, np.float64
-        arrays = [np.zeros(1, region.STATE), np.zeros(search.N_ROUNDS + 1, region.CANDIDATE)]
-        arrays.append(np.empty(8 * n_nodes, np.int32))  # a hash table at most a quarter full
-        arrays += [np.empty(n_nodes + 1, kind) for kind in by_node]
-        arrays += [np.empty(n_edges, kind) for kind in (region.EDGE, region.TIE)]
-        return cls._make([*arrays, np.empty(n_edges // 2 + 1, region.LINK)])
-
-    def enlarged(self, n_nodes: int, n_edges: int) -> "Memory":
-        larger = Memory.empty(max(n_nodes, len(self.nodes)), max(n_edges, len(self.edges)))
-        for old, new in zip(self, larger, strict=True):
-            # NumPy copies records field by field, and bytes many times faster.
-            new.view(np.uint8)[: old.nbytes] = old.view(np.uint8)
-        return larger
-
-
-_spare_memory: list[Memory] = []
+_spare_notes: list[Notes] = []
 
 
 class Query:
-    """One query at work, from the distinct rows `seeds`. Without a mass it is self-sized."""
+    """One query at work, from the distinct rows `seeds`. Without a mass it is self-sized.
+
+    `run` does all of it here. With a solver on a device, call `follow` until it returns None.
+    """
 
     def __init__(
         self,
@@ -82,129 +47,165 @@ class Query:
     ) -> None:
         self.options, self.scores, self.background = options, scores, background
         self.graph, self.seeds, self.mass = options.graph, seeds, mass
-        self._prepared = _prepare(self.graph)
-        n_given = len(seeds) + len(options.outside)
-        try:
-            memory = _spare_memory.pop()
-        except IndexError:
-            memory = Memory.empty(_FIRST_ROOM, _FIRST_ROOM)
-        if n_given >= len(memory.nodes):
-            memory = memory.enlarged(n_given, 0)
-        self.memory = memory
-        memory.states.view(np.uint8)[:] = self._prepared.state
-        memory.candidates.view(np.uint8)[:] = 0
-        rows = memory.nodes["row"]
-        rows[: len(seeds)], rows[len(seeds) : n_given] = seeds, options.outside
-        memory.queue[: len(seeds)] = np.arange(len(seeds))
-
-        state = self.state = memory.states[0]
-        state["size"] = state["n_given"] = n_given
-        state["n_seeds"] = state["n_queued"] = len(seeds)
-        state["max_size"], state["by_support"] = options.max_size, options.by_support
-        state["method"] = search.PAGERANK if options.pagerank else search.FLOW
-        state["self_reading"] = scores.compiled and options.gamma is None and options.sink is None
-        if mass is None:
-            state["self_sized"], state["slack"] = True, _SELF_SIZED_SLACK
+        self.slack = _SELF_SIZED_SLACK if mass is None else _SLACK
+        prepared, weighting = _prepare(self.graph), options.weighting(scores)
+        # A self-sized query scales the edges by its own rule.
+        weighting["epsilon"] = 1 if mass is None else options.epsilon
+        weighting["inside"], weighting["outside"] = seeds, options.outside
+        self.solver: flow.Diffusion | flow.PageRank
+        if options.pagerank:
+            self.solver = flow.PageRank(prepared.graph, teleport=TELEPORT, **weighting)
+            self.solver.set_tolerance(PUSH_THRESHOLD)
         else:
-            state["given_mass"] = mass
+            self.solver = flow.Diffusion(prepared.graph, **weighting)
+            self.solver.set_tolerance(TOLERANCE, slack=self.slack)
+        if mass is None:
+            self.solver.state["leaky"] = True
+            self.solver.enqueue(np.arange(len(seeds)))
+
+        try:
+            self.notes = _spare_notes.pop()
+        except IndexError:
+            self.notes = Notes.empty()
+        self.notes.states.view(np.uint8)[:] = prepared.state
+        self.notes.candidates.view(np.uint8).fill(0)
+        state = self.state = self.notes.states[0]
+        state["n_seeds"], state["n_given"] = len(seeds), len(seeds) + len(options.outside)
+        state["max_size"] = options.max_size
+        if options.pagerank:
+            state["method"] = search.PAGERANK
         if scores is not NO_SCORES or len(options.outside):
             state["epsilon"], state["has_labels"] = options.epsilon, scores is not NO_SCORES
-            state["target"], state["unscored"] = scores.target, scores.unscored
-            state["low"], state["high"] = scores.low, scores.high
+            state["unscored"], state["low"], state["high"] = (
+                scores.unscored,
+                scores.low,
+                scores.high,
+            )
         if background is not None:
             state["base_rate"], state["n_sampled"] = background.rate, background.count
 
-    def run(self, potentials: np.ndarray = _NO_POTENTIALS) -> bool:
-        """Run the compiled loop. Return True at its end, and False if it waits for `potentials`."""
-        mass, options = self.mass or 0, self.options
-        too_much = mass > self.graph.volume * (1 + self.state["tol"])
-        if too_much and options.sink is None and self.state["method"] == search.FLOW:
-            raise self._saturation()
-        graph, labels = self._prepared.arrays, self.scores.arrays
-        status = region.PAUSED
-        while status != region.DONE:
-            status = search.search(graph, labels, potentials, tuple(self.memory))
-            if status == region.NEEDS_ROOM:
-                self._make_room()
-            elif status == region.NEEDS_READING:
-                self._read()
-            elif status == region.NEEDS_POTENTIALS:
-                return False
-            elif status == region.SATURATED:
-                raise self._saturation()
-        if self.state["stalled"]:
-            message = "flow diffusion stopped short of its tolerance; the weights span too far"
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
-        return True
+    def run(self) -> None:
+        """Diffuse and round."""
+        try:
+            if self.mass is None:
+                self._search()
+                if isinstance(self.solver, flow.Diffusion):
+                    self.solver.warn_if_stalled()
+            else:
+                masses = self._shares(self.mass)
+                self.solver.pour_at(np.arange(len(masses)), masses)
+                self.solver.advance()
+                self._sweep()
+        except ScoreError as error:
+            self.scores.raw(np.array([error.row]))  # Its error names the node and the label.
+            raise
 
-    def diffuse(self, masses: np.ndarray, tol: float) -> tuple[np.ndarray, np.ndarray, int]:
-        """Solve one diffusion, with the seeds' labels as they are, and give up the memory.
+    def follow(self, potentials: np.ndarray | None = None) -> np.ndarray | None:
+        """Go on from a device's potentials, and return the next mass for each seed, if any.
 
-        Return the rows of the support by falling potential, the potentials, and the nodes met.
+        The first call has no potentials yet.
         """
-        state = self.state
-        state["n_given"], state["tol"], state["unit"], state["slack"] = 0, tol, 1, 0
-        self.memory.values[: len(masses)] = masses
-        self.run()
-        active = self.memory.active[: self.state["n_active"]]
-        rows, x = self.memory.nodes["row"][active["node"]], active["x"]
-        order, n_read = np.lexsort((rows, -x))[: np.count_nonzero(x > 0)], int(self.state["size"])
-        result = rows[order], x[order], n_read
-        self.release()
-        return result
+        solver, self.state["method"] = self.solver, search.ON_DEVICE
+        while potentials is not None:
+            nodes = solver.nodes
+            x = solver.memory.potentials[: len(nodes)] = potentials[nodes["row"]]
+            if not len(
+                closed := np.flatnonzero((x > 0) & (nodes["stop"] == 0) & (nodes["count"] > 0))
+            ):
+                break
+            solver.open(closed)
+        if self.mass is None:
+            return solver.memory.masses[: len(self.seeds)].copy() if self._search() else None
+        if potentials is None:
+            solver.open(range(len(self.seeds)))
+            return self._shares(self.mass)
+        self._sweep()
+        return None
+
+    def open_all(self) -> None:
+        """Only weigh every edge of the graph, in the order of the rows. There must be no seeds."""
+        self.solver.open(self.solver.meet(np.arange(self.graph.n_nodes)))
+        if self.mass is None:
+            self.state["step"] = search.STOP
+            self._search()
+
+    def _search(self) -> bool:
+        """Run the compiled loop of a self-sized query. Return whether it waits for potentials."""
+        solver = self.solver
+        while True:
+            self._fit_notes()
+            arrays = tuple(solver.memory), tuple(self.notes)
+            status = search.search(solver.graph.arrays, solver.scores, *arrays)
+            if status in (DONE, search.NEEDS_POTENTIALS):
+                return status != DONE
+            solver.supply(status)
+
+    def _shares(self, mass: float) -> np.ndarray:
+        """Share the mass among the seeds by their sinks."""
+        if len(self.seeds) == 1:
+            return np.array([mass])
+        self.solver.open(range(len(self.seeds)))
+        sinks = self.solver.nodes["sink"][: len(self.seeds)]
+        total = sinks.cumsum()[-1]
+        return mass * (sinks / total if total > 0 else np.full(len(sinks), 1 / len(sinks)))
+
+    def _sweep(self) -> None:
+        self._fit_notes()
+        arrays = tuple(self.solver.memory), tuple(self.notes)
+        ranking.round_diffusion(self.solver.graph.arrays, *arrays, self.options.by_support)
+
+    def _fit_notes(self) -> None:
+        if (notes := self.notes.fitting(self.solver.memory)) is not self.notes:
+            self.notes, self.state = notes, notes.states[0]
 
     def cluster(self) -> Cluster:
         """Return the result of a query that has run to its end, and give up its memory."""
-        state, memory, graph = self.state, self.memory, self.graph
+        state, notes, nodes, graph = self.state, self.notes, self.solver.nodes, self.graph
         size, n_open = int(state["n_members"]), int(state["n_open"])
         self_sized, length = self.mass is None, int(state["n_ranked"])
         length = min(length, 2 * size + NEAR_MISSES) if self_sized else length
-        order = memory.order[:length]
-        ranking = memory.nodes["row"][order].astype(int)
-        best = memory.candidates[state["best_round"]]
+        order = notes.order[:length]
+        rows = nodes["row"][order].astype(int)
+        best = notes.candidates[state["best_round"]]
         if not self_sized and not best["dense"] and state["has_labels"] and size < graph.n_nodes:
             self._judge_labels(order[len(self.seeds) : size], best)
         dense, labelled = bool(best["dense"]), bool(best["labelled"])
         labels = None
         if self.options.labels is not None:
-            labels = self.options.labels.values(ranking[:size])
+            labels = self.options.labels.values(rows[:size])
         elif state["has_labels"]:
-            labels = memory.nodes["score"][order[:size]]
+            labels = nodes["score"][order[:size]]
         explored = Explored(
             graph,
-            ranking,
+            rows,
             size,
             len(self.seeds),
             labels,
-            memory.queue[:n_open].copy(),
-            memory.standing["rounds"][: n_open * self_sized].copy(),
-            memory.candidates.view(np.uint8).copy().view(region.CANDIDATE)[: state["round"] + 1],
+            self.solver.memory.queue[:n_open].copy(),
+            notes.standing["rounds"][: n_open * self_sized].copy(),
+            np.frombuffer(notes.candidates[: state["round"] + 1].tobytes(), records.CANDIDATE),
         )
-        ids = graph.ids_of(ranking[: size + NEAR_MISSES])
+        ids = graph.ids_of(rows[: size + NEAR_MISSES])
         cluster = Cluster(
             nodes=ids[:size],
-            scores=expit(memory.values[:size]) if self_sized else memory.values[:size].copy(),
+            scores=expit(notes.values[:size]) if self_sized else notes.values[:size].copy(),
             conductance=float(state["conductance"]),
             near_misses=ids[size:],
-            n_read=int(state["size"]),
+            n_read=len(nodes),
             found=dense or labelled,
             evidence=self._evidence(dense, labelled, size, int(best["size"])),
             strength=float(dense * best["edges"] + labelled * best["labels"]),
             _explored=explored,
         )
-        self.release()
+        is_small = len(notes.order) <= SPARE_NODES and len(notes.ties) <= SPARE_EDGES
+        if is_small and len(_spare_notes) < MOST_SPARES:
+            _spare_notes.append(notes)
+        del self.notes, self.state, self.solver
         return cluster
-
-    def release(self) -> None:
-        """Pass the memory on to a later query. This one must not be used again."""
-        is_small = len(self.memory.nodes) <= _SPARE_NODES and len(self.memory.edges) <= _SPARE_EDGES
-        if is_small and len(_spare_memory) < _MOST_SPARES:
-            _spare_memory.append(self.memory)
-        del self.memory, self.state
 
     def _judge_labels(self, members: np.ndarray, cut: np.void) -> None:
         """Note whether a sweep cut is flagged beyond chance. Only this needs the base rate."""
-        state, nodes = self.state, self.memory.nodes
+        state, nodes = self.state, self.solver.nodes
         background = self.background or self.scores.background(self.graph.n_nodes)
         state["base_rate"], state["n_sampled"] = background.rate, background.count
         scores = nodes["score"][members]
@@ -215,7 +216,7 @@ class Query:
 
     def _evidence(self, dense: bool, labelled: bool, size: int, whole: int) -> str:
         if not (dense or labelled):
-            if self.state["n_edges"] == 0:
+            if self.solver.state["n_edges"] == 0:
                 return "the seeds have no edges"
             return "a random graph with random labels could look the same"
         reasons = ["denser edges"] * dense + ["higher labels"] * labelled
@@ -225,34 +226,6 @@ class Query:
         if not self.state["touches"]:
             evidence += ", but no edge joins it to a seed"
         return evidence
-
-    def _read(self) -> None:
-        """Give new nodes and edges the scores, sinks and similarities that only Python can."""
-        state, options, rows = self.state, self.options, self.memory.nodes["row"]
-        nodes = self.memory.nodes[state["n_scored"] : state["size"]]
-        edges = self.memory.edges[state["n_scaled"] : state["n_edges"]]
-        if len(new := nodes["row"].astype(np.int64)):
-            nodes["score"] = self.scores.read(new)
-        if options.sink is not None:
-            nodes["sink"] = options.sink(new)
-        if options.features is not None and options.gamma is not None:
-            distances = options.features.squared_distances(rows[edges["tail"]], rows[edges["head"]])
-            edges["flow"] *= np.maximum(np.exp(-options.gamma * distances), _LEAST_SIMILARITY)
-        state["n_scored"], state["n_scaled"] = state["size"], state["n_edges"]
-
-    def _make_room(self) -> None:
-        """Grow well past the edges that are wanted, each of which may bring a new node."""
-        state, graph = self.state, self.graph
-        n_nodes = min(2 * int(state["size"] + state["wanted"]), graph.n_nodes)
-        n_edges = min(4 * int(state["n_edges"] + state["wanted"]), 2 * graph.n_edges)
-        self.memory = self.memory.enlarged(n_nodes, n_edges)
-        self.state = self.memory.states[0]
-
-    def _saturation(self) -> SaturationError:
-        return SaturationError(
-            f"mass {self.mass:g} is more than the nodes that it can reach will hold, so the "
-            "diffusion has no solution; use less mass, or an epsilon above 0"
-        )
 
 
 def overflowed(options: Options, seeds: np.ndarray, mass: float | None) -> Cluster:
@@ -265,9 +238,9 @@ def overflowed(options: Options, seeds: np.ndarray, mass: float | None) -> Clust
 
 
 class _Prepared(NamedTuple):
-    """What all queries on a graph share: its arrays, and the bytes of their first state."""
+    """What all queries on a graph share: its checked form, and the bytes of their first state."""
 
-    arrays: tuple[np.ndarray, ...]
+    graph: flow.Prepared
     state: np.ndarray
 
 
@@ -277,7 +250,7 @@ _prepared: WeakKeyDictionary[Graph, _Prepared] = WeakKeyDictionary()
 def _prepare(graph: Graph) -> _Prepared:
     if (prepared := _prepared.get(graph)) is not None:
         return prepared
-    matrix, states = graph.adjacency, np.zeros(1, region.STATE)
+    matrix = graph.adjacency
     # A weight is heavy if it is above the geometric mean of a sample, which no outlier moves far.
     logs = np.log(matrix.data[spread_rows(matrix.nnz)]) if matrix.nnz else np.zeros(1)
     heavy = logs > logs.mean() + 1e-9
@@ -288,16 +261,10 @@ def _prepare(graph: Graph) -> _Prepared:
         "heavy": np.exp(logs.mean() + 1e-9),
         "n_heavy": heavy.mean() * matrix.nnz,
         "weighted": logs.any() or graph.volume != matrix.nnz,
-        "tol": TOLERANCE,
-        "slack": _SLACK,
-        "unit": math.inf,
         "epsilon": 1,
-        "target": math.nan,
         "unscored": math.nan,
         "base_rate": 0.5,
         "n_sampled": 1,
     }
-    for name, value in first.items():
-        states[name] = value
-    arrays = tuple(map(read_only, (matrix.indptr, matrix.indices, matrix.data, graph.degree)))
-    return _prepared.setdefault(graph, _Prepared(arrays, states.view(np.uint8)))
+    prepared = _Prepared(flow.prepare(graph), state_bytes(records.STATE, **first))
+    return _prepared.setdefault(graph, prepared)

@@ -24,7 +24,7 @@ import numpy as np
 from numpy import ndarray
 
 from noisygraph.backends.jit import exact_kernel, kernel
-from noisygraph.cluster.region import Record
+from noisygraph.flow.memory import Record
 
 NEIGHBOURHOOD, PREFIX, BLOCK, SMOOTHED = range(4)
 # For each proposal, the steps in a pass and the most passes. New members are opened between passes.
@@ -53,20 +53,21 @@ _ANCHOR = 3.0  # log odds from the smoothed label, which keep a class from creep
 @exact_kernel
 def start_neighbourhood(
     state: Record, nodes: ndarray, standing: ndarray, ties: ndarray, queue: ndarray
-) -> None:
-    """Give the seeds' neighbours even odds, and queue them."""
-    for e in range(state.n_edges):
-        if nodes[ties[e].head].count < _HUB:
-            standing[ties[e].head].odds = 0.0
-    state.n_queued = 0
-    for i in range(state.n_given, state.size):
-        queue[state.n_queued] = i
-        state.n_queued += standing[i].odds == 0
+) -> int:
+    """Give the seeds' neighbours even odds, queue them, and return their number."""
+    for tie in ties:
+        if nodes[tie.head].count < _HUB:
+            standing[tie.head].odds = 0.0
+    count = 0
+    for i in range(state.n_given, len(nodes)):
+        queue[count] = i
+        count += standing[i].odds == 0
+    return count
 
 
 @exact_kernel
-def start_prefix(state: Record, prefix: ndarray, standing: ndarray) -> None:
-    for i in range(state.size):
+def start_prefix(prefix: ndarray, standing: ndarray) -> None:
+    for i in range(len(standing)):
         standing[i].odds = -CERTAIN
     for i in prefix:
         standing[i].odds = CERTAIN
@@ -82,7 +83,7 @@ def start_smoothed(
     two-means on the diffusion's `support`, with the rest held at v = 0. The chance of membership is
     then v over the members' mean.
     """
-    n = state.size
+    n = len(nodes)
     # Columns: a node's weight in its neighbours' sums, and that weight times its v.
     sent, v = np.empty((n, 2), np.float32), np.empty(n)
     for i in range(n):
@@ -123,13 +124,13 @@ def refine(
     standing: ndarray,
     ties: ndarray,
     queue: ndarray,
-) -> None:
-    """Take up to `n_steps` steps, and queue the members. Only open nodes count as inside.
+) -> int:
+    """Take up to `n_steps` steps, queue the members, and return their number.
 
-    No node's own label decides whether its ties place it inside, so the nodes that they do place
-    are a fair sample of the members' labels.
+    Only open nodes count as inside. No node's own label decides whether its ties place it inside,
+    so the nodes that they do place are a fair sample of the members' labels.
     """
-    n, proposal, base = state.size, state.proposal, state.base_rate
+    n, proposal, base = len(nodes), state.proposal, state.base_rate
     inward, chances, said = np.zeros(n, np.float32), np.zeros(n, np.float32), np.empty(n)
     for i in range(state.n_given):
         standing[i].odds = CERTAIN if i < state.n_seeds else -CERTAIN
@@ -155,13 +156,14 @@ def refine(
             standing[i].odds = said[i] + (0.0 if np.isnan(score) else no + (yes - no) * score)
             if proposal == SMOOTHED:
                 standing[i].odds += standing[i].anchor
-    state.n_queued = 0
+    count = 0
     for i in range(n):
         if proposal == PREFIX and i >= state.n_given:  # Rank each side by its share inside.
             standing[i].odds = _SURE * (inward[i] / nodes[i].count - (standing[i].odds < 0) * 1.01)
             standing[i].odds += 0.01
-        standing[i].placed, queue[state.n_queued] = i >= state.n_given and said[i] > 0, i
-        state.n_queued += standing[i].odds > 0
+        standing[i].placed, queue[count] = i >= state.n_given and said[i] > 0, i
+        count += standing[i].odds > 0
+    return count
 
 
 @exact_kernel
@@ -188,10 +190,10 @@ def _what_ties_say(
 ) -> float:
     """Fill `said` with the log odds from each node's ties. Return the expected size."""
     size = volume = inner = 0.0
-    for i in range(state.size):
+    for i in range(len(nodes)):
         size, volume = size + chances[i], volume + chances[i] * nodes[i].count
         inner += chances[i] * inward[i]
-    others = range(state.n_given, state.size)
+    others = range(state.n_given, len(nodes))
     if state.proposal == BLOCK:
         # The chances that an edge of a member, and of another node, ends inside.
         stay = min(max(inner / volume, 1e-3), 0.99)

@@ -10,7 +10,10 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components, dijkstra
 
+from noisygraph.cluster.html import described
 from noisygraph.data.graph import Graph
+from noisygraph.flow import Sweep, sweep_cut
+from noisygraph.markup import in_notebook
 
 _SHOWN = 10
 _DISTINCT = 1.5  # Two scales differ by at least this factor in size.
@@ -32,22 +35,6 @@ class Flow:
     nodes: np.ndarray
     potentials: np.ndarray
     n_read: int
-
-
-@dataclass(frozen=True, eq=False)
-class Profile:
-    """The volume and conductance of each prefix of a ranking.
-
-    The conductance of S is cut(S) / min(vol(S), vol(graph) - vol(S)), in the graph's own weights.
-    It is 1 where that denominator is 0, so the whole graph never looks like a cluster.
-    """
-
-    volumes: np.ndarray
-    conductances: np.ndarray
-
-    @property
-    def sizes(self) -> np.ndarray:
-        return np.arange(1, len(self.volumes) + 1)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,8 +74,8 @@ class Explored:
         return {name: getattr(self, name) for name in (*parts, "size", "n_seeds")}
 
     @cached_property
-    def profile(self) -> Profile:
-        return _profile(self.graph, self.ranking)
+    def profile(self) -> Sweep:
+        return sweep_cut(self.graph, self.ranking)
 
     @cached_property
     def scales(self) -> list[Scale]:
@@ -111,7 +98,7 @@ class Explored:
                 outer.append(np.append(outer[-1], np.setdiff1d(rows, outer[-1])))
         nested = [rows for rows in inner[:0:-1] if len(rows) > self.n_seeds] + outer
         return [
-            Scale(self.graph.ids_of(rows), float(_profile(self.graph, rows).conductances[-1]))
+            Scale(self.graph.ids_of(rows), float(sweep_cut(self.graph, rows).conductances[-1]))
             for rows in nested
         ]
 
@@ -203,7 +190,7 @@ class Cluster:
     _kept: np.ndarray | slice = field(default_factory=lambda: slice(None))
 
     @property
-    def profile(self) -> Profile:
+    def profile(self) -> Sweep:
         """`sizes`, `volumes` and `conductances` along the ranking: the members, and then others."""
         return self._explored.profile
 
@@ -295,9 +282,7 @@ class Cluster:
         return lines
 
     def _repr_html_(self) -> str:
-        from noisygraph.report.cluster import notebook_html
-
-        return notebook_html(self)
+        return in_notebook(*described(self, lambda _: "", _SHOWN))
 
 
 def _among(graph: Graph, rows: np.ndarray) -> sp.csr_array:
@@ -307,18 +292,6 @@ def _among(graph: Graph, rows: np.ndarray) -> sp.csr_array:
     kept = rows[places] == entries.col
     ends = entries.row[kept].astype(np.int32), places[kept].astype(np.int32)
     return sp.csr_array((entries.data[kept], ends), shape=(len(rows), len(rows)))
-
-
-def _profile(graph: Graph, ranking: np.ndarray) -> Profile:
-    degree = graph.degree[ranking]
-    volumes, cuts = (
-        np.cumsum(degree),
-        np.cumsum(degree - 2 * sp.tril(_among(graph, ranking)).sum(1)),
-    )
-    smaller = np.minimum(volumes, graph.volume - volumes)
-    defined = smaller > 1e-12 * volumes
-    ratios = np.clip(cuts / np.where(defined, smaller, 1), 0, 1)
-    return Profile(volumes, np.where(defined, ratios, 1.0))
 
 
 def _listed(ids: np.ndarray) -> str:

@@ -1,42 +1,29 @@
-"""The compiled loop that runs a query from its seeds to its result.
+"""The compiled loop that chooses a cluster's size, on top of the kernels of `flow`.
 
-At a given mass it runs one diffusion and takes a sweep cut. A self-sized query goes in rounds.
-Round 0 judges the seeds' neighbourhood. Each later round doubles the mass, goes on from the last
-diffusion, and judges the proposals of `refine.py` by the objective of `objective.py`. The search
-ends when it has looked well past the best candidate, or when that one is complete.
+A self-sized query goes in rounds. Round 0 judges the seeds' neighbourhood. Each later round doubles
+the mass, goes on from the last diffusion, and judges the proposals of `refine.py` by the objective
+of `objective.py`. The search ends when it has looked well past the best candidate, or when that one
+is complete.
 
 The loop is a sequence of steps. A step may queue nodes, which are opened before the next one. That
 is the only place where the loop can need Python, and `state.step` says where it goes on.
 """
 
-import pkgutil
-import zlib
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
-
 import numpy as np
 from numpy import ndarray
 
-from noisygraph.backends.jit import exact_kernel
-from noisygraph.cluster import objective, refine, region, solver
-from noisygraph.cluster.objective import EDGE_EVIDENCE, LABEL_EVIDENCE, LARGEST_SHARE
+from noisygraph.backends.jit import compiler
+from noisygraph.cluster import objective, ranking, refine
+from noisygraph.cluster.objective import LABEL_EVIDENCE, LARGEST_SHARE
+from noisygraph.cluster.records import LEAST_SCORE, N_ROUNDS
 from noisygraph.cluster.refine import BLOCK, CERTAIN, NEIGHBOURHOOD, PREFIX, SMOOTHED
-from noisygraph.cluster.region import (
-    DONE,
-    NEEDS_POTENTIALS,
-    NEEDS_READING,
-    NEEDS_ROOM,
-    PAUSED,
-    SATURATED,
-    Record,
-)
+from noisygraph.flow import memory, solver
+from noisygraph.flow.diffusion import EDGES_PER_CALL
+from noisygraph.flow.memory import DONE, PAUSED, Record
 
 FLOW, PAGERANK, ON_DEVICE = range(3)
 START, POUR, DIFFUSE, RANK, REFINE, JUDGE, FINISH, STOP = range(8)
-# The table of candidates holds each round's best, and then the one at hand. `_GROWTH` keeps the
-# rounds of any query within this many.
-N_ROUNDS = 63
+NEEDS_POTENTIALS = -1  # a status beside those of `flow`
 _AT_HAND = N_ROUNDS
 
 _FIRST_MASS = 8.0  # times the seeds' volume, which fills about their neighbourhood
@@ -55,108 +42,81 @@ _RISE = 1.3  # It also goes on while a round raises the labels' evidence this mu
 # Near the graph's volume, the search opens this many more hops in place of a slow diffusion. If it
 # has found nothing, it first pours this many times that volume, which fills it despite the slack.
 _LAST_HOPS, _OVERFILL = 4, 1.25
-_EDGES_PER_CALL = 2**24  # Python hears Ctrl-C only between calls.
-_USED_FILES = [Path(str(module.__file__)).name for module in (objective, refine, region, solver)]
-_USED_CODE = zlib.crc32(b"".join(pkgutil.get_data(__name__, name) or b"" for name in _USED_FILES))
 
-
-def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a kernel that uses other files, whose changes numba's cache cannot see."""
-    function.__qualname__ += f"_{_USED_CODE:x}"  # names the cache file
-    return exact_kernel(function)
+_kernel = compiler(
+    *(f"cluster/{name}.py" for name in ("objective", "ranking", "records", "refine")),
+    *(f"flow/{name}.py" for name in ("memory", "solver", "sweep")),
+)
 
 
 @_kernel
-def search(graph: tuple, labels: tuple, potentials: ndarray, memory: tuple) -> int:
+def search(graph: tuple, scores: tuple, arrays: tuple, notes: tuple) -> int:
     """Carry a query on until it is done or needs its caller, and return which.
 
-    `potentials` is the solution that a device found for the masses in `values`, if any. In the end
-    `order` and `values` hold the ranking, whose first `n_members` nodes are the cluster.
+    For NEEDS_POTENTIALS, a device should add the region's `masses` at the seeds and solve. In the
+    end `order` and `values` hold the ranking, whose first `n_members` nodes are the cluster.
     """
-    states, candidates, table, nodes, standing, active, queue, order, values = memory[:9]
-    edges, ties, links = memory[9:]
-    state, work = states[0], 0
-    if state.n_slots == 0:
-        region.describe(state, graph, nodes[: state.size])
-    while work < _EDGES_PER_CALL:
-        if state.n_queued:
-            if not region.open_queued(state, graph, queue, table, nodes, edges):
-                return NEEDS_ROOM
-            unread = state.n_scored < state.size or state.n_scaled < state.n_edges
-            if unread and not (state.self_reading and region.read_labels(state, labels, nodes)):
-                return NEEDS_READING
-            region.weigh(state, graph, nodes, edges, ties)
-        if state.self_sized:
-            for i in range(state.n_standing, state.size):
-                met = standing[i]
-                met.odds, met.best, met.placed = -CERTAIN, -CERTAIN, False
-                met.smoothed, met.anchor, met.rounds = 0, 0, 0
-            state.n_standing = state.size
+    potentials, queue, edges, masses = arrays[3], arrays[4], arrays[6], arrays[8]
+    states, candidates, _, order, values, ties = notes
+    region, state, work = arrays[0][0], states[0], 0
+    while work < EDGES_PER_CALL:
+        lacking = memory.expand(region, graph, scores, arrays)
+        if lacking != DONE:
+            return lacking
+        nodes, standing = arrays[2][: region.n_met], notes[2][: region.n_met]
+        _take_in(state, graph, nodes, standing, edges[: region.n_edges], ties)
 
         if state.step == START:
-            state.step = POUR
-            if state.self_sized:
-                refine.start_neighbourhood(state, nodes, standing, ties, queue)
-                state.proposal, state.step = NEIGHBOURHOOD, REFINE if state.n_edges else FINISH
+            first_ties = ties[: region.n_edges]
+            region.n_queued = refine.start_neighbourhood(state, nodes, standing, first_ties, queue)
+            state.proposal, state.step = NEIGHBOURHOOD, REFINE if region.n_edges else FINISH
         elif state.step == POUR:
-            _choose_masses(state, candidates[state.best_round], nodes, values)
-            if state.exhausted:  # The last round sees the rest of the graph, with the last ranking.
-                for i in range(state.size):
-                    queue[i] = i
-                state.n_queued, state.passes = state.size, state.passes + 1
+            _choose_masses(state, candidates[state.best_round], region.mass, nodes, masses)
+            # The last round sees the rest of the graph, with the last ranking.
+            region.n_queued = len(nodes) if state.exhausted else state.n_seeds
+            for i in range(region.n_queued):
+                queue[i] = i
+            if state.exhausted:
+                state.passes += 1
                 if state.passes == _LAST_HOPS:
                     state.step, state.passes = RANK, 0
                 continue
-            solver.pour(state, values, nodes, active)
-            state.step = DIFFUSE
+            region.n_poured, state.step = state.n_seeds, DIFFUSE
+            solver.pour(region, arrays)
             if state.method == ON_DEVICE:
+                state.step = RANK
                 return NEEDS_POTENTIALS
         elif state.step == DIFFUSE:
-            status = PAUSED
             if state.method == FLOW:
-                if state.n_queued and not solver.admit(state, nodes, edges, active, links, queue):
-                    return SATURATED
-                # A solve can wait while nodes join on the strength of their lower bounds.
-                if state.n_queued == 0 or state.n_active > 2 * state.n_solved:
-                    solver.conjugate_gradient(state, nodes, active, links)
-                    status = solver.settle(state, nodes, edges, active, queue)
-                    work += state.n_edges
-            elif state.method == PAGERANK:
-                status, work = solver.push(state, nodes, edges, queue), work + state.n_edges
+                status = solver.flow_step(region, arrays)
             else:
-                status = _follow(state, potentials, nodes, queue)
-            if status == SATURATED:
-                return status
+                status = solver.push_step(region, arrays)
+            work += region.n_edges if region.n_solved == region.n_active else 1
             if status == DONE:
-                state.n_queued, state.step = 0, RANK if state.n_given else STOP
+                state.step = RANK
         elif state.step == RANK:
-            state.n_queued = 0
-            _collect_support(state, nodes, active, order, values)
-            _sort(order[: state.n_ranked], values[: state.n_ranked])
-            if not state.self_sized:
-                size = int(min(state.n_ranked, state.max_size))
-                if not state.by_support:
-                    size = objective.sweep_cut(state, order[:size], graph, nodes, edges)
-                state.n_members, state.step = size, FINISH
-            elif state.n_ranked > _GROWTH * state.last_ranked or state.exhausted:
+            region.n_queued = 0
+            ranking.rank_support(state, potentials[: len(nodes)], order, values)
+            if state.n_ranked > _GROWTH * state.last_ranked or state.exhausted:
                 state.round, state.last_ranked = state.round + 1, state.n_ranked
                 state.rising = False
                 objective.choose_prefixes(state, order[: state.n_ranked], nodes, ties)
-                refine.start_prefix(state, order[: state.n_members], standing)
+                refine.start_prefix(order[: state.n_members], standing)
                 state.proposal, state.step = PREFIX, REFINE
             else:
                 state.step = POUR
         elif state.step == REFINE:
-            refine.refine(state, refine.STEPS[state.proposal], nodes, standing, ties, queue)
-            state.passes, state.complete, work = state.passes + 1, True, work + state.n_edges
-            for k in range(state.n_queued):  # A block that still takes in closed nodes is growing.
+            n_steps = refine.STEPS[state.proposal]
+            region.n_queued = refine.refine(state, n_steps, nodes, standing, ties, queue)
+            state.passes, state.complete, work = state.passes + 1, True, work + region.n_edges
+            for k in range(region.n_queued):  # A block that still takes in closed nodes is growing.
                 state.complete &= nodes[queue[k]].stop > 0
             most = refine.MOST_PASSES[state.proposal]
             if state.passes == most or (state.passes > 1 and state.complete):
                 state.step, state.passes = JUDGE, 0
         elif state.step == JUDGE:
             new, best = candidates[_AT_HAND], candidates[state.best_round]
-            members, nearest = queue[: state.n_queued], state.proposal == NEIGHBOURHOOD
+            members, nearest = queue[: region.n_queued], state.proposal == NEIGHBOURHOOD
             new.edges, _ = objective.check_edges(state, members, graph, nodes, edges)
             flagged, power = objective.judge(
                 state, new, best, nearest, members, nodes, standing, ties
@@ -164,9 +124,9 @@ def search(graph: tuple, labels: tuple, potentials: ndarray, memory: tuple) -> i
             is_closed = min(new.labels, power) > _DECISIVE and flagged < _FAINT
             state.complete &= state.proposal == BLOCK and is_closed
             _record(state, candidates, standing)
-            state.n_queued, state.step = 0, REFINE
+            region.n_queued, state.step = 0, REFINE
             if state.proposal == PREFIX:
-                refine.start_prefix(state, order[: state.n_block], standing)
+                refine.start_prefix(order[: state.n_block], standing)
                 state.proposal = BLOCK
             elif state.proposal == BLOCK and state.has_labels and not state.complete:
                 refine.start_smoothed(state, order[: state.n_ranked], nodes, standing, ties)
@@ -175,106 +135,68 @@ def search(graph: tuple, labels: tuple, potentials: ndarray, memory: tuple) -> i
                 best = candidates[state.best_round]
                 state.step = FINISH if _has_seen_enough(state, best, order, nodes) else POUR
         elif state.step == FINISH:
-            best = candidates[state.best_round]
-            if state.self_sized:
-                _collect_best(state, best, nodes, standing, ties, order, values)
-                _sort(order[: state.n_ranked], values[: state.n_ranked])
-            members = order[: state.n_members]
-            evidence, state.conductance = objective.check_edges(state, members, graph, nodes, edges)
-            if not state.self_sized:
-                best.size, best.edges, best.dense = len(members), evidence, evidence > EDGE_EVIDENCE
-            state.touches = _touches_seeds(state, members, nodes, edges)
-            _list_open(state, nodes, standing, queue)
-            state.step = STOP
+            _collect_best(state, candidates[state.best_round], nodes, standing, ties, order, values)
+            ranking.sort(order[: state.n_ranked], values[: state.n_ranked])
+            ranking.conclude(state, order[: state.n_members], graph, nodes, edges, standing, queue)
+            region.n_queued, state.step = 0, STOP
         else:
             return DONE
     return PAUSED
 
 
 @_kernel
-def _choose_masses(state: Record, best: Record, nodes: ndarray, masses: ndarray) -> None:
-    """Share the next mass among the seeds by their sinks. A plain diffusion brings its own."""
-    if state.n_given == 0:
-        return
+def _take_in(
+    state: Record, graph: tuple, nodes: ndarray, standing: ndarray, edges: ndarray, ties: ndarray
+) -> None:
+    """Prepare the new nodes and edges. Scores are put on the scale of flags, and sinks are counts.
+
+    An edge's flow weight is its mean tie times epsilon + (1 - epsilon) min(s_i, s_j). Unlike the
+    paper's factor, that also slows the flow between two unflagged nodes.
+    """
+    for i in range(state.n_standing, len(nodes)):
+        node, met = nodes[i], standing[i]
+        met.odds, met.best, met.placed = -CERTAIN, -CERTAIN, False
+        met.smoothed, met.anchor, met.rounds = 0, 0, 0
+        node.sink = node.count
+        if np.isnan(node.score):
+            node.score = state.unscored
+        elif state.low < state.high and i >= state.n_given:
+            odds = np.log((node.score + LEAST_SCORE) / (1 - node.score + LEAST_SCORE))
+            node.score = min(max((odds - state.low) / (state.high - state.low), 0.0), 1.0)
+    indptr, _, weights, _ = graph
+    for e in range(np.uint64(state.n_tied), np.uint64(len(edges))):
+        edge, tail, head = edges[e], nodes[edges[e].tail], nodes[edges[e].head]
+        ties[e].head, ties[e].strength = edge.head, 1.0
+        if state.weighted:
+            weight = weights[np.uint64(indptr[tail.row]) + (e - np.uint64(tail.start))]
+            there = 0.5 + 0.5 * (weight / head.degree) * head.count
+            back = 0.5 + 0.5 * (weight / tail.degree) * tail.count
+            ties[e].strength, edge.flow = there, edge.flow / weight * ((there + back) / 2)
+        lesser = min(tail.score if tail.score < 1 else 1.0, head.score if head.score < 1 else 1.0)
+        edge.flow *= state.epsilon + (1 - state.epsilon) * lesser
+    state.n_standing, state.n_tied = len(nodes), len(edges)
+
+
+@_kernel
+def _choose_masses(
+    state: Record, best: Record, poured: float, nodes: ndarray, masses: ndarray
+) -> None:
+    """Share the next mass among the seeds by their sinks."""
     sinks = met = 0.0
     for i in range(state.n_seeds):
         sinks += nodes[i].sink
-    mass = state.given_mass
-    if state.self_sized:
-        for i in range(state.size):
-            met += nodes[i].count
-        is_small = state.n_ranked < _SMALL_SUPPORT and 8 * state.mass < state.n_entries
-        mass = state.mass * (3 if is_small else 1)
-        if state.mass == 0:
-            mass = min(_FIRST_MASS * sinks, max(2 * sinks, state.n_entries / 4))
-        total = state.mass + mass if best.dense or best.labelled else state.mass
-        # Twice the mass that all the nodes met can hold has filled the seeds' components.
-        state.exhausted |= state.mass > 2 * met or (state.mass > 0 and total > state.n_entries)
-        mass = min(mass, _OVERFILL * state.n_entries - state.mass) if state.mass else mass
+    for i in range(len(nodes)):
+        met += nodes[i].count
+    is_small = state.n_ranked < _SMALL_SUPPORT and 8 * poured < state.n_entries
+    mass = poured * (3 if is_small else 1)
+    if poured == 0:
+        mass = min(_FIRST_MASS * sinks, max(2 * sinks, state.n_entries / 4))
+    total = poured + mass if best.dense or best.labelled else poured
+    # Twice the mass that all the nodes met can hold has filled the seeds' components.
+    state.exhausted |= poured > 2 * met or (poured > 0 and total > state.n_entries)
+    mass = min(mass, _OVERFILL * state.n_entries - poured) if poured else mass
     for i in range(state.n_seeds):
-        masses[i] = mass * (nodes[i].sink / sinks if sinks > 0 else 1 / state.n_seeds)
-
-
-@_kernel
-def _follow(state: Record, potentials: ndarray, nodes: ndarray, queue: ndarray) -> int:
-    """Copy a device's potentials to the nodes met, and queue the closed ones of its support."""
-    state.n_queued = 0
-    for i in range(state.size):
-        node = nodes[i]
-        node.surge, queue[state.n_queued] = potentials[node.row], i
-        state.n_queued += node.surge > 0 and node.stop == 0 and node.count > 0
-    return PAUSED if state.n_queued else DONE
-
-
-@_kernel
-def _collect_support(
-    state: Record, nodes: ndarray, active: ndarray, order: ndarray, values: ndarray
-) -> None:
-    """List the seeds, with values no lower than the rest, and the other nodes of the support."""
-    count, top = 0, 0.0
-    for i in range(state.size):
-        value = nodes[i].surge
-        if state.method == FLOW:
-            value = active[nodes[i].place].x if nodes[i].place >= 0 else 0.0
-        order[count], values[count] = i, value
-        count += (i < state.n_seeds) | ((i >= state.n_given) & (value > 0))
-        top = max(top, value if i >= state.n_given else 0.0)
-    for i in range(state.n_seeds):
-        values[i] = max(values[i], top)
-    state.n_ranked = count
-
-
-@_kernel
-def _sort(order: ndarray, values: ndarray) -> None:
-    """Sort both arrays by falling value, rounded to single precision, and keep the order of ties.
-
-    This is a radix sort, which is several times faster than numba's own.
-    """
-    n = len(order)
-    # Each item is a key, which rises as the value falls, and below it a position.
-    items, spare = np.empty(n, np.int64), np.empty(n, np.int64)
-    for k in range(n):
-        bits = np.int64(np.float32(values[k]).view(np.uint32))
-        items[k] = (bits if bits >> 31 else bits ^ 0x7FFFFFFF) << 31 | k
-    starts = np.empty(257, np.int64)
-    for shift in range(31, 63, 8):
-        for digit in range(257):
-            starts[digit] = 0
-        for k in range(n):
-            starts[(items[k] >> shift & 255) + 1] += 1
-        for digit in range(256):
-            starts[digit + 1] += starts[digit]
-        for k in range(n):
-            digit = items[k] >> shift & 255
-            spare[starts[digit]] = items[k]
-            starts[digit] += 1
-        items, spare = spare, items
-    for k in range(n):
-        spare[k] = order[items[k] & 0x7FFFFFFF]
-    for k in range(n):
-        key = items[k] >> 31
-        bits = key if key >> 31 else key ^ 0x7FFFFFFF
-        order[k], values[k] = spare[k], np.uint32(bits).view(np.float32)
+        masses[i] = mass * (nodes[i].sink / sinks)
 
 
 @_kernel
@@ -297,7 +219,7 @@ def _record(state: Record, candidates: ndarray, standing: ndarray) -> None:
     state.rising |= is_best and new.labelled and new.labels > _RISE * best.labels
     if is_best or _beats(new, candidates[state.round]):
         candidates[state.round] = new
-        for i in range(state.size):
+        for i in range(len(standing)):
             node = standing[i]
             node.rounds = node.rounds & ~bit | bit * (node.odds > 0)
             node.best = node.odds if is_best else node.best
@@ -337,40 +259,16 @@ def _collect_best(
     values: ndarray,
 ) -> None:
     """List the seeds, and the best candidate's members and their neighbours, with their odds."""
-    near = np.zeros(state.size, np.uint8)
-    for i in range(state.size):
+    near = np.zeros(len(nodes), np.uint8)
+    for i in range(len(nodes)):
         if standing[i].best > 0:
             near[i] = 1
             for e in range(nodes[i].start, nodes[i].stop):
                 near[ties[e].head] = 1
     count = 0
-    for i in range(state.size):
+    for i in range(len(nodes)):
         order[count], values[count] = i, np.inf if i < state.n_seeds else standing[i].best
         count += (i < state.n_seeds) | ((i >= state.n_given) & (near[i] > 0))
     found = best.dense or best.labelled
     state.n_ranked = count
     state.n_members = int(min(best.size, state.max_size)) if found else state.n_seeds
-
-
-@_kernel
-def _touches_seeds(state: Record, members: ndarray, nodes: ndarray, edges: ndarray) -> bool:
-    """Tell whether an edge joins a seed to another member, if there is one."""
-    last_neighbour, touches = 0, len(members) == state.n_seeds
-    for i in range(state.n_seeds):
-        for e in range(nodes[i].start, nodes[i].stop):
-            last_neighbour = max(last_neighbour, edges[e].head)
-    for i in members:  # The seeds' neighbours were met before any other node.
-        touches |= state.n_seeds <= i <= last_neighbour
-    return touches
-
-
-@_kernel
-def _list_open(state: Record, nodes: ndarray, standing: ndarray, queue: ndarray) -> None:
-    """Put the rows of the seeds and the open nodes in `queue`, and move their `rounds` alike."""
-    count = 0
-    for i in range(state.size):
-        queue[count] = nodes[i].row
-        if state.self_sized:
-            standing[count].rounds = standing[i].rounds
-        count += (i < state.n_seeds) | (nodes[i].stop > 0)
-    state.n_open = count

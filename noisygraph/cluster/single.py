@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from noisygraph import flow
+from noisygraph.backends.checks import check_number
 from noisygraph.cluster.classifier import trained_scores
 from noisygraph.cluster.labels import NO_SCORES
-from noisygraph.cluster.options import Options, graph_of_types, positive
+from noisygraph.cluster.options import Options, graph_of_types
 from noisygraph.cluster.query import Query
 from noisygraph.cluster.results import Cluster, Flow
-from noisygraph.data.checks import check_number
+from noisygraph.flow.region import EPSILON, ScoreError
 
 # With fewer seeds than the first, a diffusion guesses up to the second as further examples.
 _ENOUGH_EXAMPLES, _MOST_GUESSES = 10, 100
@@ -34,7 +36,7 @@ def local_cluster(
     base_rate: float | None = None,
     features: Any = None,
     gamma: float | None = None,
-    epsilon: float = 0.05,
+    epsilon: float = EPSILON,
     sink: Any = "degree",
     method: str = "flow",
     rounding: str = "sweep",
@@ -140,7 +142,7 @@ def second_try(first: Cluster, second: Cluster) -> Cluster:
 def _guess_members(options: Options, seeds: np.ndarray) -> np.ndarray:
     """Return the rows that a first query without labels ranks highest after the seeds."""
     plain = copy(options)
-    plain.sink, plain.max_size, plain.by_support = None, _MOST_GUESSES, False
+    plain.has_sinks, plain.max_size, plain.by_support = False, _MOST_GUESSES, False
     query = Query(plain, seeds, None, NO_SCORES)
     query.run()
     first = query.cluster()
@@ -155,7 +157,7 @@ def flow_diffusion(
     graph: Any,
     source: Mapping[Any, float],
     labels: Any = None,
-    epsilon: float = 0.05,
+    epsilon: float = EPSILON,
     sink: Any = "degree",
     tol: float = 1e-6,
     *,
@@ -211,9 +213,15 @@ def flow_diffusion(
     masses = np.array([check_number(mass, f"source[{node!r}]") for node, mass in source.items()])
     given = {"target": target, "features": features, "gamma": gamma, "epsilon": epsilon}
     options = Options(graph, labels, False, sink=sink, **given)
-    query = Query(options, rows, masses.sum(), *options.scores(rows, False))
-    support, potentials, n_read = query.diffuse(masses, positive(tol, "tol"))
-    return Flow(graph.ids_of(support), potentials, n_read)
+    scores = options.scores(rows, False)[0]
+    diffusion = flow.Diffusion(graph, epsilon=options.epsilon, **options.weighting(scores))
+    try:
+        solution = diffusion.pour(rows, masses).solve(tol)
+    except ScoreError as error:
+        scores.raw(np.array([error.row]))  # Its error names the node and the label.
+        raise
+    support = solution.support
+    return Flow(graph.ids_of(support), solution.potentials[: len(support)], solution.n_read)
 
 
 def f1_bound_without_labels(gamma: float) -> float:

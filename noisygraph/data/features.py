@@ -13,9 +13,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.backends.base import entry_rows, with_weights
+from noisygraph.backends.base import entry_rows
+from noisygraph.backends.checks import on_host
 from noisygraph.backends.memory import blocks, sample_rows
-from noisygraph.data.checks import on_host
+from noisygraph.data.weights import with_weights
 from noisygraph.storage.schema import record
 
 Matrix: TypeAlias = np.ndarray | sp.csr_array

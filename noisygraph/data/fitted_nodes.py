@@ -14,6 +14,8 @@ from noisygraph.data.problem import Problem
 from noisygraph.storage.schema import record
 
 _ROUNDING = 1e-10  # of a fingerprint, whose sum may be taken in another order
+# Of a fingerprint of bits. Processors round the logarithms of an encoded table differently.
+_LAST_BITS = 2e-7
 
 
 @record("fitted nodes")
@@ -73,7 +75,7 @@ class FittedNodes:
             assert self.fingerprints is not None
             then = self.fingerprints[seen[shared]]
             now = _fingerprints(features, self.of_bits)[shared]
-            least = _ROUNDING * np.median(np.abs(self.fingerprints))
+            least = (_LAST_BITS if self.of_bits else _ROUNDING) * np.median(abs(self.fingerprints))
             same = np.isclose(now, then, _ROUNDING, least)
             # Features that other nodes have too may match by chance, so these need more proof.
             _, places, uses = np.unique(self.fingerprints, return_inverse=True, return_counts=True)

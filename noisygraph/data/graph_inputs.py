@@ -7,7 +7,7 @@ import narwhals as nw
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.data.checks import on_host
+from noisygraph.backends.checks import on_host
 
 _END_COLUMNS = ("source", "target"), ("src", "dst"), ("from", "to")
 _WEIGHT_RULE = "edge weights must be finite and not negative, so correct or remove that edge"

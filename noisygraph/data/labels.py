@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from noisygraph.data.checks import on_host
+from noisygraph.backends.checks import on_host
 from noisygraph.data.ids import factorise, is_missing, positions_in
 
 UNLABELLED = -1

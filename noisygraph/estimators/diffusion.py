@@ -10,7 +10,7 @@ from noisygraph.data.features import Features
 from noisygraph.data.graph import Graph
 from noisygraph.data.problem import Problem
 from noisygraph.estimators.base import Estimator
-from noisygraph.stacking.stack import Stack, fit_stack, memory_needed
+from noisygraph.labels.stack import Stack, fit_stack, memory_needed
 
 
 @dataclass(eq=False, repr=False)

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from noisygraph.backends import Backend
+from noisygraph.backends.progress import progress_bar
 from noisygraph.data.features import Features
 from noisygraph.data.graph import Graph
 from noisygraph.data.problem import Problem
 from noisygraph.estimators.base import Estimator
-from noisygraph.network.blend import Blend, fit_blend
-from noisygraph.network.hyperparameters import Hyperparameters
-from noisygraph.network.inputs import table_memory
-from noisygraph.network.published import PublishedModel, fit_published
-from noisygraph.network.training import Outcome, training_memory
-from noisygraph.stacking.progress import progress_bar
-from noisygraph.stacking.stack import memory_needed
+from noisygraph.estimators.network.blend import Blend, fit_blend
+from noisygraph.estimators.network.hyperparameters import Hyperparameters
+from noisygraph.estimators.network.inputs import table_memory
+from noisygraph.estimators.network.published import PublishedModel, fit_published
+from noisygraph.estimators.network.training import Outcome, training_memory
+from noisygraph.labels.stack import memory_needed
 from noisygraph.storage.schema import record
 
 # docs/benchmarks-network.md sets these beside the authors' values.

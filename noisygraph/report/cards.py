@@ -15,7 +15,7 @@ import numpy as np
 
 from noisygraph.auditing.report import AuditReport, Table
 from noisygraph.files.writing import FORMULA
-from noisygraph.report.markup import Markup, clip
+from noisygraph.markup import Markup, clip, percent
 from noisygraph.report.sheets import Cells, Subject, naming_cells, subject_of
 from noisygraph.report.titles import Titles
 from noisygraph.report.verdicts import CLASS_PREFIX, Verdicts, Vocabulary
@@ -56,12 +56,6 @@ def script_data(
     digest = hashlib.sha256(_to_json([heading, data, report.graph.n_edges]).encode())
     digest.update(np.ascontiguousarray(report.label_error).data)
     return Markup(_to_json(data | {"fingerprint": digest.hexdigest()}))
-
-
-def percent(probability: float) -> str:
-    if probability < 0.01:
-        return "Under 1%"
-    return "Over 99%" if probability > 0.99 else f"{probability:.0%}"
 
 
 def _to_json(value: Any) -> str:

@@ -1,25 +1,24 @@
-"""An audit as HTML: the page on which it is reviewed, and its summary in a notebook."""
+"""The page on which an audit is reviewed."""
 
 import base64
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
 from importlib.resources import files
 from typing import Any
 
 import numpy as np
 
+from noisygraph.auditing import html
+from noisygraph.auditing.html import N_ROWS, NAME_LENGTH
 from noisygraph.auditing.report import AuditReport, Table
-from noisygraph.data.checks import check_count
-from noisygraph.report.cards import percent, script_data
-from noisygraph.report.markup import GENERATOR, Markup, clip, in_notebook, join, table, tag
+from noisygraph.backends.checks import check_count
+from noisygraph.markup import GENERATOR, Markup, clip, join, tag
+from noisygraph.report.cards import script_data
 from noisygraph.report.titles import Titles
 from noisygraph.report.verdicts import Verdicts
 
 N_CARDS = 50  # About ten minutes of work.
-# How many rows of a table show at once, and how many more on request.
-_N_ROWS, _N_MORE_ROWS = 5, 45
-_N_CLASSES, _N_SUSPECTS, _NAME_LENGTH = 20, 10, 40
+_N_CLASSES = 20
 
 
 def render_report(
@@ -57,10 +56,12 @@ def render_report(
     without_script = tag(
         "noscript",
         tag("p", "The review needs JavaScript. These are the most suspect labels."),
-        _suspects(report, shown),
+        html.suspects(report, shown.title),
     )
     begin = tag("button", "Go to the review", id="begin", class_="due")  # On a narrow screen.
-    findings = tag("aside", *_rate(report), begin, *_tables(report), *_graph(report))
+    findings = tag(
+        "aside", *html.rate(report), begin, *html.tables(report), *html.graph_section(report)
+    )
     body = [
         tag("h1", title),
         tag("main", findings, tag("div", _resource("review.html"), without_script)),
@@ -70,13 +71,6 @@ def render_report(
     ]
     head = tag("head", _metadata(script), tag("title", title), tag("style", _resource("style.css")))
     return f"<!doctype html>\n{tag('html', head, tag('body', *body), lang='en')}\n"
-
-
-def notebook_html(report: AuditReport) -> str:
-    """Return the report's findings with no style or script, which would act on the notebook."""
-    suspects = tag("h4", "The most suspect labels"), _suspects(report, Titles(report.graph, None))
-    parts = *_rate(report), *_tables(report, "h4"), *_graph(report, "h4"), *suspects
-    return in_notebook(*parts)
 
 
 def _resource(name: str) -> Markup:
@@ -94,97 +88,8 @@ def _metadata(script: str) -> Markup:
     )
 
 
-def _rate(report: AuditReport) -> Iterator[Markup]:
-    (low, high), n_labels = report.noise_interval, np.isfinite(report.label_error).sum()
-    interval = f"The 95% interval is {low:.1%} to {high:.1%} of the {n_labels:,} labels"
-    if report.positives_only:  # A share of wrong labels would mean little here.
-        yield tag("p", report.rate_summary)
-        return
-    if not report.rate_is_lower_bound:
-        yield tag("p", tag("b", f"About {report.noise_rate:.1%} wrong"), class_="rate")
-        yield tag("p", f"{interval}, from {report.n_reviewed:,} verdicts.")
-        return
-    yield tag("p", tag("b", f"At least {low:.1%} wrong"), class_="rate")
-    guess = ", which is a rough guess because the classes overlap" * report.rate_is_rough
-    yield tag("p", f"{interval}. The model sees {report.noise_rate:.1%}{guess}.")
-    yield tag(
-        "p",
-        "This is only a lower bound, because some mistakes look right to the model. Verdicts "
-        "will narrow the interval.",
-        class_="warning",
-    )
-
-
-def _tables(report: AuditReport, level: str = "h2") -> Iterator[Markup]:
-    """Yield the sources, the worst batches and the edge types, where there are any."""
-    sources, groups, relations = (
-        report.source_table(),
-        report.group_table(),
-        report.relation_table(),
-    )
-    if len(sources["source"]) > 1:
-        largest = np.sort(np.argsort(-sources["n_labels"], kind="stable")[: _N_ROWS + _N_MORE_ROWS])
-        yield tag(level, "Sources")
-        yield _listing(
-            ["Source", "Labels", "Right"], sources, ["source", "n_labels", "accuracy"], largest
-        )
-    if len(groups["group"]):
-        yield tag(level, "The worst batches")
-        yield _listing(["Batch", "Labels", "Wrong"], groups, ["group", "n_labels", "noise_rate"])
-    if len(relations["type"]):
-        pairs = zip(relations["type"], relations["direction"], strict=True)
-        names = np.array([_relation_name(*pair) for pair in pairs], object)
-        yield tag(level, "Edge types")
-        yield _listing(
-            ["Type", "Edges", "Trust"], relations | {"type": names}, ["type", "n_edges", "trust"]
-        )
-
-
-def _relation_name(kind: object, direction: str) -> str:
-    name = "edges" if kind in ("", None) else clip(kind, _NAME_LENGTH - len(", out"))
-    return name if direction == "both" else f"{name}, {direction}"
-
-
-def _listing(header: list[str], source: Table, columns: list[str], rows: Any = None) -> Markup:
-    """Return a table of names, counts and shares, with all but its first rows folded away."""
-    rows = slice(_N_ROWS + _N_MORE_ROWS) if rows is None else rows
-    lines = [
-        (clip(name, _NAME_LENGTH), f"{count:,}", f"{share:.0%}" if np.isfinite(share) else "")
-        for name, count, share in zip(*(source[name][rows] for name in columns), strict=True)
-    ]
-    shown, folded = table(header, lines[:_N_ROWS]), lines[_N_ROWS:]
-    if not folded:
-        return shown
-    summary = tag("summary", f"{len(folded)} more, of {len(source[columns[0]]):,} in all")
-    return join(shown, tag("details", summary, table(header, folded)))
-
-
-def _graph(report: AuditReport, level: str = "h2") -> Iterator[Markup]:
-    graph, without = report.graph, report.agreement_without_graph
-    if graph.n_edges:
-        yield tag(level, "The graph helps" if report.graph_helps else "The graph adds little")
-        yield tag(
-            "p",
-            f"It has {graph.n_nodes:,} nodes and {graph.n_edges:,} edges. With it, "
-            f"{report.agreement_with_graph:.0%} of the labels match what is predicted for them.",
-            "" if without is None else f" Without it, {without:.0%} do.",
-        )
-
-
-def _suspects(report: AuditReport, titles: Titles) -> Markup:
-    worst = report.label_table(_N_SUSPECTS)
-    rows = report.graph.rows_of(worst["id"])
-    names = [titles.title(row) or node for row, node in zip(rows, worst["id"], strict=True)]
-    texts = (
-        [clip(cell, 2 * _NAME_LENGTH) for cell in column]
-        for column in (names, worst["label"], worst["best_other"])
-    )
-    lines = zip(*texts, map(percent, worst["error_probability"]), strict=True)
-    return table(["Node", "Label", "Best other class", "Chance that it is wrong"], lines)
-
-
 def _confusion(report: AuditReport) -> Markup:
-    matrix, names = report.confusion, [clip(label, _NAME_LENGTH) for label in report.classes]
+    matrix, names = report.confusion, [clip(label, NAME_LENGTH) for label in report.classes]
     counts = Counter(report.suggested[np.isfinite(report.label_error)].tolist())
     sizes = np.array([counts[label] for label in report.classes.tolist()])
     shown = np.sort(np.argsort(-sizes, kind="stable")[:_N_CLASSES])
@@ -203,7 +108,7 @@ def _confusion(report: AuditReport) -> Markup:
 
     expected = np.nan_to_num(matrix) * sizes[:, None]
     np.fill_diagonal(expected, 0)
-    worst = np.unravel_index(np.argsort(-expected, axis=None)[:_N_ROWS], expected.shape)
+    worst = np.unravel_index(np.argsort(-expected, axis=None)[:N_ROWS], expected.shape)
     mix_ups = [
         tag("li", f"{names[r]} labelled as {names[c]}: about {expected[r, c]:,.0f}")
         for r, c in zip(*worst, strict=True)
@@ -212,7 +117,7 @@ def _confusion(report: AuditReport) -> Markup:
     if mix_ups:
         parts += [tag("p", "The commonest mix-ups:"), tag("ul", *mix_ups)]
     if len(rare := report.unjudged_classes):
-        listed = ", ".join(clip(label, _NAME_LENGTH) for label in rare[:_N_CLASSES])
+        listed = ", ".join(clip(label, NAME_LENGTH) for label in rare[:_N_CLASSES])
         more = f" and {len(rare) - _N_CLASSES:,} more" * (len(rare) > _N_CLASSES)
         parts.append(tag("p", f"Classes with too few labels to judge: {listed}{more}."))
     return tag("section", *parts, id="confusion")

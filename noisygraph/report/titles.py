@@ -9,7 +9,7 @@ from noisygraph.data.graph import Graph
 from noisygraph.data.ids import is_missing
 from noisygraph.data.labels import as_array
 from noisygraph.data.rows import ID, as_table, node_rows
-from noisygraph.report.markup import clip
+from noisygraph.markup import clip
 
 # In characters. A title is a few lines on a card, and the details about a paragraph.
 _TITLE_LENGTH, _DETAILS_LENGTH = 300, 1000

@@ -9,13 +9,13 @@ from scipy.special import softmax
 
 from noisygraph.backends import HOST
 from noisygraph.data.problem import check_problem
-from noisygraph.stacking import calibration, training
-from noisygraph.stacking.calibration import Sample
-from noisygraph.stacking.embedding import WIDTH, FeatureMap
-from noisygraph.stacking.experts import Constant, Linear, Spreading, score_all
-from noisygraph.stacking.label_model import read_votes
-from noisygraph.stacking.ridge import Ridge, learn_penalties
-from noisygraph.stacking.stack import fit_stack
+from noisygraph.labels import calibration, training
+from noisygraph.labels.calibration import Sample
+from noisygraph.labels.embedding import WIDTH, FeatureMap
+from noisygraph.labels.experts import Constant, Linear, Spreading, score_all
+from noisygraph.labels.label_model import read_votes
+from noisygraph.labels.ridge import Ridge, learn_penalties
+from noisygraph.labels.stack import fit_stack
 from tests.classify.problems import problem
 
 

@@ -11,9 +11,10 @@ from hypothesis import given
 from numpy.testing import assert_allclose
 
 import noisygraph as ng
-from noisygraph.cluster import blocks, merge_clusters, search
-from noisygraph.cluster.blocks import BlockDiffusion, BlockGraph, answer_in_blocks
+from noisygraph.cluster import blocks, merge_clusters
+from noisygraph.cluster.blocks import answer_in_blocks
 from noisygraph.cluster.options import Options
+from noisygraph.flow.blocks import BlockDiffusion, BlockGraph
 from tests import standin
 from tests.cluster.toys import assert_same, cases, cliques, planted, potentials, started
 
@@ -85,8 +86,7 @@ def test_each_column_counts_its_own_seeds_as_flagged(backend, mass):
     seed_sets, outside = (unflagged[1:2], np.sort(pair)), unflagged[-3:]
     queries = [started(data.graph, seeds, data.flags, mass, outside=outside) for seeds in seed_sets]
     for query in queries:
-        query.state["method"] = search.ON_DEVICE
-        assert not query.run()
+        assert len(query.follow()) == len(query.seeds)
     weights, sinks = blocks.whole_graph(queries[0].options, queries[0].scores, mass is None)
     changes = blocks.seed_changes(queries, weights)
     block = BlockDiffusion(BlockGraph(backend, weights, sinks), 2, changes)
@@ -128,7 +128,7 @@ def test_blocks_handle_small_components(backend):
 
 
 def test_a_block_that_stops_short_warns(backend, monkeypatch):
-    monkeypatch.setattr(blocks, "MAX_IDLE", 0)
+    monkeypatch.setattr("noisygraph.flow.blocks.MAX_IDLE", 0)
     block = BlockDiffusion(BlockGraph(backend, sp.csr_array(cliques(2)), np.ones(10)), 1)
     with pytest.warns(RuntimeWarning, match="stopped short"):
         block.solve(1e-6)
@@ -175,7 +175,7 @@ def test_the_overlap_is_a_share_of_the_smaller_cluster():
         ({"client": "localhost"}, "client must be a dask.distributed.Client"),
         ({"backend": "tpu"}, 'backend must be "numpy" or "cupy"'),
         ({"backend": standin.standin_backend(), "epsilon": 0}, "with epsilon above 0"),
-        ({"backend": standin.standin_backend(), "n_threads": 2}, "takes no client or n_threads"),
+        ({"backend": standin.standin_backend(), "n_threads": 2}, "takes no n_threads"),
     ],
 )
 def test_mistakes_are_named(arguments, message):

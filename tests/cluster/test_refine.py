@@ -9,7 +9,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 from scipy.stats import poisson
 
-from noisygraph.cluster import objective, refine, region
+from noisygraph.cluster import objective, records, refine
+from noisygraph.flow.memory import NODE
 from tests.cluster.toys import planted, whole_region
 
 N, RATE = 120, 0.3
@@ -49,57 +50,61 @@ def dense_step(ties, flags, q, proposal):
 @pytest.mark.parametrize("proposal", [refine.NEIGHBOURHOOD, refine.BLOCK, refine.SMOOTHED])
 def test_a_step_adds_what_the_ties_say_to_what_the_label_says(dense, proposal):
     ties, flags, query, members = dense
-    memory, start = query.memory, np.where(np.isin(np.arange(N), members[:15]), 1.0, -9.0)
-    query.state["proposal"], memory.standing["odds"][:N] = proposal, start
-    refine.refine(query.state, 1, memory.nodes, memory.standing, memory.ties, memory.queue)
+    notes, start = query.notes, np.where(np.isin(np.arange(N), members[:15]), 1.0, -9.0)
+    query.state["proposal"], notes.standing["odds"][:N] = proposal, start
+    queue = np.empty(N + 1, np.int64)
+    count = refine.refine(query.state, 1, query.solver.nodes, notes.standing, notes.ties, queue)
     odds = dense_step(ties, flags, np.append(1, expit(start[1:]) * (start[1:] > 0)), proposal)
-    assert_allclose(memory.standing["odds"][1:N], odds[1:], atol=1e-3, rtol=1e-6)
-    queued = memory.queue[: query.state["n_queued"]]
-    assert queued.tolist() == [0, *(np.flatnonzero(odds[1:] > 0) + 1)]
+    assert_allclose(notes.standing["odds"][1:N], odds[1:], atol=1e-3, rtol=1e-6)
+    assert queue[:count].tolist() == [0, *(np.flatnonzero(odds[1:] > 0) + 1)]
 
 
 def test_the_smoothed_labels_solve_their_system(dense):
     ties, flags, query, _ = dense
-    memory, count = query.memory, ties.sum(axis=1)
+    notes, count = query.notes, ties.sum(axis=1)
     weights = refine._SMOOTHING * ties.T / np.sqrt(count[:, None] * count)
     system, signal = np.diag(1 + weights.sum(axis=1)) - weights, flags - RATE
     v = np.zeros(N)
     for _ in range(2):  # The second round goes on from the first.
-        refine.start_smoothed(query.state, np.arange(N), memory.nodes, memory.standing, memory.ties)
+        refine.start_smoothed(
+            query.state, np.arange(N), query.solver.nodes, notes.standing, notes.ties
+        )
         v = v + refine._FRESH * signal
         for _ in range(refine._SMOOTHING_PASSES):
             v = np.linalg.solve(np.tril(system), signal - np.triu(system, 1) @ v)
-    assert_allclose(memory.standing["smoothed"][:N], v, atol=1e-5)
+    assert_allclose(notes.standing["smoothed"][:N], v, atol=1e-5)
     high = v.max()
     for _ in range(10):
         high = v[v > high / 2].mean()
-    assert_allclose(expit(memory.standing["odds"][:N]), np.clip(v / high, 0, 1), atol=1e-3)
+    assert_allclose(expit(notes.standing["odds"][:N]), np.clip(v / high, 0, 1), atol=1e-3)
 
 
 def test_the_measures_of_a_set(dense):
     ties, _, query, members = dense
-    memory, candidate = query.memory, np.zeros(1, region.CANDIDATE)[0]
-    objective.measure_ties(query.state, members, memory.nodes, memory.ties, candidate)
+    notes, candidate = query.notes, np.zeros(1, records.CANDIDATE)[0]
+    objective.measure_ties(query.state, members, query.solver.nodes, notes.ties, candidate)
     assert candidate["volume"] == pytest.approx(ties[members].sum())
     assert candidate["cut"] == pytest.approx(np.delete(ties[members], members, 1).sum(), rel=1e-5)
     scattered = np.arange(0, N, 15)
     count = connected_components(ties[scattered][:, scattered])[0]
     assert (
-        objective.count_pieces(query.state, scattered, memory.nodes, memory.ties) == count - 1 > 1
+        objective.count_pieces(query.state, scattered, query.solver.nodes, notes.ties)
+        == count - 1
+        > 1
     )
 
 
 def state_with(**fields):
-    states = np.zeros(1, region.STATE)
+    states = np.zeros(1, records.STATE)
     for name, value in fields.items():
         states[name] = value
     return states[0]
 
 
 def run_evidence(scores, rate, n_sampled):
-    nodes = np.zeros(len(scores), region.NODE)
+    nodes = np.zeros(len(scores), NODE)
     nodes["score"] = scores
-    state = state_with(size=len(scores), base_rate=rate, n_sampled=n_sampled)
+    state = state_with(base_rate=rate, n_sampled=n_sampled)
     return objective.run_evidence(state, nodes)
 
 

@@ -12,7 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import noisygraph as ng
 from noisygraph.cluster import query
+from noisygraph.cluster.records import Notes
 from noisygraph.files.writing import unescape
+from noisygraph.flow.memory import Memory
+from noisygraph.flow.region import Region
 from tests.cli.conftest import run, write_rows  # noqa: F401
 from tests.cluster.toys import assert_same, cliques, planted
 
@@ -94,10 +97,11 @@ def test_a_later_query_leaves_an_earlier_result_alone():
 def test_what_an_earlier_query_left_in_memory_does_not_matter(options, monkeypatch):
     data, clusters = planted(degree=8), []
     for byte, room in ((0, 2**15), (1, 2**15), (255, 2**15), (64, 128)):
-        memory = query.Memory.empty(room, room)
-        for array in memory:
+        memory, notes = Memory.empty(room, room), Notes.empty(room, room)
+        for array in *memory, *notes:
             array.view(np.uint8)[:] = byte
-        monkeypatch.setattr(query, "_spare_memory", [memory])
+        monkeypatch.setattr(Region, "_spares", [memory])
+        monkeypatch.setattr(query, "_spare_notes", [notes])
         clusters.append(ng.local_cluster(data.graph, data.seed, data.flags, **options))
         assert_same(clusters[0], clusters[-1])
 

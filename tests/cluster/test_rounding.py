@@ -8,7 +8,7 @@ from hypothesis import given
 from numpy.testing import assert_allclose
 
 import noisygraph as ng
-from noisygraph.cluster import solver
+from noisygraph.cluster.query import PUSH_THRESHOLD, TELEPORT
 from tests.cluster.toys import cases, cliques, conductance, planted, started
 
 
@@ -35,12 +35,12 @@ def test_pagerank_is_within_its_threshold_of_the_exact_vector(case):
     degree, rank = weights.sum(axis=1), np.zeros(len(labels))
     query = started(case.adjacency, [0], labels, 1e4, epsilon=case.epsilon, method="pagerank")
     query.run()
-    nodes = query.memory.nodes[: query.state["size"]]
-    rank[nodes["row"]] = nodes["surge"] * degree[nodes["row"]]
-    walk = np.eye(len(degree)) - (1 - solver.TELEPORT) * weights / degree
-    residual = 1e4 * np.eye(len(degree))[0] - walk @ rank / solver.TELEPORT
+    rows = query.solver.nodes["row"]
+    rank[rows] = query.solver.memory.potentials[: len(rows)] * degree[rows]
+    walk = np.eye(len(degree)) - (1 - TELEPORT) * weights / degree
+    residual = 1e4 * np.eye(len(degree))[0] - walk @ rank / TELEPORT
     assert (residual > -1e-6).all()
-    assert (residual < solver.PUSH_THRESHOLD * case.adjacency.sum(axis=1) + 1e-6).all()
+    assert (residual < PUSH_THRESHOLD * case.adjacency.sum(axis=1) + 1e-6).all()
 
 
 def test_flags_vouch_only_for_a_cut_that_has_them():

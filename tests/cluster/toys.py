@@ -1,15 +1,15 @@
 """Small graphs, and dense formulas short enough to check by eye."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 import scipy.sparse as sp
 from hypothesis import strategies as st
 from scipy.optimize import nnls
+from scipy.sparse.csgraph import connected_components
 
 import noisygraph as ng
-from noisygraph.cluster import search
 from noisygraph.cluster.labels import Scores
 from noisygraph.cluster.options import Options
 from noisygraph.cluster.query import Query
@@ -52,7 +52,7 @@ def planted(n_nodes=3000, size=100, degree=20, homophily=0.6):
 
 @dataclass(frozen=True)
 class Case:
-    """A diffusion problem on a connected weighted graph, as dense arrays."""
+    """A diffusion problem on a weighted graph, as dense arrays."""
 
     adjacency: np.ndarray
     labels: np.ndarray
@@ -65,6 +65,11 @@ class Case:
         gap = np.nan_to_num(abs(self.labels[:, None] - self.labels))
         return self.adjacency * (1 - (1 - self.epsilon) * gap)
 
+    @property
+    def parts(self):
+        """Number the parts of the graph between which no mass can flow."""
+        return connected_components(self.weights > 0)[1]
+
     def solve(self, **options):
         """Return noisygraph's potentials, one for each node."""
         source = {int(i): self.source[i] for i in np.flatnonzero(self.source)}
@@ -74,19 +79,33 @@ class Case:
 
 
 @st.composite
-def cases(draw):
-    n, rng = draw(st.integers(2, 40)), np.random.default_rng(draw(st.integers(0, 2**32)))
-    edges = rng.random((n, n)) < draw(st.sampled_from([0, 0.05, 0.3]))
-    edges[np.arange(1, n), rng.integers(np.arange(1, n))] = True  # A tree connects it.
-    lower = np.tril(edges * (rng.uniform(0.2, 5, (n, n)) if draw(st.booleans()) else 1.0), -1)
-    adjacency = lower + lower.T
-    labels = rng.choice(draw(st.sampled_from([[0.0, 1.0], [0, 0.3, 0.9, np.nan]])), n)
-    kinds = [adjacency.sum(axis=1), np.ones(n), rng.choice([0, 0.5, 3], n) + np.eye(n)[0]]
+def cases(draw, wild=False):
+    """Draw a problem edge by edge, so that a failure shrinks to a few of them.
+
+    A tame one is connected and solvable, with weights alike. A wild one need not be any of these.
+    """
+    n = draw(st.integers(2, 24))
+    node, adjacency = st.integers(0, n - 1), np.zeros((n, n))
+    weight = st.integers(-40, 40).map(lambda k: 10 ** (k / 10)) if wild else st.floats(0.2, 5)
+    tree = [] if wild else [(i, draw(st.integers(0, i - 1))) for i in range(1, n)]
+    for i, j in tree + draw(
+        st.lists(st.tuples(node, node), min_size=wild * n // 2, max_size=3 * n)
+    ):
+        adjacency[i, j] = adjacency[j, i] = draw(st.just(1.0) | weight) * (i != j)
+
+    def each(values):
+        return np.array(draw(st.lists(st.sampled_from(values), min_size=n, max_size=n)), float)
+
+    labels = each(draw(st.sampled_from([[0, 1], [0, 0.3, 0.9, np.nan]])))
+    kinds = [adjacency.sum(axis=1), np.ones(n), each([0, 0.5, 3]) + np.eye(n)[0]]
     sinks = kinds[draw(st.integers(0, 2))]
-    source = np.bincount(rng.integers(n, size=draw(st.integers(1, 3))), minlength=n)
-    mass = draw(st.floats(0.05, 0.98)) * sinks.sum()
-    epsilon = draw(st.sampled_from([0.01, 0.05, 0.5]))
-    return Case(adjacency, labels, epsilon, sinks, source * mass / source.sum())
+    source = np.bincount(draw(st.lists(node, min_size=1, max_size=3)), minlength=n)
+    epsilon = draw(st.sampled_from([0.0] * wild + [0.01, 0.05, 0.5]))
+    case = Case(adjacency, labels, epsilon, sinks, source / source.sum())
+    room = sinks[np.isin(case.parts, case.parts[source > 0])].sum()
+    return replace(
+        case, source=case.source * (room or 1) * draw(st.floats(0.05, 1.2 if wild else 0.98))
+    )
 
 
 def started(graph, seeds, labels=None, mass=None, **options):
@@ -98,10 +117,9 @@ def started(graph, seeds, labels=None, mass=None, **options):
 
 def whole_region(adjacency, scores):
     """Return a self-sized query that has opened every node, in the order of the rows."""
-    rows = np.arange(len(scores))
-    query = Query(Options(ng.Graph(adjacency)), rows, None, Scores(scores.take))
-    query.state["n_seeds"], query.state["n_given"], query.state["step"] = 1, 1, search.STOP
-    query.run()
+    query = Query(Options(ng.Graph(adjacency)), np.arange(0), None, Scores(scores.take))
+    query.open_all()
+    query.state["n_seeds"] = query.state["n_given"] = 1
     return query
 
 

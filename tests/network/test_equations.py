@@ -3,18 +3,16 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from scipy.special import softmax
 
+from noisygraph import nn
 from noisygraph.backends import HOST
-from noisygraph.backends.memory import blocks
-from noisygraph.network import losses
-from noisygraph.network.batches import MiniBatches, Supervision, WholeGraph
-from noisygraph.network.layers import Dropout, NoDropout
-from noisygraph.network.model import Network, Sizes
-from noisygraph.network.neighbourhoods import Neighbourhoods, multi_hop, pseudo_graph
-from noisygraph.network.parameters import Adam, Parameters, initial_values
-from noisygraph.network.training import pseudo_labels
-from noisygraph.stacking.nearest import nearest_rows
+from noisygraph.data.neighbours import Neighbourhoods, multi_hop, nearest_rows
+from noisygraph.estimators import RNCGLN
+from noisygraph.estimators.network.batches import Batch, MiniBatches, Supervision, WholeGraph
+from noisygraph.estimators.network.hyperparameters import Hyperparameters
+from noisygraph.estimators.network.model import Network, Sizes
+from noisygraph.estimators.network.neighbourhoods import pseudo_graph
+from noisygraph.estimators.network.training import backpropagate, pseudo_labels
 
 RNG = np.random.default_rng(0)
 UPPER = np.triu(RNG.random((12, 12)) * (RNG.random((12, 12)) < 0.25), 1).astype(np.float32)
@@ -29,35 +27,33 @@ def dense(near):
     return matrix
 
 
-def new_network():
-    return Network(SIZES, initial_values(SIZES.shapes(), np.random.default_rng(0)) * 3.0, HOST)
+@pytest.mark.parametrize(
+    ("m", "rows", "alpha"),
+    [(12, slice(None), 0.7), (12, np.array([1, 2, 5]), 0), (6, slice(6), 0.7)],
+    ids=["whole graph", "some nodes classified", "batch with partners"],
+)
+def test_the_whole_model_s_gradient(m, rows, alpha, backend):
+    network = Network(Sizes(8, 4, 2, 2, 3, 3), backend, 0, np.float64)
+    network.values += 0.05
+    hyper = Hyperparameters.of(RNCGLN(alpha=alpha, n_negatives=3))
+    x, targets, weights = map(backend.to_device, (Z, RNG.random((12, 3))[rows], RNG.random(m)))
+    classified = rows if isinstance(rows, slice) else backend.to_device(rows)
+    batch = Batch(x, classified, targets, backend.csr(WEIGHTS[:m]), weights)
 
+    def loss():
+        rng = np.random.default_rng(1)
+        return sum(backpropagate(network, batch, nn.Dropout(0.25, rng), nn.label_loss, hyper, rng))
 
-def test_attention_is_equation_4():
-    layer, x = new_network().blocks[0][0], Z.astype(np.float32)
-    q, k, v = (np.hsplit(x @ layer.w[name], 2) for name in ("query", "key", "value"))
-    heads = [softmax(q[h], axis=1) @ (softmax(k[h], axis=0).T @ v[h]) for h in range(2)]
-    got = layer.forward(x, NoDropout(HOST, x.dtype))[0]
-    np.testing.assert_allclose(got, x + np.hstack(heads) @ layer.w["output"], atol=1e-4)
+    loss()
+    nn.check_gradient(loss, network.values, network.flat.gradients["all"], backend=backend)
 
 
 def test_stored_summaries_give_a_lone_node_the_logits_it_has_among_all():
-    network, x = new_network(), Z.astype(np.float32)
-    among_all = network.forward(network.encoder.forward(x)[0], NoDropout(HOST, x.dtype))[0]
+    network, x = Network(SIZES, HOST), Z.astype(np.float32)
+    network.values *= 3
+    among_all = network.forward(network.encode(x)[0])[0]
     alone = network.logits(x, np.array([4]), network.summarise(x, np.arange(12)))
     np.testing.assert_allclose(alone, among_all[4:5], atol=1e-4)
-
-
-def test_the_label_loss_is_equation_12_and_the_bounded_one_adds_a_softmax():
-    logits, targets = Z[:, :3], np.eye(3)[np.arange(12) % 3] * np.arange(12)[:, None]
-    p = softmax(logits, axis=1)
-    for loss, q in (losses.label_loss, p), (losses.bounded_label_loss, softmax(p, axis=1)):
-        assert loss(logits.copy(), targets, HOST)[0] == pytest.approx(-(targets * np.log(q)).sum())
-
-
-def test_the_label_loss_of_a_noisy_label_is_its_negative_log_likelihood():
-    loss = losses.label_loss(np.log([[0.25, 0.75]]), 3 * np.array([[0.8, 0.2]]), HOST)[0]
-    assert loss == pytest.approx(-3 * np.log(0.25 * 0.8 + 0.75 * 0.2))
 
 
 @pytest.mark.parametrize("n_hops", [1, 3])
@@ -71,22 +67,6 @@ def test_the_multi_hop_graph_is_equation_7(n_hops):
 def test_pruning_keeps_each_row_s_largest_ties():
     whole = np.sort(dense(multi_hop(WEIGHTS, 1, 12)), axis=1)[:, :-3:-1]
     np.testing.assert_allclose(multi_hop(WEIGHTS, 1, 2).ties, whole)
-
-
-@pytest.mark.parametrize("limit", [2**22, 60], ids=["one block", "row blocks"])
-def test_the_graph_loss_is_equation_8(limit, monkeypatch):
-    monkeypatch.setattr(losses, "blocks", lambda n, size: blocks(n, size, limit))
-    near = multi_hop(WEIGHTS, 2, 12)
-    selected = near.ties.any(axis=1) & (np.arange(12) % 3 > 0)
-    e = np.exp(np.corrcoef(Z) / 0.5) * (1 - np.eye(12))
-    expected = -np.log(((dense(near) * e).sum(axis=1) / e.sum(axis=1))[selected]).sum() / 12
-
-    def loss(negatives):
-        arguments = near.table, near.ties, selected / 12, negatives, 0.5
-        return losses.graph_loss(Z, *arguments, np.zeros_like(Z), HOST)
-
-    assert loss(slice(None)) == pytest.approx(expected, rel=1e-6)
-    assert np.mean([loss(slice(k, 12, 2)) for k in (0, 1)]) == pytest.approx(expected, rel=0.1)
 
 
 def test_the_pseudo_graph_drops_a_false_edge_and_adds_a_missing_one():
@@ -120,7 +100,11 @@ def test_mini_batches_are_unbiased():
         batch.targets.sum(axis=0, dtype=float), np.arange(12) / 66, atol=3e-3
     )
     pulls, rows = np.zeros((12, 12)), batch.x[:, 0]
-    np.add.at(pulls, (rows[:200_000, None], rows[batch.table]), batch.weights[:, None] / 2)
+    np.add.at(
+        pulls,
+        (rows[:200_000, None], rows[batch.ties.indices].reshape(-1, 2)),
+        batch.weights[:, None] / 2,
+    )
     shares = dense(near) / (near.ties.sum(axis=1, keepdims=True) + 1e-12)
     np.testing.assert_allclose(pulls, shares / 12, atol=3e-3)
 
@@ -131,23 +115,3 @@ def test_batches_with_no_target_have_finite_weights():
         batch = batches.draw(RNG)
         assert np.isfinite(batch.weights).all()
         assert not batch.targets.any()
-
-
-def test_dropout_keeps_the_mean_and_differs_between_masks():
-    dropout = Dropout(0.4, 10_000, HOST, np.random.default_rng(0))
-    first, second = dropout.mask((100, 100)), dropout.mask((100, 100))
-    assert first.mean() == pytest.approx(1, abs=0.03)
-    assert np.mean((first > 0) & (second > 0)) == pytest.approx(0.36, abs=0.02)
-
-
-def test_adam_follows_its_definition(backend):
-    x, mean, square = np.array([1.0, -2.0]), 0, 0
-    parameters = Parameters({"x": (2,)}, x, backend)
-    adam = Adam(parameters, 0.1, 0.01, backend)
-    for t in range(1, 5):
-        parameters.gradients[...] = parameters.values**3
-        adam.step()
-        g = x**3 + 0.01 * x
-        mean, square = 0.9 * mean + 0.1 * g, 0.999 * square + 0.001 * g * g
-        x = x - 0.1 * mean / (1 - 0.9**t) / (np.sqrt(square / (1 - 0.999**t)) + 1e-8)
-    np.testing.assert_allclose(backend.to_host(parameters.values), x)

@@ -3,8 +3,8 @@ import pytest
 from tqdm import tqdm
 
 import noisygraph as ng
-from noisygraph.network import training
-from noisygraph.stacking import progress as bars
+from noisygraph.backends import progress as bars
+from noisygraph.estimators.network import training
 from tests import standin
 from tests.classify.problems import problem
 
@@ -28,7 +28,7 @@ def test_a_step_moves_nothing_but_its_batch_and_never_waits(batch_size, uploads,
 
     monkeypatch.setattr(training.Trainer, "step", counted)
     fit(backend=standin.standin_backend(), batch_size=batch_size)
-    assert np.unique(seen, axis=0).tolist() == [[uploads, 0, 0]]
+    assert np.unique(seen[1:], axis=0).tolist() == [[uploads, 0, 0]]  # The first uploads the masks.
 
 
 @pytest.mark.parametrize("switch", ["pseudo_graph", "node_selection", "pseudo_labels"])
