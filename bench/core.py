@@ -123,7 +123,9 @@ def linalg_cases(given: Inputs) -> Iterator[Case]:
 
     yield Case("leading_subspace", subspace, {"PyTorch": torch_subspace})
     peers = {"PyTorch": lambda: torch.lobpcg(tensor, 20, tol=1e-4)[0]}
-    peers |= given.scipy(lambda: eigsh(host, 20, tol=1e-4)[0][::-1])
+    peers |= given.scipy(
+        lambda: eigsh(host, 20, v0=np.cos(np.arange(n), dtype="f4"), tol=1e-4)[0][::-1]
+    )
     yield Case("leading_directions", lambda: linalg.leading_directions(matrix, 20)[0], peers, 1e-2)
 
 
@@ -290,7 +292,7 @@ def compare(case: Case, given: Inputs) -> bool:
     shown = given.device == "cpu" and min(memory, own_memory) > _LEAST_MEGABYTES
     print(
         f"{case.name:26}{given.n:9,}{1e3 * own:11.3f} ms{best / own:7.2f}x {name:10}",
-        f"memory {memory / own_memory:.1f}x" * shown,
+        f"memory {memory / own_memory:.1f}x" if shown else "",
         "DISAGREES" * (not agrees),
         flush=True,
     )

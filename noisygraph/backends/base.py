@@ -4,6 +4,7 @@ These versions are the specification, and the oracle for the CPU and CUDA kernel
 their arguments. Dense arrays are C-ordered, and `d_x` is the loss's gradient with respect to x.
 """
 
+import copy
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -231,18 +232,14 @@ class Backend:
         """Return the sum of each row of x."""
         return x.sum(axis=1)
 
-    def row_maxima(self, x: Array) -> Array:
-        """Return the largest entry of each row of x."""
-        return x.max(axis=1)
-
     def column_sums(self, x: Array) -> Array:
         """Return the sum of each column of x."""
         return x.sum(axis=0)
 
-    def unit_rows(self, x: Array) -> Array:
-        """Scale each row of x to length 1, in place. A row of zeros stays."""
-        x /= self.xp.sqrt((x * x).sum(axis=1, keepdims=True) + 1e-20)
-        return x
+    def unit_rows(self, x: Array, out: Array = None) -> Array:
+        """Scale each row of x to length 1, in `out` or else in place. A row of zeros stays."""
+        lengths = self.xp.sqrt((x * x).sum(axis=1, keepdims=True) + 1e-20)
+        return self.xp.divide(x, lengths, out=x if out is None else out)
 
     def exp(self, x: Array) -> Array:
         """Replace x by e^x, which must not overflow. What underflows may become 0."""
@@ -334,7 +331,9 @@ def with_entries(matrix: Sparse, data: Array) -> Sparse:
     """Return a matrix with the pattern of `matrix`, which it shares, and these entries."""
     if isinstance(matrix, Csr):
         return replace(matrix, data=data)
-    return sp.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+    matrix = copy.copy(matrix)  # SciPy's constructor takes longer than a small product.
+    matrix.data = data
+    return matrix
 
 
 def entry_rows(matrix: sp.csr_array) -> np.ndarray:

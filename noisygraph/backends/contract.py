@@ -18,12 +18,12 @@ def check_backend(backend: Backend) -> None:
     Examples
     --------
     >>> class Careless(Backend):
-    ...     def row_maxima(self, x):
-    ...         return abs(x).max(axis=1)
+    ...     def row_sums(self, x):
+    ...         return abs(x).sum(axis=1)
     >>> check_backend(Careless())  # doctest: +ELLIPSIS
     Traceback (most recent call last):
     AssertionError: Careless breaks the contract:
-    row_maxima, in float32 and int32: ...
+    row_sums, in float32 and int32: ...
     """
     failures: dict[str, str] = {}
     for real, index in (np.float32, np.int32), (np.float64, np.int64):
@@ -70,6 +70,7 @@ def _cases() -> Iterator[tuple[str, tuple[Any, ...]]]:
             yield "sddmm", (matrix, left, right)
         yield "scale_entries", (matrix, left[:, 0], right[:, 0])
         yield "entry_rows", (matrix,)
+    yield "unit_rows", (x, y)
     yield from {
         "asarray": (x,),
         "add_loops": (square,),
@@ -79,7 +80,6 @@ def _cases() -> Iterator[tuple[str, tuple[Any, ...]]]:
         "keep_nearest": (x, rng.permutation(9), np.array([0, 2, 9]), nearest, dots),
         "add_scaled": (0.3, x, y),
         "row_sums": (x,),
-        "row_maxima": (x,),
         "column_sums": (x,),
         "unit_rows": (x * (column > 0.7)[:, None],),
         "exp": (x,),

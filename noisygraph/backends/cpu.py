@@ -75,7 +75,8 @@ class NumpyBackend(Backend):
 
     def scale_entries(self, matrix: Sparse, left: Array, right: Array) -> Array:
         entries = np.empty(len(matrix.data), matrix.dtype)
-        graph_kernels.scale_entries(*map(read_only, (*parts(matrix), left, right)), entries)
+        operands = map(read_only, (*parts(matrix), left, right))
+        team.run(graph_kernels.scale_entries, len(entries) + 8 * len(left), *operands, entries)
         return entries
 
     def add_loops(self, matrix: Sparse) -> Sparse:
@@ -87,17 +88,13 @@ class NumpyBackend(Backend):
     def row_sums(self, x: Array) -> Array:
         return x @ np.ones(x.shape[1], x.dtype)  # The BLAS beats `sum` on short rows.
 
-    def row_maxima(self, x: Array) -> Array:
-        tops = np.empty(len(x), x.dtype)
-        kernels.row_maxima(x, tops)
-        return tops
-
     def column_sums(self, x: Array) -> Array:
         return np.ones(len(x), x.dtype) @ x
 
-    def unit_rows(self, x: Array) -> Array:
-        kernels.unit_rows(x)
-        return x
+    def unit_rows(self, x: Array, out: Array = None) -> Array:
+        out = x if out is None else out
+        team.run(kernels.unit_rows, _cost(4 * len(x), x), read_only(x), out)
+        return out
 
     def exp(self, x: Array) -> Array:
         if not x.flags.c_contiguous:
@@ -114,7 +111,7 @@ class NumpyBackend(Backend):
         kernels.layer_norm_backward(d_y, y, r, d_x)
 
     def softmax(self, x: Array) -> Array:
-        kernels.subtract_from_rows(x, self.row_maxima(x))
+        kernels.subtract_row_max(x)
         self.exp(x)
         kernels.divide_by_row_sum(x)
         return x
@@ -159,7 +156,7 @@ class NumpyBackend(Backend):
         eps: float,
     ) -> None:
         constants = np.array([rate, decay, eps, 1 - ADAM_DECAYS[0], 1 - ADAM_DECAYS[1]], x.dtype)
-        kernels.adam(x, d_x, mean, square, constants)
+        team.run(kernels.adam, len(x) // 2, x, d_x, mean, square, constants)
 
 
 def _cost(n_reads: int, x: np.ndarray) -> int:

@@ -128,7 +128,9 @@ class CupyBackend(Backend):
             ones = self._ones[key] = self.xp.ones(len(x), x.dtype)
         return ones[: len(x)] @ x
 
-    def unit_rows(self, x: Array) -> Array:
+    def unit_rows(self, x: Array, out: Array = None) -> Array:
+        if out is not None:
+            out[...], x = x, out
         self._launch("unit_rows", len(x), x.shape[1], x)
         return x
 

@@ -7,7 +7,8 @@ widen float32 arithmetic to float64 and halve the speed.
 import numpy as np
 from numpy import ndarray
 
-from noisygraph.backends.jit import exp, kernel
+from noisygraph.backends.jit import exp, fast_inner_kernel, kernel
+from noisygraph.backends.team import share
 
 
 @kernel
@@ -17,16 +18,16 @@ def add_scaled(scale: float, x: ndarray, out: ndarray) -> None:
             out[i, c] += scale * x[i, c]
 
 
-@kernel
-def unit_rows(x: ndarray) -> None:
-    real = x.dtype.type
-    for i in range(len(x)):
+@fast_inner_kernel
+def unit_rows(part: int, n_parts: int, x: ndarray, out: ndarray) -> None:
+    real, (start, stop) = x.dtype.type, share(part, n_parts, len(x))
+    for i in range(np.uint64(start), np.uint64(stop)):
         square = real(0)
         for c in range(x.shape[1]):
             square += x[i, c] * x[i, c]
-        scale = real(1 / np.sqrt(square + 1e-20))
+        scale = real(1) / np.sqrt(square + real(1e-20))
         for c in range(x.shape[1]):
-            x[i, c] *= scale
+            out[i, c] = x[i, c] * scale
 
 
 @kernel
@@ -58,20 +59,13 @@ def layer_norm_backward(d_y: ndarray, y: ndarray, r: ndarray, d_x: ndarray) -> N
 
 
 @kernel
-def row_maxima(x: ndarray, tops: ndarray) -> None:
+def subtract_row_max(x: ndarray) -> None:
     for i in range(len(x)):
         top = x[i, 0]
         for c in range(1, x.shape[1]):
             top = x[i, c] if x[i, c] > top else top
-        tops[i] = top
-
-
-@kernel
-def subtract_from_rows(x: ndarray, amounts: ndarray) -> None:
-    for i in range(len(x)):
-        amount = amounts[i]
         for c in range(x.shape[1]):
-            x[i, c] -= amount
+            x[i, c] -= top
 
 
 @kernel
@@ -155,11 +149,20 @@ def add_branch_backward(d_y: ndarray, mask: ndarray, d_branch: ndarray, d_bias: 
             d_bias[c] += value
 
 
-@kernel
-def adam(x: ndarray, d_x: ndarray, mean: ndarray, square: ndarray, constants: ndarray) -> None:
+@fast_inner_kernel
+def adam(
+    part: int,
+    n_parts: int,
+    x: ndarray,
+    d_x: ndarray,
+    mean: ndarray,
+    square: ndarray,
+    constants: ndarray,
+) -> None:
     rate, decay, eps = constants[0], constants[1], constants[2]
     mean_step, square_step = constants[3], constants[4]
-    for k in range(len(x)):
+    start, stop = share(part, n_parts, len(x))
+    for k in range(np.uint64(start), np.uint64(stop)):
         g = d_x[k] + decay * x[k]
         mean[k] += mean_step * (g - mean[k])
         square[k] += square_step * (g * g - square[k])

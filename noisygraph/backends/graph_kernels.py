@@ -30,18 +30,32 @@ def _ask_for_row(x: ndarray, row: int) -> None:
 
 
 @fast_inner_kernel
-def _dots(
-    x: ndarray, i: int, y: ndarray, others: ndarray, start: int, stop: int, out: ndarray
-) -> None:
-    """Set out[k] = <x[i], y[others[k]]> for k from `start` to `stop`."""
-    last = len(others) - AHEAD if y.size * y.itemsize > CACHED_BYTES else 0
-    for k in range(start, stop):
-        if k < last:
-            _ask_for_row(y, others[k + AHEAD])
-        j, dot = others[k], x.dtype.type(0)
-        for c in range(x.shape[1]):
-            dot += x[i, c] * y[j, c]
-        out[k] = dot
+def _four_dots(x: ndarray, y: ndarray, i: tuple, others: ndarray, k: tuple, out: ndarray) -> None:
+    """Set out[k] = <x[i], y[others[k]]> for four i and k. One at a time would mostly wait."""
+    if y.size * y.itemsize > CACHED_BYTES and k[3] + AHEAD < len(others):
+        for later in range(k[0] + AHEAD, k[3] + AHEAD + 1):
+            _ask_for_row(y, others[later])
+    j0, j1 = np.uint64(others[np.uint64(k[0])]), np.uint64(others[np.uint64(k[1])])
+    j2, j3 = np.uint64(others[np.uint64(k[2])]), np.uint64(others[np.uint64(k[3])])
+    dot0 = dot1 = dot2 = dot3 = x.dtype.type(0)
+    for c in range(x.shape[1]):
+        dot0 += x[i[0], c] * y[j0, c]
+        dot1 += x[i[1], c] * y[j1, c]
+        dot2 += x[i[2], c] * y[j2, c]
+        dot3 += x[i[3], c] * y[j3, c]
+    out[k[0]], out[k[1]], out[k[2]], out[k[3]] = dot0, dot1, dot2, dot3
+
+
+@inner_kernel
+def _four(k: int, stop: int) -> tuple[int, int, int, int]:
+    """Return k and the next three numbers. The last before `stop` stands in for any beyond."""
+    last = stop - 1
+    return (
+        k,
+        k + 1 if k + 1 < last else last,
+        k + 2 if k + 2 < last else last,
+        k + 3 if k + 3 < last else last,
+    )
 
 
 @fast_inner_kernel
@@ -49,8 +63,9 @@ def pair_dots(
     part: int, n_parts: int, x: ndarray, y: ndarray, first: ndarray, second: ndarray, out: ndarray
 ) -> None:
     start, stop = share(part, n_parts, len(out))
-    for k in range(start, stop):
-        _dots(x, np.int64(first[k]), y, second, k, k + 1, out)
+    for k in range(start, stop, 4):
+        a, b, c, d = four = _four(k, stop)
+        _four_dots(x, y, (first[a], first[b], first[c], first[d]), second, four, out)
 
 
 @fast_inner_kernel
@@ -59,7 +74,9 @@ def sddmm(
 ) -> None:
     start, stop = even_rows(indptr, part, n_parts)
     for i in range(start, stop):
-        _dots(x, i, y, indices, np.int64(indptr[i]), np.int64(indptr[i + 1]), out)
+        end = np.int64(indptr[i + 1])
+        for k in range(indptr[i], end, 4):
+            _four_dots(x, y, (i, i, i, i), indices, _four(k, end), out)
 
 
 @kernel
@@ -73,13 +90,22 @@ def add_transposed_spmm(
                 out[j, c] += weight * x[i, c]
 
 
-@exact_kernel
+@inner_kernel
 def scale_entries(
-    indptr: ndarray, indices: ndarray, data: ndarray, left: ndarray, right: ndarray, out: ndarray
+    part: int,
+    n_parts: int,
+    indptr: ndarray,
+    indices: ndarray,
+    data: ndarray,
+    left: ndarray,
+    right: ndarray,
+    out: ndarray,
 ) -> None:
-    for i in range(len(left)):
-        for e in range(indptr[i], indptr[i + 1]):
-            out[e] = data[e] * left[i] * right[indices[e]]
+    start, stop = even_rows(indptr, part, n_parts)
+    for i in range(start, stop):
+        factor = left[i]
+        for e in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+            out[e] = data[e] * factor * right[np.uint64(indices[e])]
 
 
 @kernel

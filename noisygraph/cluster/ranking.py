@@ -8,7 +8,7 @@ from noisygraph.cluster import objective
 from noisygraph.flow.memory import Record
 from noisygraph.flow.sweep import measure_prefixes
 
-_kernel = compiler("cluster/objective.py", "flow/sweep.py")
+_kernel = compiler("cluster/objective.py", "flow/memory.py", "flow/sweep.py")
 
 
 @_kernel
@@ -23,11 +23,8 @@ def round_diffusion(graph: tuple, arrays: tuple, notes: tuple, by_support: bool)
     rank_support(state, potentials, order, values)
     size = int(min(state.n_ranked, state.max_size))
     if not by_support:
-        room = arrays[10]
-        volumes, conductances = room[n_met:], room[2 * n_met :]
-        measure_prefixes(
-            graph, state.volume, order[:size], nodes, edges, room, volumes, conductances
-        )
+        volumes, conductances = arrays[10][n_met + 1 :], arrays[10][2 * n_met + 1 :]
+        measure_prefixes(graph, state.volume, arrays, order[:size], volumes, conductances)
         while size > state.n_seeds and volumes[size - 1] > objective.LARGEST_SHARE * state.volume:
             size -= 1
         most, least = size, np.inf

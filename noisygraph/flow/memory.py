@@ -102,7 +102,7 @@ def copy_start(old: ndarray, new: ndarray) -> None:
 
 
 @inner_kernel
-def _slot(table: ndarray, n_slots: int, nodes: ndarray, row: int, n_nodes: int) -> int:
+def slot_of(table: ndarray, n_slots: int, nodes: ndarray, row: int, n_nodes: int) -> int:
     """Return where `row` is or belongs. A table as long as the graph needs no hashing."""
     if n_slots == n_nodes:
         return row
@@ -149,7 +149,7 @@ def open_queued(
         for k in range(n_slots):
             table[k] = -1
         for i in range(size):
-            table[_slot(table, n_slots, nodes, np.int64(nodes[i].row), n)] = i
+            table[slot_of(table, n_slots, nodes, np.int64(nodes[i].row), n)] = i
     for k in range(state.n_queued):
         i = queue[k]
         node = nodes[i]
@@ -157,7 +157,7 @@ def open_queued(
             node.start = n_edges
             for entry in range(np.uint64(indptr[node.row]), np.uint64(indptr[node.row + 1])):
                 row = np.int64(indices[entry])
-                slot = np.uint64(_slot(table, n_slots, nodes, row, n))
+                slot = np.uint64(slot_of(table, n_slots, nodes, row, n))
                 if table[slot] < 0:
                     table[slot], nodes[size].row = size, row
                     size += 1

@@ -219,6 +219,7 @@ class Region:
         """
         if not kernel.overloads and self._interpret(kernel.py_func):
             return
+        Region._seconds_interpreted = math.inf  # With numba started, a further kernel costs little.
         while (status := kernel(self.graph.arrays, self.scores, tuple(self.memory))) != memory.DONE:
             self.supply(status)
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from noisygraph.backends.jit import compiler, inner_kernel
+from noisygraph.flow.memory import slot_of
 from noisygraph.flow.region import Region
 
 
@@ -56,11 +57,12 @@ def sweep_cut(graph: Any, rows: Any) -> Sweep:
     numbers = np.array(region.meet(rows), np.int64)
     if not len(numbers) or region.size < len(numbers):
         raise ValueError("rows must hold at least one row, and none twice")
-    region.open(numbers)
+    region.open([])  # This fills its table of rows.
     volumes, conductances = np.empty((2, len(numbers)))
-    arrays, graph = region.memory, region.graph
-    given = graph.arrays, graph.volume, numbers, region.nodes, arrays.edges
-    measure_prefixes(*given, arrays.vectors, volumes, conductances)
+    graph = region.graph
+    measure_prefixes(
+        graph.arrays, graph.volume, tuple(region.memory), numbers, volumes, conductances
+    )
     return Sweep(region.nodes["row"][numbers].astype(np.int64), volumes, conductances)
 
 
@@ -70,27 +72,26 @@ def conductance(cut: float, volume: float, total: float) -> float:
     return min(max(cut, 0.0) / smaller, 1.0) if smaller > 1e-12 * volume else 1.0
 
 
-@compiler(allocates=False)
+@compiler("flow/memory.py", allocates=False)
 def measure_prefixes(
     graph: tuple,
     total: float,
+    arrays: tuple,
     order: ndarray,
-    nodes: ndarray,
-    edges: ndarray,
-    inside: ndarray,
     volumes: ndarray,
     conductances: ndarray,
 ) -> None:
-    """Fill the last two arrays for some open nodes of a region. `inside` is room for each node."""
-    indptr, _, weights, _ = graph
-    for i in range(len(nodes)):
+    """Fill the last two arrays for some nodes of a region. It uses one of the region's vectors."""
+    indptr, indices, weights, degree = graph
+    state, table, nodes, inside = arrays[0][0], arrays[1], arrays[2], arrays[10]
+    for i in range(state.n_met + 1):  # The first is for the rows that were never met.
         inside[i] = 0.0
-    volume = cut = 0.0
+    n_slots, volume, cut = state.n_slots, 0.0, 0.0
     for k in range(len(order)):
         node, inward = nodes[order[k]], 0.0
-        shift = np.uint64(indptr[node.row]) - np.uint64(node.start)
-        for e in range(node.start, node.stop):
-            inward += weights[np.uint64(e) + shift] * inside[edges[e].head]
-        inside[order[k]] = 1.0
+        for e in range(np.uint64(indptr[node.row]), np.uint64(indptr[node.row + 1])):
+            slot = np.uint64(slot_of(table, n_slots, nodes, np.int64(indices[e]), len(degree)))
+            inward += weights[e] * inside[np.uint64(table[slot] + 1)]
+        inside[order[k] + 1] = 1.0
         volume, cut = volume + node.degree, cut + node.degree - 2 * inward
         volumes[k], conductances[k] = volume, conductance(cut, volume, total)

@@ -65,12 +65,14 @@ def leading_directions(
     width = min(n, k + max(k // 4, _LEAST_SPARE))
     start = np.random.default_rng(random_state).standard_normal((n, width), matrix.dtype)
     basis = device.to_device(start)
-    for _ in range(_MOST_ROUNDS):
+    for done in range(_MOST_ROUNDS):
         values, basis, errors = _rayleigh_ritz(matrix, basis, device)
         vectors = basis[:, :k].copy()
         if errors[:k].max() <= tol * abs(values[0]):
             break
-        basis = _chebyshev_filter(matrix, basis, np.hypot(values, errors), k, device)
+        # A long filter would overflow on a large eigenvalue that the basis does not show yet.
+        most = min(2 ** (done + 1), _MOST_PRODUCTS)
+        basis = _chebyshev_filter(matrix, basis, np.hypot(values, errors), k, most, device)
     else:
         message = f"leading_directions stopped short of tol={tol:g}; its precision may not reach it"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
@@ -162,16 +164,17 @@ def _rayleigh_ritz(
 
 
 def _chebyshev_filter(
-    matrix: Sparse, basis: Array, sizes: np.ndarray, k: int, device: Backend
+    matrix: Sparse, basis: Array, sizes: np.ndarray, k: int, most: int, device: Backend
 ) -> Array:
     """Return T_d(matrix / c) @ basis with unit columns, where c is about the last of `sizes`.
 
-    Of all polynomials that stay within 1 up to c, Chebyshev's T_d grows fastest beyond it.
+    Of all polynomials that stay within 1 up to c, Chebyshev's T_d grows fastest beyond it. The
+    degree d is at most `most`.
     """
     top, edge = float(sizes.max()), float(min(sizes[-1], (1 - _LEAST_GAP) * sizes[:k].min()))
     edge = max(edge, top / _MOST_STRETCH)
     growth = math.acosh(max(top / edge, 1.0))
-    degree = min(math.acosh(_MOST_STRETCH) / (growth + 1e-9), _MOST_PRODUCTS)
+    degree = min(math.acosh(_MOST_STRETCH) / (growth + 1e-9), most)
     # A little of the basis stays in, so that no column of the null space vanishes.
     before, now = basis, device.affine_spmm(matrix, basis, 1 / edge, basis, _LEAST_VARIANCE**0.5)
     spare = None

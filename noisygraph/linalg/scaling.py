@@ -5,7 +5,7 @@ from typing import Any
 from noisygraph.backends import Array, Backend, Sparse, backend_of
 from noisygraph.backends.base import with_entries
 from noisygraph.backends.checks import check_number, real_type
-from noisygraph.linalg.products import as_type, check_square, spmm
+from noisygraph.linalg.products import as_type, check_square
 
 
 def normalise(
@@ -52,10 +52,10 @@ def normalise(
     if loops:
         matrix = device.add_loops(matrix)
     ones = xp.ones(matrix.shape[1], matrix.dtype)
-    degree = spmm(matrix, ones, backend=device) + check_number(slack, "slack")
-    inverse = (degree != 0) / xp.where(degree != 0, degree, 1)
+    degree = device.spmm(matrix, ones[:, None])[:, 0] + check_number(slack, "slack")
+    inverse = (degree != 0) / (degree + (degree == 0))
     left, right = (inverse, ones) if kind == "rows" else (xp.sqrt(inverse),) * 2
-    return scale(matrix, left, right, backend=device)
+    return with_entries(matrix, device.scale_entries(matrix, left, right))
 
 
 def scale(matrix: Any, left: Any, right: Any, *, backend: str | Backend | None = None) -> Sparse:
@@ -90,4 +90,5 @@ def unit_rows(x: Any, *, backend: str | Backend | None = None) -> Array:
            [0. , 0. ]])
     """
     device = backend_of(x, backend=backend)
-    return device.unit_rows(device.matrix(x, "x").copy())
+    x = device.matrix(x, "x")
+    return device.unit_rows(x, device.xp.empty_like(x))

@@ -12,7 +12,6 @@ from noisygraph.backends.base import with_entries
 from noisygraph.backends.checks import check_count, check_number
 from noisygraph.backends.memory import blocks
 
-_TINY = 1e-30  # keeps a row with no weight from dividing by zero
 _LEAST_STRIP = 256  # rows; a thinner product wastes the BLAS
 _MOST_KEPT = 2**25  # similarities that wait between two passes; more are computed twice
 
@@ -39,17 +38,7 @@ def label_loss(
     (0.75, [[0.25, -0.25], [0.0, 0.0]])
     """
     device = backend_of(logits, targets, backend=backend)
-    xp, logits = device.xp, _logits(logits, device)
-    targets = _target_rows(device.asarray(targets), logits, device)
-    weights = device.row_sums(targets)
-    # The posterior q over a row's targets is a softmax of its own, so that a class which p has
-    # rounded to 0 keeps its gradient. A row with no weight takes any class.
-    shares = (targets + (weights == 0)[:, None]) / xp.maximum(weights, _TINY)[:, None]
-    joint = xp.where(shares > 0, logits + xp.log(xp.maximum(shares, _TINY)), -math.inf)
-    (p, log_total), (q, log_joint) = _softmax(logits.copy(), device), _softmax(joint, device)
-    p -= q
-    p *= weights[:, None]
-    return (weights * (log_total - log_joint)).sum(), p
+    return _loss_by_class(_by_class(logits, device), targets, device)
 
 
 def bounded_label_loss(
@@ -67,38 +56,55 @@ def bounded_label_loss(
     1.0
     """
     device = backend_of(logits, targets, backend=backend)
-    p = device.softmax(_logits(logits, device).copy())
-    loss, d_p = label_loss(p, targets, backend=device)
-    return loss, device.softmax_backward(d_p, p)
+    p = _by_class(logits, device)
+    p /= device.exp_columns(p)
+    loss, d_p = _loss_by_class(p.copy(), targets, device)
+    return loss, device.softmax_backward(d_p, p.T.copy())
 
 
-def _logits(logits: Any, device: Backend) -> Array:
+def _by_class(logits: Any, device: Backend) -> Array:
+    """Return a copy with a row for each class, since long rows are far faster than short ones."""
     logits = device.matrix(logits, "logits")
     if not logits.shape[1]:
         raise ValueError("logits has no columns; give one for each class")
-    return logits
+    return logits.T.copy()
 
 
-def _softmax(x: Array, device: Backend) -> tuple[Array, Array]:
-    """Replace each row by its softmax, and also return the log of the sum of its exponentials."""
-    top = device.row_maxima(x)
-    p = device.softmax(x)
-    return p, top - device.xp.log(device.row_maxima(p))
+def _loss_by_class(x: Array, targets: Any, device: Backend) -> tuple[Array, Array]:
+    """Return `label_loss` of the logits x (n_classes, n), which are overwritten.
 
-
-def _target_rows(targets: Array, logits: Array, device: Backend) -> Array:
-    n, n_classes = logits.shape
-    if targets.shape == logits.shape:
-        return device.matrix(targets, "targets", logits.dtype)
-    if targets.shape != (n,) or targets.dtype.kind not in "iu":
+    Its gradient is w (p - q), where q is the posterior over a node's targets. That is a softmax of
+    its own, so that a class which p has rounded to 0 keeps its loss and its gradient.
+    """
+    xp, targets, (n_classes, n) = device.xp, device.asarray(targets), x.shape
+    if targets.shape == (n, n_classes):
+        t = device.matrix(targets, "targets", x.dtype).T.copy()
+        weights = device.column_sums(t)
+        t += weights == 0  # A node with no weight takes any class.
+        q = xp.where(t > 0, x, -math.inf)
+        log_joint = q.max(axis=0)
+        device.exp_columns(q)
+        q *= t
+        joint = device.column_sums(q) / (weights + (weights == 0))
+        log_joint += xp.log(joint)
+        q *= (weights > 0) / joint
+        cells: Any = ...
+    elif targets.shape == (n,) and targets.dtype.kind in "iu":
+        if bool(((targets < -1) | (targets >= n_classes)).any()):
+            raise ValueError(f"targets must be classes from 0 to {n_classes - 1}, or -1 for none")
+        weights = (targets >= 0).astype(x.dtype)
+        weights /= xp.maximum(weights.sum(), 1)
+        cells, q = (xp.maximum(targets, 0), xp.arange(n)), weights
+        log_joint = xp.where(targets >= 0, x[cells], 0)
+    else:
         raise ValueError(
-            f"targets must be {n} whole numbers, or a matrix of shape {logits.shape} like the "
+            f"targets must be {n} whole numbers, or a matrix of shape {n, n_classes} like the "
             f"logits; they are {targets.dtype} of shape {targets.shape}"
         )
-    if bool(((targets < -1) | (targets >= n_classes)).any()):
-        raise ValueError(f"targets must be classes from 0 to {n_classes - 1}, or -1 for no label")
-    rows = (targets[:, None] == device.xp.arange(n_classes)).astype(logits.dtype)
-    return rows / device.xp.maximum(rows.sum(), 1)
+    top, total = x.max(axis=0), device.exp_columns(x)
+    x *= weights / total
+    x[cells] -= q
+    return (weights * (top - log_joint + xp.log(total))).sum(), x.T.copy()
 
 
 def contrastive_loss(

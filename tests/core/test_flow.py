@@ -125,6 +125,7 @@ def test_uncompiled_kernels_agree_to_the_last_bit(case):
             solver.set_tolerance(0.01)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(region, "_MOST_SECONDS", np.inf)
+            patch.setattr(region.Region, "_seconds_interpreted", 0)
             assert plain._interpret(kernel.py_func)
         fast.run(kernel)
         assert_array_equal(plain.nodes["held"], fast.nodes["held"])

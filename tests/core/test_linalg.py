@@ -180,6 +180,11 @@ def test_leading_directions_of_hard_spectra(adjacency, normalised):
     assert_leading(matrix.toarray(), 8, *linalg.leading_directions(matrix, 8), 1e-4)
 
 
+def test_an_eigenvalue_far_above_the_rest_does_not_overflow():
+    values = np.append([40, 30], RNG.uniform(0.99, 1, 100_000)).astype(np.float32)
+    assert_allclose(linalg.leading_directions(sp.diags_array(values), 2)[0], [40, 30], 1e-4)
+
+
 def test_a_tolerance_beyond_the_precision_warns():
     with pytest.warns(RuntimeWarning, match="stopped short"):
         linalg.leading_directions(sp.csr_array(cliques(6), dtype="f4"), 2, tol=1e-12)
