@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from noisygraph.estimators.saving import load
     from noisygraph.files import read_data, read_features, read_graph, read_labels
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "RNCGLN",

@@ -18,6 +18,7 @@ from noisygraph.backends.base import (
 )
 from noisygraph.backends.jit import AHEAD, CACHED_BYTES, LINE_BYTES, read_only
 
+_CSR = sp.csr_array, sp.csr_matrix
 _NEAR_BYTES = 2**15  # So much fits in the first cache, wherever it starts.
 
 
@@ -27,7 +28,7 @@ class NumpyBackend(Backend):
     block_size = 2**18  # A few such arrays fit in the cache.
 
     def csr(self, matrix: Any) -> Sparse:
-        if isinstance(matrix, sp.csr_array) and matrix.ndim == 2:
+        if isinstance(matrix, _CSR) and matrix.ndim == 2:
             indptr, indices, data = parts(matrix)
             if indptr.flags.contiguous and indices.flags.contiguous and data.flags.contiguous:
                 return matrix
@@ -92,9 +93,8 @@ class NumpyBackend(Backend):
         return np.ones(len(x), x.dtype) @ x
 
     def unit_rows(self, x: Array, out: Array = None) -> Array:
-        out = x if out is None else out
-        team.run(kernels.unit_rows, _cost(4 * len(x), x), read_only(x), out)
-        return out
+        team.run(kernels.unit_rows, _cost(4 * len(x), x), x, out)
+        return x if out is None else out
 
     def exp(self, x: Array) -> Array:
         if not x.flags.c_contiguous:

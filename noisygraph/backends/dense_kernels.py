@@ -19,7 +19,7 @@ def add_scaled(scale: float, x: ndarray, out: ndarray) -> None:
 
 
 @fast_inner_kernel
-def unit_rows(part: int, n_parts: int, x: ndarray, out: ndarray) -> None:
+def unit_rows(part: int, n_parts: int, x: ndarray, out: ndarray | None) -> None:
     real, (start, stop) = x.dtype.type, share(part, n_parts, len(x))
     for i in range(np.uint64(start), np.uint64(stop)):
         square = real(0)
@@ -27,7 +27,10 @@ def unit_rows(part: int, n_parts: int, x: ndarray, out: ndarray) -> None:
             square += x[i, c] * x[i, c]
         scale = real(1) / np.sqrt(square + real(1e-20))
         for c in range(x.shape[1]):
-            out[i, c] = x[i, c] * scale
+            if out is None:  # Given x twice, the compiler would not use vectors.
+                x[i, c] *= scale
+            else:
+                out[i, c] = x[i, c] * scale
 
 
 @kernel

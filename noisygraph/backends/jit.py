@@ -51,8 +51,7 @@ def compiler(
     def decorate(function: Function) -> Function:
         if inner:
             return numba.extending.register_jitable(forceinline=fast_math, **options)(function)
-        if uses:
-            function.__qualname__ += f".{_checksum(uses):x}"
+        function.__qualname__ += f".{_checksum(('backends/jit.py', *uses)):x}"
         try:
             return numba.njit(cache=True, **options)(function)
         except RuntimeError:  # No folder is writable, so each process compiles for itself.

@@ -78,6 +78,10 @@ def _multiply_rows(
         _Loops(context, builder, signature.args, values).emit()
 
     real = dense[0].dtype
+    if any(a.layout != "C" for a in (*matrix, *dense)) or any(
+        a.dtype != real for a in (matrix[2], *dense)
+    ):
+        raise TypeError("a sparse product needs C-ordered arrays, whose numbers are of one type")
     return types.void(rows, matrix, dense, real, real, ahead), emit
 
 

@@ -12,7 +12,8 @@ and a caller who finds the board taken does all of its parts alone.
 import ctypes
 import os
 import threading
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -75,9 +76,7 @@ def _entry(task: Function) -> Function:
 
     entry.__qualname__ = task.__name__
     source = task.__module__.partition(".")[2].replace(".", "/")
-    return compiler(
-        "backends/jit.py", "backends/sparse_product.py", f"{source}.py", allocates=False
-    )(entry)
+    return compiler("backends/sparse_product.py", f"{source}.py", allocates=False)(entry)
 
 
 class _Team:
@@ -92,14 +91,19 @@ class _Team:
         self.board[_HELPERS + 1 :: 2] = [new_lock() for _ in range(n_helpers)]
 
     def start(self) -> None:
-        if (
-            self.seats
-        ):  # Compile here, since a helper that did so could hold numba's lock at a fork.
+        if self.seats:  # A helper that compiled this itself could hold numba's lock at a fork.
             _help(_NO_HELPERS, 0)
-        for seat in self.seats:
-            thread = threading.Thread(None, _help, "noisygraph", (self.board, seat), daemon=True)
-            thread.start()
-            self.threads.append(thread)
+        with suppress(RuntimeError):  # The system may have no more threads to give.
+            for seat in self.seats:
+                work = partial(self._serve, seat, threading.get_native_id())
+                thread = threading.Thread(target=work, name="noisygraph", daemon=True)
+                thread.start()
+                self.threads.append(thread)
+
+    def _serve(self, seat: int, starter: int) -> None:
+        # Under gevent this is no thread of its own, and waiting here would stop the whole process.
+        if threading.get_native_id() != starter:
+            _help(self.board, seat)
 
     def dismiss(self) -> None:
         self.board[_DISMISSED] = 1

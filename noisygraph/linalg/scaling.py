@@ -33,7 +33,7 @@ def normalise(
 
     Returns
     -------
-    scipy.sparse.csr_array, or on a device a `backends.Csr`
+    a CSR matrix of SciPy, or on a device a `backends.Csr`
 
     Examples
     --------
