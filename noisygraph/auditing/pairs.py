@@ -126,6 +126,6 @@ def _embedding_dots(
 
 
 def _dots(backend: Backend, weights: Sparse, i: Array, j: Array, z: Array) -> list[Array]:
-    a, each = linalg.spmm(weights, z, backend=backend), backend.xp.arange(len(z))
+    a, each = linalg.spmm(weights, z, backend=backend), backend.xp.arange(len(z), dtype=i.dtype)
     across = [backend.pair_dots(x, i, j, y) for x in (z, a) for y in (z, a)]
     return across + [backend.pair_dots(x, each, each, y) for x, y in ((z, z), (z, a), (a, a))]
