@@ -66,21 +66,28 @@ def step(folder: Path | None) -> None:
         )
 
 
+FIRST_CALLS = (
+    "ng.linalg.spmm(d.graph.adjacency, d.features)",
+    "ng.flow_diffusion(d.graph, {0: 50})",
+    "ng.flow_diffusion(d.graph, {0: 2000})",
+    "ng.audit(d.graph, d.features, d.labels)",
+    "ng.RNCGLN().fit(d.graph, d.features, d.labels)",
+)
+
+
 def start(folder: Path | None) -> None:
-    """Time the import, and a first fit with an empty cache and then with a full one."""
-    script = (
-        "import time; t0 = time.perf_counter(); import noisygraph as ng; t1 = time.perf_counter()\n"
-        "d = ng.generators.block_model(300, 3); ng.RNCGLN().fit(d.graph, d.features, d.labels)\n"
-        "print(f'import {t1 - t0:.2f} s, first fit {time.perf_counter() - t1:.1f} s')"
-    )
-    with tempfile.TemporaryDirectory() as cache:
-        for state in "empty", "full":
-            print(f"start {state} cache: ", end="", flush=True)
-            subprocess.run(
-                [sys.executable, "-c", script],
-                env=os.environ | {"NUMBA_CACHE_DIR": cache},
-                check=True,
+    """Time first calls in a new process, with an empty cache and then with a full one."""
+    for call in FIRST_CALLS:
+        script = (
+            "import time, noisygraph as ng; d = ng.generators.block_model(1000, 4)\n"
+            f"start = time.perf_counter(); {call}; print(time.perf_counter() - start)"
+        )
+        with tempfile.TemporaryDirectory() as cache:
+            command, settings = [sys.executable, "-c", script], {"NUMBA_CACHE_DIR": cache}
+            empty, full = (
+                float(subprocess.check_output(command, env=os.environ | settings)) for _ in range(2)
             )
+        print(f"start {call}: {empty:.1f} s with an empty cache, and then {full:.1f} s")
 
 
 _PRODUCTS = []
