@@ -102,9 +102,7 @@ def steps(weights: sp.csr_array) -> sp.csr_array:
 def _agreement(nodes: Nodes, i: Array, j: Array, backend: Backend) -> Array:
     """Return how much more often than by chance the classes of each pair are joined."""
     belief = backend.to_device(nodes.belief.astype(np.float32, copy=False))
-    linked = backend.to_host(
-        belief.T @ linalg.spmm(backend.csr(nodes.weights), belief, backend=backend)
-    )
+    linked = backend.to_host(belief.T @ linalg.spmm(nodes.weights, belief, backend=backend))
     sizes = backend.to_host(backend.column_sums(belief)) / len(belief)
     affinity = (linked + 1) / (np.outer(sizes, sizes) * linked.sum() + 1)
     return backend.pair_dots(belief, i, j, belief @ backend.to_device(affinity))

@@ -196,11 +196,8 @@ class Backend:
         With M = `matrix`, these are the number of u with M_au M_bu > 0, the sum of those products,
         and the sum of M_au M_bv over all u != b and v != a with M_uv > 0. Sort i for speed.
         """
-        counts, first, second = (
-            np.empty((len(i), 3), matrix.dtype),
-            self.to_host(i),
-            self.to_host(j),
-        )
+        counts = np.empty((len(i), 3), matrix.dtype)
+        first, second = self.to_host(i), self.to_host(j)
 
         def fill(arrays: list[np.ndarray], part: slice) -> None:
             graph_kernels.path_counts(*arrays, first[part], second[part], counts[part])

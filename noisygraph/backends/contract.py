@@ -32,11 +32,8 @@ def check_backend(backend: Backend) -> None:
             try:
                 found = _outcome(backend, name, arguments, real, index)
                 for own, plain in zip(found, expected, strict=True):
-                    tol = (
-                        np.finfo(real).eps
-                        * 200
-                        * max(abs(plain[np.isfinite(plain)]).max(initial=0), 1)
-                    )
+                    scale = abs(plain[np.isfinite(plain)]).max(initial=1)
+                    tol = 200 * np.finfo(real).eps * scale
                     np.testing.assert_allclose(own, plain, rtol=0, atol=tol, strict=True)
             except Exception as error:
                 why = " ".join(f"{type(error).__name__}: {error}".split())[:300]
@@ -50,11 +47,8 @@ def _cases() -> Iterator[tuple[str, tuple[Any, ...]]]:
     """Yield the name of an operation, and its arguments on the host."""
     rng = np.random.default_rng(0)
     x, y, z = rng.standard_normal((3, 9, 6))
-    mask, row, column = (
-        (rng.random((9, 6)) < 0.7) * 2.0,
-        rng.standard_normal(6),
-        rng.random(9) + 0.5,
-    )
+    mask = (rng.random((9, 6)) < 0.7) * 2.0
+    row, column = rng.standard_normal(6), rng.random(9) + 0.5
     pattern = (x @ y.T > 0.1) & (np.arange(9) % 4 > 0)[:, None] & ~np.eye(9, dtype=bool)
     square, pairs = sp.csr_array(x @ y.T * pattern), np.triu_indices(9, 1)
     hub = sp.csr_array(rng.random((3, 5000)) * [[1], [0], [1e-3]] / 5000)
@@ -105,10 +99,8 @@ def _outcome(
     def upload(value: Any) -> Any:
         if sp.issparse(value):
             matrix = value.astype(real)
-            matrix.indptr, matrix.indices = (
-                matrix.indptr.astype(index),
-                matrix.indices.astype(index),
-            )
+            matrix.indptr = matrix.indptr.astype(index)
+            matrix.indices = matrix.indices.astype(index)
             return backend.csr(matrix)
         if isinstance(value, np.ndarray):
             return backend.to_device(value.astype(real if value.dtype.kind == "f" else index))

@@ -50,14 +50,8 @@ class NumpyBackend(Backend):
             arrays = read_only(matrix.indptr), read_only(matrix.indices), read_only(matrix.data)
             cost = _cost(len(matrix.data) + sparse_product.ROW_COST * len(out), x)
             operands = read_only(x), float(scale), read_only(base), float(shift)
-            team.run(
-                sparse_product.multiply,
-                cost,
-                arrays,
-                *operands,
-                out,
-                AHEAD if x.nbytes > CACHED_BYTES else None,
-            )
+            ahead = AHEAD if x.nbytes > CACHED_BYTES else None
+            team.run(sparse_product.multiply, cost, arrays, *operands, out, ahead)
         return out
 
     def add_transposed_spmm(self, matrix: Sparse, x: Array, out: Array) -> None:

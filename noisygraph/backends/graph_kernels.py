@@ -50,12 +50,7 @@ def _four_dots(x: ndarray, y: ndarray, i: tuple, others: ndarray, k: tuple, out:
 def _four(k: int, stop: int) -> tuple[int, int, int, int]:
     """Return k and the next three numbers. The last before `stop` stands in for any beyond."""
     last = stop - 1
-    return (
-        k,
-        k + 1 if k + 1 < last else last,
-        k + 2 if k + 2 < last else last,
-        k + 3 if k + 3 < last else last,
-    )
+    return k, min(k + 1, last), min(k + 2, last), min(k + 3, last)
 
 
 @fast_inner_kernel

@@ -92,10 +92,10 @@ def emit_spread(builder: ir.IRBuilder, number: ir.Value, lanes: int) -> ir.Value
 
 def emit_multiply_add(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
     """Return a b + c for numbers or vectors, in one instruction where the processor has it."""
-    is_vector = isinstance(a.type, ir.VectorType)
-    suffix = (
-        f"v{a.type.count}{a.type.element.intrinsic_name}" if is_vector else a.type.intrinsic_name
-    )
+    if isinstance(a.type, ir.VectorType):
+        suffix = f"v{a.type.count}{a.type.element.intrinsic_name}"
+    else:
+        suffix = a.type.intrinsic_name
     kind = ir.FunctionType(a.type, [a.type] * 3)
     function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.{suffix}")
     return builder.call(function, [a, b, c])

@@ -69,10 +69,8 @@ def local_clusters(
     >>> [len(c.nodes) for c in local_clusters(data.graph, [[0], [1]], labels=data.labels)]
     [200, 200]
     """
-    graph, device = (
-        graph_of_types(graph, options.pop("edge_types", None)),
-        get_backend(backend, client),
-    )
+    graph = graph_of_types(graph, options.pop("edge_types", None))
+    device = get_backend(backend, client)
     checked = Options(graph, labels, mass is None, **options)
     jobs = _jobs(checked, seed_sets, mass)
     if n_threads is not None:

@@ -76,11 +76,8 @@ class Query:
             state["method"] = search.PAGERANK
         if scores is not NO_SCORES or len(options.outside):
             state["epsilon"], state["has_labels"] = options.epsilon, scores is not NO_SCORES
-            state["unscored"], state["low"], state["high"] = (
-                scores.unscored,
-                scores.low,
-                scores.high,
-            )
+            state["low"], state["high"] = scores.low, scores.high
+            state["unscored"] = scores.unscored
         if background is not None:
             state["base_rate"], state["n_sampled"] = background.rate, background.count
 
@@ -105,13 +102,13 @@ class Query:
 
         The first call has no potentials yet.
         """
-        solver, self.state["method"] = self.solver, search.ON_DEVICE
+        solver = self.solver
+        self.state["method"] = search.ON_DEVICE
         while potentials is not None:
             nodes = solver.nodes
             x = solver.memory.potentials[: len(nodes)] = potentials[nodes["row"]]
-            if not len(
-                closed := np.flatnonzero((x > 0) & (nodes["stop"] == 0) & (nodes["count"] > 0))
-            ):
+            closed = np.flatnonzero((x > 0) & (nodes["stop"] == 0) & (nodes["count"] > 0))
+            if not len(closed):
                 break
             solver.open(closed)
         if self.mass is None:
@@ -134,8 +131,7 @@ class Query:
         solver = self.solver
         while True:
             self._fit_notes()
-            arrays = tuple(solver.memory), tuple(self.notes)
-            status = search.search(solver.graph.arrays, solver.scores, *arrays)
+            status = search.search(solver.graph.arrays, solver.scores, solver.memory, self.notes)
             if status in (DONE, search.NEEDS_POTENTIALS):
                 return status != DONE
             solver.supply(status)
@@ -151,8 +147,8 @@ class Query:
 
     def _sweep(self) -> None:
         self._fit_notes()
-        arrays = tuple(self.solver.memory), tuple(self.notes)
-        ranking.round_diffusion(self.solver.graph.arrays, *arrays, self.options.by_support)
+        graph, arrays = self.solver.graph.arrays, self.solver.memory
+        ranking.round_diffusion(graph, arrays, self.notes, self.options.by_support)
 
     def _fit_notes(self) -> None:
         if (notes := self.notes.fitting(self.solver.memory)) is not self.notes:

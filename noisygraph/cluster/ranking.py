@@ -5,25 +5,26 @@ from numpy import ndarray
 
 from noisygraph.backends.jit import compiler
 from noisygraph.cluster import objective
-from noisygraph.flow.memory import Record
+from noisygraph.cluster.records import Notes
+from noisygraph.flow.memory import Memory, Record
 from noisygraph.flow.sweep import measure_prefixes
 
 _kernel = compiler("cluster/objective.py", "flow/memory.py", "flow/sweep.py")
 
 
 @_kernel
-def round_diffusion(graph: tuple, arrays: tuple, notes: tuple, by_support: bool) -> None:
+def round_diffusion(graph: tuple, arrays: Memory, notes: Notes, by_support: bool) -> None:
     """Round a diffusion of a given mass: to its support, or to its prefix of least conductance.
 
     Prefixes under a quarter of the largest one's volume are skipped: they win by accident.
     """
     states, candidates, standing, order, values, _ = notes
-    state, best, n_met = states[0], candidates[0], arrays[0][0].n_met
-    nodes, potentials, edges = arrays[2][:n_met], arrays[3][:n_met], arrays[6]
+    state, best, n_met = states[0], candidates[0], arrays.states[0].n_met
+    nodes, potentials, edges = arrays.nodes[:n_met], arrays.potentials[:n_met], arrays.edges
     rank_support(state, potentials, order, values)
     size = int(min(state.n_ranked, state.max_size))
     if not by_support:
-        volumes, conductances = arrays[10][n_met + 1 :], arrays[10][2 * n_met + 1 :]
+        volumes, conductances = arrays.vectors[n_met + 1 :], arrays.vectors[2 * n_met + 1 :]
         measure_prefixes(graph, state.volume, arrays, order[:size], volumes, conductances)
         while size > state.n_seeds and volumes[size - 1] > objective.LARGEST_SHARE * state.volume:
             size -= 1
@@ -32,7 +33,7 @@ def round_diffusion(graph: tuple, arrays: tuple, notes: tuple, by_support: bool)
             if 4 * volumes[k] >= volumes[most - 1] and conductances[k] < least:
                 size, least = k + 1, conductances[k]
     state.n_members = best.size = size
-    best.edges = conclude(state, order[:size], graph, nodes, edges, standing[:0], arrays[4])
+    best.edges = conclude(state, order[:size], graph, nodes, edges, standing[:0], arrays.queue)
     best.dense = best.edges > objective.EDGE_EVIDENCE
 
 

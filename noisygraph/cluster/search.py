@@ -15,11 +15,11 @@ from numpy import ndarray
 from noisygraph.backends.jit import compiler
 from noisygraph.cluster import objective, ranking, refine
 from noisygraph.cluster.objective import LABEL_EVIDENCE, LARGEST_SHARE
-from noisygraph.cluster.records import LEAST_SCORE, N_ROUNDS
+from noisygraph.cluster.records import LEAST_SCORE, N_ROUNDS, Notes
 from noisygraph.cluster.refine import BLOCK, CERTAIN, NEIGHBOURHOOD, PREFIX, SMOOTHED
 from noisygraph.flow import memory, solver
 from noisygraph.flow.diffusion import EDGES_PER_CALL
-from noisygraph.flow.memory import DONE, PAUSED, Record
+from noisygraph.flow.memory import DONE, PAUSED, Memory, Record
 
 FLOW, PAGERANK, ON_DEVICE = range(3)
 START, POUR, DIFFUSE, RANK, REFINE, JUDGE, FINISH, STOP = range(8)
@@ -50,20 +50,20 @@ _kernel = compiler(
 
 
 @_kernel
-def search(graph: tuple, scores: tuple, arrays: tuple, notes: tuple) -> int:
+def search(graph: tuple, scores: tuple, arrays: Memory, notes: Notes) -> int:
     """Carry a query on until it is done or needs its caller, and return which.
 
     For NEEDS_POTENTIALS, a device should add the region's `masses` at the seeds and solve. In the
     end `order` and `values` hold the ranking, whose first `n_members` nodes are the cluster.
     """
-    potentials, queue, edges, masses = arrays[3], arrays[4], arrays[6], arrays[8]
+    potentials, queue, edges, masses = arrays.potentials, arrays.queue, arrays.edges, arrays.masses
     states, candidates, _, order, values, ties = notes
-    region, state, work = arrays[0][0], states[0], 0
+    region, state, work = arrays.states[0], states[0], 0
     while work < EDGES_PER_CALL:
         lacking = memory.expand(region, graph, scores, arrays)
         if lacking != DONE:
             return lacking
-        nodes, standing = arrays[2][: region.n_met], notes[2][: region.n_met]
+        nodes, standing = arrays.nodes[: region.n_met], notes.standing[: region.n_met]
         _take_in(state, graph, nodes, standing, edges[: region.n_edges], ties)
 
         if state.step == START:

@@ -10,7 +10,7 @@ from numpy import ndarray
 from noisygraph.backends import HOST
 from noisygraph.backends.checks import check_number, check_positive
 from noisygraph.flow import memory, solver
-from noisygraph.flow.memory import DONE, PAUSED
+from noisygraph.flow.memory import DONE, PAUSED, Memory
 from noisygraph.flow.region import EPSILON, Region, entry_kernel
 
 EDGES_PER_CALL = 2**24  # Python hears Ctrl-C only between the calls of a kernel.
@@ -243,8 +243,8 @@ class PageRank(_Spreading):
 
 
 @entry_kernel
-def _diffuse(graph: tuple, scores: tuple, arrays: tuple) -> int:
-    state = arrays[0][0]
+def _diffuse(graph: tuple, scores: tuple, arrays: Memory) -> int:
+    state = arrays.states[0]
     work, status = 0, PAUSED
     while status == PAUSED and work < EDGES_PER_CALL:
         lacking = memory.expand(state, graph, scores, arrays)
@@ -257,8 +257,8 @@ def _diffuse(graph: tuple, scores: tuple, arrays: tuple) -> int:
 
 
 @entry_kernel
-def _push(graph: tuple, scores: tuple, arrays: tuple) -> int:
-    state = arrays[0][0]
+def _push(graph: tuple, scores: tuple, arrays: Memory) -> int:
+    state = arrays.states[0]
     work, status = 0, PAUSED
     while status == PAUSED and work < EDGES_PER_CALL:
         lacking = memory.expand(state, graph, scores, arrays)

@@ -203,11 +203,11 @@ def weigh(state: Record, nodes: ndarray, edges: ndarray) -> None:
 
 
 @inner_kernel
-def expand(state: Record, graph: tuple, scores: tuple, memory: tuple) -> int:
+def expand(state: Record, graph: tuple, scores: tuple, memory: Memory) -> int:
     """Open the queued nodes, and give all that is new its values. Return DONE, or what it lacks."""
-    table, nodes, potentials, queue, edges = memory[1], memory[2], memory[3], memory[4], memory[6]
+    nodes, potentials, edges = memory.nodes, memory.potentials, memory.edges
     describe(state, graph, nodes, potentials)
-    if not open_queued(state, graph, queue, table, nodes, edges):
+    if not open_queued(state, graph, memory.queue, memory.table, nodes, edges):
         return NEEDS_ROOM
     describe(state, graph, nodes, potentials)
     if not read_scores(state, scores, nodes):

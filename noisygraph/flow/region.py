@@ -220,7 +220,7 @@ class Region:
         if not kernel.overloads and self._interpret(kernel.py_func):
             return
         Region._seconds_interpreted = math.inf  # With numba started, a further kernel costs little.
-        while (status := kernel(self.graph.arrays, self.scores, tuple(self.memory))) != memory.DONE:
+        while (status := kernel(self.graph.arrays, self.scores, self.memory)) != memory.DONE:
             self.supply(status)
 
     def supply(self, status: int) -> None:
@@ -239,7 +239,7 @@ class Region:
         """Run a kernel's source, for as long as that is cheap. Return whether it is done."""
         while Region._seconds_interpreted < _MOST_SECONDS and self.size <= _TINY:
             start, room = time.perf_counter(), self.memory._replace(edges=self.memory.edges[:_TINY])
-            arrays = tuple(a.view((np.record, a.dtype)) if a.dtype.names else a for a in room)
+            arrays = Memory(*(a.view((np.record, a.dtype)) if a.dtype.names else a for a in room))
             with np.errstate(all="ignore"):  # The hash overflows on purpose.
                 status = function(self.graph.arrays, self.scores, arrays)
             Region._seconds_interpreted += time.perf_counter() - start
@@ -297,5 +297,5 @@ def _score_error(row: int) -> ScoreError:
 
 
 @entry_kernel
-def _open(graph: tuple, scores: tuple, arrays: tuple) -> int:
-    return memory.expand(arrays[0][0], graph, scores, arrays)
+def _open(graph: tuple, scores: tuple, arrays: Memory) -> int:
+    return memory.expand(arrays.states[0], graph, scores, arrays)

@@ -19,7 +19,7 @@ import numpy as np
 from numpy import ndarray
 
 from noisygraph.backends.jit import inner_kernel
-from noisygraph.flow.memory import DONE, PAUSED, QUEUED, SATURATED, WAITING, Record
+from noisygraph.flow.memory import DONE, PAUSED, QUEUED, SATURATED, WAITING, Memory, Record
 
 # One solve shrinks the excess by the first factor while nodes still join, since their joining
 # undoes it, and by up to the second afterwards.
@@ -45,9 +45,9 @@ def _root(active: ndarray, k: int) -> int:
 
 
 @inner_kernel
-def pour(state: Record, memory: tuple) -> None:
+def pour(state: Record, memory: Memory) -> None:
     """Add the first `n_poured` masses to the sources of as many queued nodes, which are open."""
-    nodes, queue, active, masses = memory[2], memory[4], memory[5], memory[8]
+    nodes, queue, active, masses = memory.nodes, memory.queue, memory.active, memory.masses
     for k in range(state.n_poured):
         node = nodes[queue[k]]
         node.source += masses[k]
@@ -60,7 +60,7 @@ def pour(state: Record, memory: tuple) -> None:
 
 
 @inner_kernel
-def flow_step(state: Record, memory: tuple) -> int:
+def flow_step(state: Record, memory: Memory) -> int:
     """Let the queued nodes join, and solve if that is due. Return DONE, PAUSED or SATURATED."""
     _, _, nodes, potentials, queue, active, edges, links, _, numbers, vectors, factor = memory
     if state.n_queued and not _admit(state, nodes, edges, active, links, queue, numbers):
@@ -73,9 +73,16 @@ def flow_step(state: Record, memory: tuple) -> int:
 
 
 @inner_kernel
-def _allowance(state: Record, sink: float) -> float:
+def _limits(state: Record) -> tuple[float, float, float]:
+    """Return what `_allowance` needs of the state, which a loop would read again at each node."""
+    return state.tol, state.unit, LEAST_SINK * state.mass / (state.n_active + 1)
+
+
+@inner_kernel
+def _allowance(limits: tuple[float, float, float], sink: float) -> float:
     """Return the excess that counts as none: `tol` times the sink, or times `unit` if less."""
-    return state.tol * min(state.unit, sink + LEAST_SINK * state.mass / (state.n_active + 1))
+    tol, unit, least = limits
+    return tol * min(unit, sink + least)
 
 
 @inner_kernel
@@ -132,14 +139,15 @@ def _admit(
         new.diag, new.pivot = diag, max(diag - eliminated, 1e-12 * diag)
         node.place, state.n_active = place, place + 1
         active[root].exits += exits
-        if not (_release(active, place, _allowance(state, node.sink)) or state.leaky):
+        limits = _limits(state)
+        if not (_release(active, place, _allowance(limits, node.sink)) or state.leaky):
             return False
         rise = (node.expected - node.sink) * new.inverse
         for e in range(node.start, node.stop):
             neighbour = nodes[edges[e].head]
             neighbour.expected += edges[e].flow * rise
             excess = neighbour.expected - neighbour.sink
-            if (neighbour.place == WAITING) & (excess > _allowance(state, neighbour.sink)):
+            if (neighbour.place == WAITING) & (excess > _allowance(limits, neighbour.sink)):
                 neighbour.place, queue[count] = QUEUED, edges[e].head
                 count += 1
     state.n_links, state.n_queued, state.idle = n_links, count, 0
@@ -175,12 +183,12 @@ def _settle(
         edge = edges[e]
         inflow[edge.head] += edge.flow * x[edge.tail]
 
-    count, done, blurred, misplaced = 0, True, False, 0.0
+    count, done, blurred, misplaced, limits = 0, True, False, 0.0, _limits(state)
     for i in range(state.n_met):
         node = nodes[i]
         node.held = node.expected = node.source + inflow[i]
         excess = node.held - node.sink
-        allowed = _allowance(state, node.sink)
+        allowed = _allowance(limits, node.sink)
         blurred |= (excess > allowed + _BLUR * node.sink) & (node.sink > 0)
         allowed += _ROUNDING * largest
         misplaced += abs(excess) if x[i] > 0 else max(excess, 0.0)
@@ -235,21 +243,17 @@ def _conjugate_gradient(
     product with that costs just the two triangular solves (Eisenstat's trick).
     """
     n, links = state.n_active, links[: state.n_links]
-    scale, gap, r, p = (
-        vectors[:n],
-        vectors[n : 2 * n],
-        vectors[2 * n : 3 * n],
-        vectors[3 * n : 4 * n],
-    )
-    t, u, dx = vectors[4 * n : 5 * n], vectors[5 * n : 6 * n], vectors[6 * n : 7 * n]
-    worst = 1e-300
+    scale, gap, r = vectors[:n], vectors[n : 2 * n], vectors[2 * n : 3 * n]
+    p, t = vectors[3 * n : 4 * n], vectors[4 * n : 5 * n]
+    u, dx = vectors[5 * n : 6 * n], vectors[6 * n : 7 * n]
+    worst, limits = 1e-300, _limits(state)
     for k in range(n):
         member = active[k]
         node, ends[k], dx[k] = nodes[member.node], member.last_link, 0.0
         scale[k], gap[k] = np.sqrt(member.inverse), 2 - member.diag * member.inverse
         r[k] = scale[k] * (node.held - node.sink)
         if member.inverse > 0:
-            worst = max(worst, abs(node.held - node.sink) / _allowance(state, node.sink))
+            worst = max(worst, abs(node.held - node.sink) / _allowance(limits, node.sink))
     for e in range(len(links)):
         link = links[e]
         lower[e] = link.weight * scale[link.row] * scale[link.column]
@@ -286,18 +290,13 @@ def _conjugate_gradient(
 
 
 @inner_kernel
-def push_step(state: Record, memory: tuple) -> int:
+def push_step(state: Record, memory: Memory) -> int:
     """Push once from each queued node, and queue those whose residual is now too large.
 
     A node's `held` is its residual, and its potential gathers p / D. Return DONE or PAUSED.
     """
-    nodes, potentials, queue, edges, teleport = (
-        memory[2],
-        memory[3],
-        memory[4],
-        memory[6],
-        state.teleport,
-    )
+    nodes, edges, queue = memory.nodes, memory.edges, memory.queue
+    potentials, teleport = memory.potentials, state.teleport
     for k in range(state.n_queued):
         node, total = nodes[queue[k]], 0.0
         amount, node.held = node.held, 0.0

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from noisygraph.backends.jit import compiler, inner_kernel
-from noisygraph.flow.memory import slot_of
+from noisygraph.flow.memory import Memory, slot_of
 from noisygraph.flow.region import Region
 
 
@@ -60,9 +60,7 @@ def sweep_cut(graph: Any, rows: Any) -> Sweep:
     region.open([])  # This fills its table of rows.
     volumes, conductances = np.empty((2, len(numbers)))
     graph = region.graph
-    measure_prefixes(
-        graph.arrays, graph.volume, tuple(region.memory), numbers, volumes, conductances
-    )
+    measure_prefixes(graph.arrays, graph.volume, region.memory, numbers, volumes, conductances)
     return Sweep(region.nodes["row"][numbers].astype(np.int64), volumes, conductances)
 
 
@@ -76,14 +74,14 @@ def conductance(cut: float, volume: float, total: float) -> float:
 def measure_prefixes(
     graph: tuple,
     total: float,
-    arrays: tuple,
+    arrays: Memory,
     order: ndarray,
     volumes: ndarray,
     conductances: ndarray,
 ) -> None:
     """Fill the last two arrays for some nodes of a region. It uses one of the region's vectors."""
     indptr, indices, weights, degree = graph
-    state, table, nodes, inside = arrays[0][0], arrays[1], arrays[2], arrays[10]
+    state, table, nodes, inside = arrays.states[0], arrays.table, arrays.nodes, arrays.vectors
     for i in range(state.n_met + 1):  # The first is for the rows that were never met.
         inside[i] = 0.0
     n_slots, volume, cut = state.n_slots, 0.0, 0.0

@@ -179,10 +179,7 @@ def _chebyshev_filter(
     before, now = basis, device.affine_spmm(matrix, basis, 1 / edge, basis, _LEAST_VARIANCE**0.5)
     spare = None
     for _ in range(int(degree) - 1):
-        before, now, spare = (
-            now,
-            device.affine_spmm(matrix, now, 2 / edge, before, -1, spare),
-            before,
-        )
+        after = device.affine_spmm(matrix, now, 2 / edge, before, -1, spare)
+        before, now, spare = now, after, before
     now /= device.xp.sqrt(device.column_sums(now * now))
     return now

@@ -71,12 +71,8 @@ class LinearAttention(Layer):
         summary, x, q, keys, total, context, mix = saved
         if keys is None:
             raise ValueError("a forward pass with a given summary has no backward pass")
-        backend, w, d_w, matmul = (
-            self.backend,
-            self.parameters,
-            self.gradients,
-            self.backend.xp.matmul,
-        )
+        backend, w, d_w = self.backend, self.parameters, self.gradients
+        matmul = backend.xp.matmul
         d_y = self.rows(d_y, "d_y", *x.shape)
         d_mix = q.T @ d_y
         matmul(context.T, d_mix, out=d_w["output"])

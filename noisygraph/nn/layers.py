@@ -34,10 +34,8 @@ class Dropout:
     """
 
     def __init__(self, rate: float, random_state: Any = 0, size: int = 0) -> None:
-        self.rate, self._rng = (
-            check_number(rate, "rate", 0, 0.99),
-            np.random.default_rng(random_state),
-        )
+        self.rate = check_number(rate, "rate", 0, 0.99)
+        self._rng = np.random.default_rng(random_state)
         self.scale = float(np.float32(1 / (1 - rate)))
         self._draw(size)
 
@@ -224,10 +222,8 @@ class Residual(Layer):
         backend, x = self.backend, self.rows(x, "x", None, self.width)
         h, r = backend.layer_norm(x)
         output, inside = self.branch.forward(h, **options)
-        output, mask = (
-            self.rows(output, "the branch's output", *x.shape),
-            _mask(dropout, x, backend),
-        )
+        output = self.rows(output, "the branch's output", *x.shape)
+        mask = _mask(dropout, x, backend)
         return backend.add_branch(output, self.parameters["bias"], mask, x), (inside, h, r, mask)
 
     def backward(self, d_y: Any, saved: Saved) -> Array:

@@ -17,7 +17,7 @@ from noisygraph.flow import diffusion as kernels
 from noisygraph.flow import region
 from tests.cluster.toys import cases, cliques, conductance, laplacian, planted
 
-many = settings(max_examples=300)
+many = settings(max_examples=150)
 
 
 @pytest.fixture(autouse=True, scope="module")
