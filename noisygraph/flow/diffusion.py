@@ -73,12 +73,12 @@ class _Spreading(Region):
 
     def pour(self, rows: Any, masses: Any) -> Self:
         """Add mass at some rows: one amount for all, or one for each. Return this diffusion."""
-        amounts = HOST.asarray(masses, np.float64).tolist()
-        if np.ndim(masses) > 1 or len(amounts) not in (1, np.size(rows)):
-            raise ValueError(f"give one mass, or one for each of the {np.size(rows)} rows")
+        numbers, amounts = self.meet(rows), HOST.asarray(masses, np.float64).tolist()
+        if np.ndim(masses) > 1 or len(amounts) not in (1, len(numbers)):
+            raise ValueError(f"give one mass, or one for each of the {len(numbers)} rows")
         for amount in amounts:
             check_number(amount, "each mass")
-        self.pour_at(self.meet(rows), amounts)
+        self.pour_at(numbers, amounts)
         return self
 
     def pour_at(self, numbers: Any, masses: Any) -> None:

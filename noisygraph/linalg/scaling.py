@@ -55,11 +55,11 @@ def normalise(
     degree = device.spmm(matrix, ones[:, None])[:, 0] + check_number(slack, "slack")
     inverse = (degree != 0) / (degree + (degree == 0))
     left, right = (inverse, ones) if kind == "rows" else (xp.sqrt(inverse),) * 2
-    return with_entries(matrix, device.scale_entries(matrix, left, right))
+    return _scaled(matrix, left, right, device)
 
 
 def scale(matrix: Any, left: Any, right: Any, *, backend: str | Backend | None = None) -> Sparse:
-    """Return diag(left) @ matrix @ diag(right), which shares the matrix's indices.
+    """Return diag(left) @ matrix @ diag(right), which may share the matrix's indices.
 
     Examples
     --------
@@ -77,7 +77,13 @@ def scale(matrix: Any, left: Any, right: Any, *, backend: str | Backend | None =
         )
     dtype = real_type(matrix.dtype, left.dtype, right.dtype)
     factors = left.astype(dtype, copy=False), right.astype(dtype, copy=False)
-    return with_entries(matrix, device.scale_entries(as_type(matrix, dtype), *factors))
+    return _scaled(as_type(matrix, dtype), *factors, device)
+
+
+def _scaled(matrix: Sparse, left: Array, right: Array, device: Backend) -> Sparse:
+    result = with_entries(matrix, device.scale_entries(matrix, left, right))
+    # SciPy sorts such a matrix in place when it sees fit, which would scramble the other one.
+    return result if getattr(matrix, "has_canonical_format", True) else result.copy()
 
 
 def unit_rows(x: Any, *, backend: str | Backend | None = None) -> Array:

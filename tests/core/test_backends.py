@@ -157,6 +157,8 @@ def test_torch_s_tensors_are_read_in_place():
     assert np.shares_memory(HOST.asarray(x), X)
     for matrix in torch.from_numpy(DENSE).to_sparse(), torch.from_numpy(DENSE).to_sparse_csr():
         assert_allclose(ng.linalg.spmm(matrix, x), DENSE @ X)
+    diffusion = ng.flow.Diffusion(torch.ones(3, 3)).pour(torch.tensor([0, 2]), torch.tensor([1, 2]))
+    assert diffusion.solve().held.tolist() == [1, 2]
     with pytest.raises(ValueError, match="detach"):
         ng.linalg.unit_rows(x.clone().requires_grad_())
 

@@ -95,6 +95,7 @@ def test_unsorted_and_repeated_entries_add_up_and_stay_as_they_are(backend):
     assert backend.to_host(linalg.spmm(matrix, [1.0, 10], backend=backend)).tolist() == [42, 0]
     looped = linalg.normalise(matrix, "rows", loops=True, backend=backend)
     assert_allclose(dense(looped, backend), [[3 / 7, 4 / 7], [0, 1]])
+    linalg.normalise(matrix).sum_duplicates()
     assert matrix.indices.tolist() == [1, 0, 1]
 
 
