@@ -5,6 +5,8 @@ python -m bench.ablation [--data FOLDER] [--seeds N]
 
 import argparse
 import logging
+from contextlib import ExitStack
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -14,26 +16,40 @@ import noisygraph as ng
 from bench.data import add_data_option, load
 from bench.mistakes import present
 from bench.problems import corrupt
-from noisygraph.labels import calibration, stack, training
+from noisygraph.labels import calibration, fitting, people, training
 
 EXPERTS = "ridge", "unweighted ridge", "self-trained", "modes", "own", "own, self-trained"
-EXPERTS += "near", "far", "compatible", "class sizes"
+EXPERTS += "spreading", "four hops", "neighbours", "class sizes"
 
 
 def without_expert(name):
-    def fit_experts(*given):
-        return [expert for expert in training.fit_experts(*given) if expert.name != name]
+    """The expert scores 0 when it is weighed, and its coefficient starts there."""
 
-    return mock.patch.object(stack, "fit_experts", fit_experts)
+    def score_all(experts, *given):
+        return whole(experts, *given) * np.float32([[[x.name != name]] for x in experts])
+
+    whole, stack = people.score_all, ExitStack()
+    stack.enter_context(mock.patch.object(people, "score_all", score_all))
+    for mix in (*people._USUAL_MIXES, *people._POSITIVES_MIXES):
+        stack.enter_context(mock.patch.dict(mix, {name: 0.0} if name in mix else {}))
+    return stack
 
 
-PARTS = {f"expert {name!r}": without_expert(name) for name in EXPERTS} | {
-    "degree view": mock.patch.object(stack.Degrees, "fit", return_value=None),
-    "evening of few labels": mock.patch.object(training, "_EVENING", 0),
-    "timid start": mock.patch.object(calibration, "_TIMID", 1.0),
-    "check for mimicry": mock.patch.object(calibration, "_MIMICRY", 0),
-    "check for separation": mock.patch.object(calibration, "_SPREADS", (0, 0)),
-    "witness": mock.patch.object(stack, "fit_witness", return_value=None),
+def unchanged(self, panel, rows, log_prior):
+    return log_prior.copy()
+
+
+PARTS = {f"expert {name!r}": partial(without_expert, name) for name in EXPERTS} | {
+    name: partial(mock.patch.object, *change)
+    for name, change in {
+        "lookalikes": (fitting.LabelFit, "_with_lookalikes", unchanged),
+        "degree view": (fitting.Degrees, "fit", lambda *_: None),
+        "evening of few labels": (training, "_EVENING", 0),
+        "timid start": (calibration, "_TIMID", 1.0),
+        "cost of mimicry": (calibration, "_MIMICRY", 0),
+        "parted groups": (calibration, "_DEVIATIONS", (0, 0)),
+        "atypical nodes": (fitting, "_ATYPICAL", 0),
+    }.items()
 }
 
 
@@ -84,6 +100,7 @@ def cases(folder, seed):
         "rare class found": (0.2, {"signal": 3, "homophily": 0.95, "proportions": [99, 1]}),
         "unlike neighbours": (0.3, {"signal": 0.5, "homophily": 0.1}),
         "no signal, labels kept": (0, {"signal": 0, "homophily": 0.5}),
+        "well-parted classes": (0.3, {"signal": 3, "homophily": 0.9}),
         "useless graph": (0.2, {"signal": 2, "homophily": 0.5}),
     }
     for name, (rate, shape) in generated.items():
@@ -91,9 +108,6 @@ def cases(folder, seed):
         labels = ng.noise.flip_labels(data.labels, rate, random_state=seed).labels
         rows = data.labels == 1 if "proportions" in shape else slice(None)
         yield name, accuracy((data.graph, data.features, labels), data.labels, rows)
-    data = load("cora", folder)
-    labels = ng.noise.weak_model(data.labels, data.features, random_state=seed).labels
-    yield "cora, weak model", accuracy((data.graph, data.features, labels), data.labels)
 
 
 def main():
@@ -111,7 +125,7 @@ def main():
     print(f"| Without | {' | '.join(draws[0])} |\n|---|{'---:|' * len(whole)}")
     print(f"| nothing | {' | '.join(f'{x:.1f}' for x in whole)} |")
     for name, patch in PARTS.items():
-        with patch:
+        with patch():
             print(f"| {name} | {' | '.join(f'{x:+.1f}' for x in scores() - whole)} |", flush=True)
 
 

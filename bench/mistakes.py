@@ -1,6 +1,6 @@
 """Mistakes as users have them, beside cleanlab, label spreading and crowd-kit.
 
-python -m bench.mistakes [models sources batches positives intervals witness] [--data FOLDER]
+python -m bench.mistakes [models sources batches positives intervals review] [--data FOLDER]
 
 The folder may also hold gpt_labels.npz, with a language model's class for each node of cora_linqs
 and pubmed, and music_mturk, youtube_rules and trec_rules, each with its votes in the array "given".
@@ -8,6 +8,7 @@ A case whose file is missing is left out.
 """
 
 import argparse
+import time
 from functools import partial
 
 import numpy as np
@@ -16,10 +17,6 @@ from sklearn.metrics import average_precision_score
 import noisygraph as ng
 from bench import peers
 from bench.data import add_data_option, load
-from noisygraph.backends import HOST
-from noisygraph.data.problem import check_problem
-from noisygraph.labels import witness as second_witness
-from noisygraph.labels.stack import fit_stack
 
 GRAPHS = "cora", "citeseer", "pubmed", "amazon_photo"
 N_VERDICTS = 50
@@ -58,20 +55,29 @@ def machine_labels(folder):
 def models(folder, seeds):
     def run(data, labels, seed):
         given, truth, known = (data.graph, data.features), data.labels, data.labels >= 0
-        report, theirs = ng.audit(*given, labels), peers.cleanlab_audit(*given, labels, hops=2)
+        report, theirs = (
+            ng.audit(*given, labels, made_by="model"),
+            peers.cleanlab_audit(*given, labels, hops=2),
+        )
         spread = peers.LabelSpreading().fit(*given, labels).predict_proba()
         verified = np.full(len(truth), -1)
         rows = np.random.default_rng(seed).choice(np.flatnonzero(known), N_VERDICTS, replace=False)
         verified[rows], rest = truth[rows], known & ~np.isin(np.arange(len(truth)), rows)
-        answers = [labels, theirs.suggested, spread.argmax(axis=1), predict(*given, labels)]
-        answers += [predict(*given, y, verified=verified) for y in (None, labels)]
+        answers = [
+            labels,
+            theirs.suggested,
+            spread.argmax(axis=1),
+            predict(*given, labels),
+            report.suggested,
+        ]
+        answers += [predict(*given, y, verified=verified, made_by="model") for y in (None, labels)]
         doubts = theirs.label_error, 1 - spread[np.arange(len(labels)), labels], report.label_error
         return [np.mean((answer == truth)[rest]) for answer in answers] + [
             *(average_precision_score((labels != truth)[known], doubt[known]) for doubt in doubts),
             report.noise_rate,
         ]
 
-    head = ["Labels from", "as given", "cleanlab", "spreading", "noisygraph", "verdicts alone"]
+    head = ["Labels from", "as given", "cleanlab", "spreading", "untold", "told", "verdicts alone"]
     head += ["with verdicts", "AP: cleanlab", "AP: spreading", "AP: audit", "rate seen"]
     cases = machine_labels(folder)
     show(head, ((name, [run(data, make(s), s) for s in seeds]) for name, data, make in cases))
@@ -81,7 +87,10 @@ def sources(folder, seeds):
     def run(name):
         data, votes = load(name, folder), np.load(folder / f"{name}.npz")["given"].astype(int)
         theirs = [peers.crowd_kit(votes, method) for method in ("MajorityVote", "DawidSkene")]
-        ours, voted = predict(None, data.features, votes), theirs[0] >= 0
+        ours, voted = (
+            predict(None, data.features, votes, made_by="rule" if "rules" in name else "people"),
+            theirs[0] >= 0,
+        )
         right = [answer == data.labels for answer in (*theirs, ours)]
         return [[*(each[voted].mean() for each in right), right[-1].mean()]]
 
@@ -133,7 +142,10 @@ def intervals(folder, seeds):
         }[kind]().labels
         first = ng.audit(*given, labels)
         reviews = rng.permutation(1000)[:50], first.label_table(50)["id"], first.to_review(50)
-        reports = [ng.audit(*given, labels, {row: truth[row] for row in rows}) for rows in reviews]
+        reports = [
+            first.update({row: truth[row] for row in rows}, sampled=rows is reviews[0])
+            for rows in reviews
+        ]
         low, high = np.array([report.noise_interval for report in (first, *reports)]).T
         rate = np.mean(labels != truth)
         return [*((low <= rate) & (rate <= high)), *(high - low)]
@@ -147,31 +159,31 @@ def intervals(folder, seeds):
     show(head, ((kind, [run(kind, seed) for seed in draws]) for kind in kinds))
 
 
-def witness(folder, seeds):
-    """The statistics that tell labels that follow the features from others."""
+def review(folder, seeds):
+    """What 100 verdicts teach an audit that is told nothing, and how long a round takes."""
 
-    def run(data, labels):
-        rng = np.random.default_rng(0)
-        fit = fit_stack(check_problem(data.graph, data.features, labels), HOST, rng)
-        sample = second_witness.labelled_sample(fit.context, fit.judging, rng)
-        found = second_witness.hear(fit.context, *sample)
-        right = np.mean((labels == data.labels)[data.labels >= 0])
-        return [[right, found.ratio, found.unique, found.predicted, found.chance]]
+    def run(data, labels, seed):
+        known, start = data.labels >= 0, time.perf_counter()
+        first = live = ng.audit(data.graph, data.features, labels, random_state=seed)
+        middle = time.perf_counter()
 
-    def rows():
-        for name, data, make in machine_labels(folder):
-            yield name, run(data, make(seeds[0]))
-        for name in [*GRAPHS, *present(folder, "tolokers")]:
-            data = load(name, folder)
-            for rate in 0, 0.2:
-                noisy = ng.noise.flip_labels(data.labels, rate, random_state=seeds[0])
-                yield f"{rate:.0%} flipped, {name}", run(data, noisy.labels)
+        def answered(report, rows):
+            return report.update({row: data.labels[row] for row in rows})
 
-    show(["Labels", "right", "ratio", "unique", "predicted", "chance"], rows())
+        for _ in range(10):
+            live = answered(live, live.to_review(10))
+        share = (time.perf_counter() - middle) / 10 / (middle - start)
+        some = np.random.default_rng(seed).choice(np.flatnonzero(known), 100, replace=False)
+        reports = answered(first, some), answered(first, first.to_review(100)), live
+        return [*(np.mean((x.suggested == data.labels)[known]) for x in reports), share]
+
+    head = ["Labels from", "random rows", "one list", "ten rounds", "a round's time, of an audit's"]
+    cases = machine_labels(folder)
+    show(head, ((name, [run(data, make(s), s) for s in seeds]) for name, data, make in cases))
 
 
 def main():
-    parts = {f.__name__: f for f in (models, sources, batches, positives, intervals, witness)}
+    parts = {f.__name__: f for f in (models, sources, batches, positives, intervals, review)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

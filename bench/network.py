@@ -111,13 +111,15 @@ def message_passing(task: Task) -> np.ndarray:
 
     from noisygraph.backends import HOST
     from noisygraph.data.problem import check_problem
-    from noisygraph.labels.stack import fit_stack
+    from noisygraph.labels.fitting import fit_labels
 
     rng, _ = np.random.default_rng(0), torch.manual_seed(0)
-    start = fit_stack(check_problem(task.graph, task.features, task.labels), HOST, rng)
+    start = fit_labels(check_problem(task.graph, task.features, task.labels), HOST, rng)
     with mock.patch.object(inputs, "_MOST_CLASSES", 0):
-        columns = inputs.Columns.fit(start, HOST, rng)
-    table = inputs.NodeTable(columns, task.graph, start, HOST)
+        columns = inputs.Columns.fit(start.context, start.codes, rng)
+    table = inputs.NodeTable(
+        columns, task.graph, start.problem.features, start.context, start.panel.labels
+    )
     table.hide(0)
     x = torch.tensor(inputs.RampedRows(table.matrix, table.fit_ramps(rng), HOST)[:])
     mean, back = table.mean, table.mean.T.tocsr()
@@ -131,7 +133,9 @@ def message_passing(task: Task) -> np.ndarray:
 
     model = nn.ModuleList([nn.Linear(x.shape[1], 64), layer(), layer()])
     model.append(nn.Sequential(nn.LayerNorm(64), nn.Linear(64, start.logits.shape[1])))
-    likelihood = torch.tensor(start.likelihood(np.arange(len(x))))
+    likelihood = torch.tensor(start.panel.accounts.mean.log_likelihood(start.panel.votes)).softmax(
+        1
+    )
 
     def run(fold_mask: np.ndarray):
         h = model[0](x)
@@ -144,12 +148,12 @@ def message_passing(task: Task) -> np.ndarray:
     adam, best = torch.optim.Adam(model.parameters(), 0.01, weight_decay=3e-4), (np.inf, 0, None)
     for step in range(1, 301):
         model.train().zero_grad()
-        run(start.folds > 0)[0].backward()
+        run(start.panel.labels.folds > 0)[0].backward()
         adam.step()
         if step % 3 == 0:
             model.eval()
             with torch.no_grad():
-                loss, p = run(start.folds == 0)
+                loss, p = run(start.panel.labels.folds == 0)
             best = min(best, (loss.item(), step, p.numpy()), key=lambda entry: entry[0])
             if step - best[1] >= 30:
                 break

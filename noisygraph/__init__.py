@@ -7,6 +7,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from noisygraph.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from noisygraph import backends, datasets, flow, generators, linalg, nn, noise, plots
     from noisygraph.auditing import AuditReport, audit
@@ -25,8 +27,6 @@ if TYPE_CHECKING:
     from noisygraph.estimators.accuracy import AccuracyEstimate
     from noisygraph.estimators.saving import load
     from noisygraph.files import read_data, read_features, read_graph, read_labels
-
-__version__ = "0.3.0"
 
 __all__ = [
     "RNCGLN",

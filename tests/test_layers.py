@@ -70,4 +70,4 @@ def test_there_is_no_cycle():
 def test_a_package_of_the_core_stands_alone(package, below):
     script = f"import sys, noisygraph; noisygraph.{package}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert set(re.findall(r"\bnoisygraph\.(\w+)", loaded)) == {package, *below.split()}
+    assert set(re.findall(r"\bnoisygraph\.(\w+)", loaded)) == {package, "version", *below.split()}

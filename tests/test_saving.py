@@ -37,16 +37,19 @@ def test_a_model_of_format_1_still_predicts_what_it_did(name):
     assert (model.classes_.tolist(), model.ids_.tolist()) == (["even", "odd"], GRAPH.ids.tolist())
 
 
+@pytest.mark.parametrize("version", [2, 3])
 @pytest.mark.parametrize("name", inputs.INPUTS)
-def test_a_model_of_format_2_still_predicts_what_it_did(name):
-    model = ng.load(SAVED / f"2-{name}.ng")
+def test_a_model_of_a_later_format_still_predicts_what_it_did(name, version, tmp_path):
+    model = ng.load(SAVED / f"{version}-{name}.ng")
     again = model.predict_proba(*inputs.INPUTS[name])
     np.testing.assert_allclose(again, model.predict_proba(), atol=1e-3)
     assert np.ptp(again[:, 0]) > 0.5
+    model.save(tmp_path / "m")
+    np.testing.assert_allclose(ng.load(tmp_path / "m").predict_proba(*inputs.INPUTS[name]), again)
 
 
-def test_the_files_of_format_2_hold_every_record():
-    headers = (json.dumps(archive.read_archive(path).settings) for path in SAVED.glob("2-*.ng"))
+def test_the_files_of_format_3_hold_every_record():
+    headers = (json.dumps(archive.read_archive(path).settings) for path in SAVED.glob("3-*.ng"))
     assert set(re.findall(r'"record": "(.*?)"', "".join(headers))) == set(schema.SCHEMA)
 
 
@@ -58,9 +61,9 @@ def test_a_graph_of_format_2_still_opens():
 
 def test_a_record_that_differs_from_the_schema_is_refused():
     with pytest.raises(TypeError, match="not those of the record"):
-        schema.record("mix")(dataclasses.make_dataclass("Mix", ["needs", "weights"]))
+        schema.record("product")(dataclasses.make_dataclass("Product", ["name", "factors"]))
     with pytest.raises(ValueError, match="not one that noisygraph saves"):
-        schema.from_tree({"record": "mix", "needs": []})
+        schema.from_tree({"record": "product", "inputs": []})
 
 
 def test_a_graph_of_format_1_still_opens():
@@ -100,7 +103,7 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path, monkeypatch):
     with monkeypatch.context() as future:
         future.setattr(archive, "FORMAT_VERSION", 99)
         GRAPH.save(tmp_path / "g")
-    with pytest.raises(ValueError, match=r"format version 99.*upgrade"):
+    with pytest.raises(ValueError, match=r"format version 99.*upgrade to noisygraph 0\.\d"):
         ng.load(tmp_path / "g")
 
 

@@ -1,20 +1,20 @@
 """Which labels and which edges are wrong."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from noisygraph.auditing.edges import EdgeModel
-from noisygraph.auditing.labels import Lookalikes, judge_labels
+from noisygraph.auditing.labels import judge_labels
 from noisygraph.auditing.report import AuditReport
 from noisygraph.backends import Backend, get_backend
 from noisygraph.backends.progress import progress_bar
 from noisygraph.data.problem import check_problem
-from noisygraph.labels.stack import fit_stack, memory_needed
+from noisygraph.labels.fitting import fit_labels, memory_needed
 
 __all__ = ["AuditReport", "audit"]
 
-_N_FOLDS = 10  # twice a classifier's, so that each label is judged by nine tenths of the others
 _STAGES = 5  # that the progress bar counts
 
 
@@ -29,14 +29,16 @@ def audit(
     groups: Any = None,
     probabilities: Any = None,
     rejected: Any = None,
+    made_by: str | Mapping[Any, str] | None = None,
+    sampled: bool = False,
     progress: bool | None = None,
     client: Any = None,
 ) -> AuditReport:
     """Say which labels and which edges are probably wrong.
 
-    The arguments are those of `DiffusionClassifier` and its `fit`. No label or edge is evidence
-    for itself, and a verified label is never flagged. `progress` shows a bar on standard error
-    once the audit has run for two seconds; None does so on a terminal and in a notebook.
+    The arguments are those of `DiffusionClassifier` and its `fit`, and so is the fit. A verified
+    label is never flagged. `progress` shows a bar on standard error once the audit has run for two
+    seconds; None does so on a terminal and in a notebook.
 
     Examples
     --------
@@ -49,18 +51,20 @@ def audit(
     >>> bool(noisy.changed[report.label_table(top=50)["id"]].all())
     True
     """
-    problem = check_problem(graph, features, labels, verified, groups, probabilities, rejected)
+    said = labels, verified, groups, probabilities, rejected, made_by, sampled
+    problem = check_problem(graph, features, *said)
     device, rng = get_backend(backend, client), np.random.default_rng(random_state)
     device.require_memory(1.3 * memory_needed(problem), "this audit")
     with progress_bar("Audit", " stages", progress, _STAGES) as bar:
-        fit = fit_stack(problem, device, rng, _N_FOLDS, Lookalikes(rng), bar.update)
-        findings = judge_labels(fit)
+        fit = fit_labels(problem, device, rng, bar.update)
+        corrector = fit.corrector()
+        findings = judge_labels(fit, corrector.context.known["belief"])
         bar.update()
-        weights, views = fit.weights, fit.model.views
+        weights, views = fit.context.views.weights, corrector.predictor.views
         del fit  # The views are the largest arrays, and the edges do not need them.
-        edges = EdgeModel.fit(
-            weights, problem.features, views.feature_map, findings.belief, device, rng
-        )
-        return AuditReport(
-            problem, findings, edges, views.relations.table(), int(rng.integers(2**32))
-        )
+        predictor = corrector.after(problem.annotations)
+        belief = predictor.scores(predictor.steps[-1].name, corrector.context)
+        edges = EdgeModel.fit(weights, problem.features, views.feature_map, belief, device, rng)
+        del belief
+        settings = {"backend": backend, "random_state": random_state}
+        return AuditReport(problem, corrector, findings, edges, settings)

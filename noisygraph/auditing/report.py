@@ -1,6 +1,9 @@
 """What an audit found: arrays, ranked tables, and a summary in words."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,18 +13,22 @@ import scipy.sparse as sp
 from noisygraph.auditing.edges import EdgeModel
 from noisygraph.auditing.html import notebook_html
 from noisygraph.auditing.labels import LabelFindings
+from noisygraph.auditing.selection import to_review
 from noisygraph.auditing.strata import Strata
 from noisygraph.backends.checks import check_count
 from noisygraph.backends.memory import blocks
-from noisygraph.data.labels import decode_labels
+from noisygraph.data.annotations import add_verdicts
+from noisygraph.data.labels import decode_labels, recode
 from noisygraph.data.problem import Problem
-from noisygraph.labels.label_model import tally
+from noisygraph.estimators import DiffusionClassifier
+from noisygraph.labels.verdicts import Corrector
+from noisygraph.labels.votes import membership
 
 Table = dict[str, np.ndarray]
 
 # The share of the errors seen by the model that the interval's low end takes as certain: where the
-# mistakes are random, where only the graph reveals them, and where the classes overlap.
-_CREDIT, _WITNESS_CREDIT, _OVERLAP_CREDIT = 0.8, 0.55, 0.5
+# mistakes are random, and where they are a machine's or the classes overlap.
+_CREDIT, _ROUGH_CREDIT = 0.8, 0.5
 _N_SHOWN = 5
 _OWN_MODEL = "probabilities"
 
@@ -69,56 +76,126 @@ class AuditReport:
         from features alone. The second is None without features.
     graph_helps : bool
         Whether the graph makes the labels more likely, by over two standard errors.
+    model : DiffusionClassifier
+        The classifier that this audit fitted. It predicts `suggested`.
     """
 
     def __init__(
         self,
         problem: Problem,
+        corrector: Corrector,
         findings: LabelFindings,
         edges: EdgeModel,
-        relations: Table,
-        seed: int,
+        settings: dict[str, Any],
     ) -> None:
+        self._problem, self._corrector, self._settings = problem, corrector, settings
         self.graph, self.classes, self._said = problem.graph, problem.classes, problem.annotations
-        self.positives_only = problem.annotations.positives_only
-        self._findings, self._edges, self._relations = findings, edges, relations
-        votes, belief, n = findings.votes, findings.belief, problem.graph.n_nodes
-        codes, everyone = votes.best_codes, np.arange(n)
+        self._findings, self._edges, self._spurious = findings, edges, edges.spurious()
+        self._predictor = corrector.after(self._said)
+        self.probabilities = self._predictor.probabilities(corrector.context)
 
-        self.probabilities, self.suggested = belief, self.classes[belief.argmax(axis=1)]
-        self.given_labels = decode_labels(self.classes, votes.codes)
-        self.labels = decode_labels(self.classes, codes)
-        self.label_error, other = np.empty(n), np.empty(n, np.int64)
-        for part in blocks(n, 2 * len(self.classes)):
-            own = codes[part, None] == np.arange(len(self.classes))
-            self.label_error[part] = np.minimum((belief[part] * ~own).sum(axis=1), 1)
-            other[part] = np.where(own, -1, belief[part]).argmax(axis=1)
-        self.label_error[codes < 0], self.best_other = np.nan, self.classes[other]
-        self._other = other
-        self.unjudged_classes = self.classes[findings.unjudged]
-        counts = tally(votes.codes + 1, belief, len(self.classes) + 1)[1:].T
-        self.confusion = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
-
-        self._given = rows = np.flatnonzero(votes.codes >= 0)
-        self._first_error = 1 - belief[everyone, votes.codes]
-        settled = votes.reviewed[rows]
-        sampled, wrong = (
-            settled & (not self._said.confirmations_only),
-            settled & (self._first_error[rows] > 0.5),
-        )
-        self._strata = Strata(findings.suspicion[rows], sampled, settled, wrong, seed)
-        credit = _OVERLAP_CREDIT if findings.overlapping else _CREDIT
-        most = min(_WITNESS_CREDIT, credit)
-        credit *= len(self._said.nodes) > 0  # A model's own doubts prove no error.
-        credit += max(2 * findings.witness_share - 1, 0) * (most - credit)
-        self.noise_interval, self.n_reviewed = self._strata.interval(credit), int(settled.sum())
-        self.noise_rate = float(np.clip(self._first_error[rows].mean(), *self.noise_interval))
-        self.rate_is_lower_bound = self._strata.is_lower_bound
-        self.rate_is_rough = findings.overlapping and self.rate_is_lower_bound
-
+        self._first, self._given = corrector.codes, np.flatnonzero(corrector.codes >= 0)
+        self._codes = np.where(self._said.verified >= 0, self._said.verified, self._first)
+        self.positives_only, self.graph_helps = self._said.positives_only, findings.graph_helps
+        self.n_reviewed = int(self._said.reviewed[self._given].sum())
+        self.unjudged_classes = findings.classes[findings.unjudged]
         self.agreement_with_graph, without = findings.agreement
         self.agreement_without_graph = None if problem.features is None else without
-        self.graph_helps, self._spurious = findings.graph_helps, edges.spurious()
+
+    def update(
+        self, verified: Any = None, rejected: Any = None, *, sampled: bool = False
+    ) -> AuditReport:
+        """Return a new report, with these verdicts added to the earlier ones.
+
+        The arguments are those of `audit`. Nothing that depends on the graph is made again, so this
+        takes a small part of an audit's time, and what is said of the edges stays as it is.
+        """
+        classes, said = add_verdicts(
+            self.graph, self.classes, self._said, verified, rejected, sampled
+        )
+        corrector = self._corrector
+        if len(classes) > len(self.classes):
+            places = recode(np.arange(len(self.classes)), self.classes, classes)
+            corrector = corrector.widened(places, len(classes))
+        problem = replace(self._problem, classes=classes, annotations=said)
+        return AuditReport(problem, corrector, self._findings, self._edges, self._settings)
+
+    @cached_property
+    def model(self) -> DiffusionClassifier:
+        fitted = self._predictor, self.probabilities.copy(), self._corrector.held_out(self._said)
+        return DiffusionClassifier(**self._settings)._adopt(self._problem, *fitted)
+
+    @cached_property
+    def suggested(self) -> np.ndarray:
+        return self.classes[self.probabilities.argmax(axis=1)]
+
+    @cached_property
+    def given_labels(self) -> np.ndarray:
+        return decode_labels(self.classes, self._first)
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return decode_labels(self.classes, self._codes)
+
+    @property
+    def label_error(self) -> np.ndarray:
+        return self._against_labels[0]
+
+    @property
+    def best_other(self) -> np.ndarray:
+        return self._against_labels[1]
+
+    @cached_property
+    def _against_labels(self) -> tuple[np.ndarray, np.ndarray]:
+        belief, codes, n = self.probabilities, self._codes, len(self._codes)
+        error, other = np.empty(n), np.empty(n, np.int64)
+        for part in blocks(n, 2 * len(self.classes)):
+            own = codes[part, None] == np.arange(len(self.classes))
+            error[part] = (belief[part] * ~own).sum(axis=1)
+            other[part] = np.where(own, -1, belief[part]).argmax(axis=1)
+        if not self.positives_only:
+            error = np.where(
+                self._said.reviewed, error, self._corrector.suspicion(error, self.n_reviewed)
+            )
+        error[belief[np.arange(n), codes] == 0] = 1
+        return np.where(codes < 0, np.nan, np.minimum(error, 1)), self.classes[other]
+
+    @cached_property
+    def confusion(self) -> np.ndarray:
+        counts = (membership(self._first + 1, len(self.classes) + 1) @ self.probabilities)[1:].T
+        return counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
+
+    @cached_property
+    def noise_rate(self) -> float:
+        return float(np.clip(self._first_error[self._given].mean(), *self.noise_interval))
+
+    @cached_property
+    def noise_interval(self) -> tuple[float, float]:
+        is_rough = self._findings.overlapping or (self._said.made_by != "people").any()
+        has_labels = len(self._said.nodes) > 0  # A model's own doubts prove no error.
+        return self._strata.interval(has_labels * (_ROUGH_CREDIT if is_rough else _CREDIT))
+
+    @property
+    def rate_is_lower_bound(self) -> bool:
+        return self._strata.is_lower_bound
+
+    @property
+    def rate_is_rough(self) -> bool:
+        return self._findings.overlapping and self.rate_is_lower_bound
+
+    @cached_property
+    def _first_error(self) -> np.ndarray:
+        return 1 - self.probabilities[np.arange(len(self._first)), self._first]
+
+    @cached_property
+    def _strata(self) -> Strata:
+        rows, corrector = self._given, self._corrector
+        believed = corrector.context.known["belief"][
+            rows, np.searchsorted(corrector.moved, self._first[rows])
+        ]
+        settled, wrong = self._said.reviewed[rows], self._first_error[rows] > 0.5
+        random = corrector.random(self._said)[rows]
+        return Strata(1.0 - believed, random & ~self._said.vouched[rows], settled, settled & wrong)
 
     @cached_property
     def edge_error(self) -> sp.csr_array:
@@ -131,12 +208,12 @@ class AuditReport:
     def to_review(self, k: int) -> np.ndarray:
         """Return the ids of k labels to check next, none of which has a verdict.
 
-        Half are suspects, of varied kinds. The others are drawn from the whole ranking, to find
-        mistakes that the model cannot see and to narrow `noise_interval`. The two alternate.
+        Half are the rows whose verdicts would teach the model most. The others are spot checks,
+        drawn at random, which narrow `noise_interval`. The two alternate. Ten rounds of ten, with
+        an `update` after each, teach more than one list of a hundred.
         """
-        rows, n_classes = self._given, len(self.classes)
-        kinds = self._findings.votes.codes[rows].astype(np.int64) * n_classes + self._other[rows]
-        return self.graph.ids_of(rows[self._strata.to_review(check_count(k, "k", 0), kinds)])
+        state = self._corrector, self.probabilities, self._said.reviewed
+        return self.graph.ids_of(to_review(*state, check_count(k, "k", 0)))
 
     def label_table(self, top: int | None = None, nodes: Iterable[Hashable] | None = None) -> Table:
         """Return the labelled nodes, worst first, with what their features and neighbours say.
@@ -144,22 +221,22 @@ class AuditReport:
         With `nodes`, the rows are those ids in that order.
         """
         rows = self._worst_labels(top) if nodes is None else self.graph.rows_of(nodes)[:top]
-        findings, votes = self._findings, self._findings.votes[rows]
+        findings, codes = self._findings, self._codes[rows]
         notes = {
-            "verified": votes.verified >= 0,
-            "found wrong": votes.reviewed,
-            "too few labels of this class to judge": findings.unjudged[votes.codes]
-            & (votes.codes >= 0),
+            "verified": self._said.verified[rows] >= 0,
+            "found wrong": self.label_error[rows] * self._said.reviewed[rows] == 1,
+            "too few labels of this class to judge": (codes >= 0)
+            & np.isin(self.classes, self.unjudged_classes)[codes],
         }
         return {
             "id": self.graph.ids_of(rows),
-            "label": self.labels[rows] if nodes is not None else self.classes[votes.best_codes],
+            "label": self.labels[rows] if nodes is not None else self.classes[codes],
             "suggested": self.suggested[rows],
             "error_probability": self.label_error[rows],
             "best_other": self.best_other[rows],
-            "features_say": decode_labels(self.classes, findings.features.codes[rows]),
+            "features_say": decode_labels(findings.classes, findings.features.codes[rows]),
             "features_probability": findings.features.share[rows],
-            "neighbours_say": decode_labels(self.classes, findings.neighbours.codes[rows]),
+            "neighbours_say": decode_labels(findings.classes, findings.neighbours.codes[rows]),
             "neighbours_share": findings.neighbours.share[rows],
             "note": np.select(list(notes.values()), list(notes), ""),
         }
@@ -205,7 +282,7 @@ class AuditReport:
 
     def relation_table(self) -> Table:
         """Return each type and direction of edge, with how far the model trusts it."""
-        return dict(self._relations)
+        return self._predictor.views.relations.table()
 
     def edge_table(self, top: int | None = None) -> Table:
         """Return the edges, worst first, each with the probability that it is spurious."""
@@ -227,9 +304,11 @@ class AuditReport:
         """What is known of the noise rate, in words."""
         (low, high), m = self.noise_interval, len(self._given)
         if self.positives_only:
+            likely = self.probabilities[self._codes == 0, 1].sum()
             return (
-                f"About {self.noise_rate * m:,.0f} of the unlabelled nodes are hidden positives. "
-                "That is a rough count, which assumes that the known ones are typical."
+                f"By a cautious count, {likely:,.0f} of the unlabelled nodes are hidden positives. "
+                f"If the known ones are typical, {max(self._findings.most_hidden, likely):,.0f} is "
+                "an upper bound."
             )
         if not self.rate_is_lower_bound:
             return (
@@ -264,9 +343,10 @@ class AuditReport:
             lines.append(
                 "To narrow that down, check the rows of to_review(50) and give your verdicts."
             )
-        if self._findings.witness_share > 0.5:
+        if self._findings.look_like_a_model:
             lines.append(
-                "The mistakes follow the features, as a model's do. The neighbours reveal them."
+                "These labels follow the features more than the neighbours, as a model's do. If a "
+                'model made them, say so with made_by="model" (--made-by model) to correct them.'
             )
         if self.graph.n_edges:
             lines += self._edge_lines()
@@ -310,7 +390,7 @@ class AuditReport:
             lines[-1] = (
                 "The graph helps: it seldom changes the likeliest class, but it ranks better."
             )
-        if len((relations := self._relations)["type"]):
+        if len((relations := self.relation_table())["type"]):
             order = _ranking(relations["n_edges"], 2 * _N_SHOWN)
             names = [f"{relations['type'][k]} ({relations['direction'][k]})".strip() for k in order]
             lines.append(_listed("Types of edge", names, relations["trust"][order], "trust"))

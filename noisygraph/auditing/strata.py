@@ -1,4 +1,4 @@
-"""How many labels are wrong, as far as the model and the verdicts can tell, and what to check next.
+"""How many labels are wrong, as far as the model and the verdicts can tell.
 
 Reviewers check the worst rows first, so their verdicts are no random sample. The labels are ranked
 by suspicion and cut into strata, and a verdict speaks only for its own stratum. Each stratum's
@@ -10,12 +10,10 @@ high end from the second, so it stays wide wherever nobody has looked.
 import numpy as np
 from numpy import ndarray
 
-from noisygraph.labels.verdicts import STRATA
-
+_STRATA = np.array([0.02, 0.06, 0.15, 0.4])  # where the labels, worst first, are cut
 _DRAWS = 4000
 _LOW_STRENGTH, _HIGH_STRENGTH = 1.0, 3.0  # of the two priors, in verdicts
 _HIDDEN = 0.16  # the prior mean share of wrong labels among those that the model believes
-_NOVELTY, _LEAST_NOVELTY = 0.75, 0.3  # The r-th suspect of a kind counts 0.75^r + 0.3.
 _LEAST_DOUBT = 0.01  # A rate under this may be the model's own mistakes.
 _MOST_UNCHECKED = 0.25  # With more of the labels in strata without a verdict, the rate is a bound.
 
@@ -28,13 +26,12 @@ class Strata:
     """
 
     def __init__(
-        self, suspicion: ndarray, sampled: ndarray, settled: ndarray, wrong: ndarray, seed: int
+        self, suspicion: ndarray, sampled: ndarray, settled: ndarray, wrong: ndarray
     ) -> None:
-        self.n_labels, self.n_wrong, self.seed = len(suspicion), int(wrong.sum()), seed
-        self.suspicion, order = suspicion, np.argsort(-suspicion, kind="stable")
-        parts = np.split(order, np.ceil(STRATA * len(suspicion)).astype(int))
+        self.n_labels, self.n_wrong = len(suspicion), int(wrong.sum())
+        order = np.argsort(-suspicion, kind="stable")
+        parts = np.split(order, np.ceil(_STRATA * len(suspicion)).astype(int))
         self.unchecked = [part[~settled[part]] for part in parts]
-        self.settled = settled
         checked = [part[sampled[part]] for part in parts]
         self.sizes, self.n_checked = (
             np.array([*map(len, rows)]) for rows in (self.unchecked, checked)
@@ -53,7 +50,7 @@ class Strata:
 
     def interval(self, credit: float) -> tuple[float, float]:
         """Return the 95% interval. The share `credit` of the errors seen is taken as sure."""
-        rng, sizes, n = np.random.default_rng(self.seed), self.sizes, max(self.n_labels, 1)
+        rng, sizes, n = np.random.default_rng(0), self.sizes, max(self.n_labels, 1)
         shape = _DRAWS, len(sizes)
         low = rng.beta(*self._posterior(max(credit, 0.01) * self.expected, _LOW_STRENGTH), shape)
         # The verdicts in a stratum may be on its worst rows. The others are then that much better.
@@ -67,34 +64,6 @@ class Strata:
         return float(self.n_wrong + least + max(seen_by_model, 0)) / n, float(
             self.n_wrong + most
         ) / n
-
-    def to_review(self, k: int, kinds: ndarray) -> ndarray:
-        """Return k unchecked labels: in turns a suspect, and one drawn at random.
-
-        Suspects of one kind, such as one class taken for another, teach the same lesson, so each
-        counts for less than the one before. Each draw is from the stratum where a verdict would
-        narrow the interval most. Such labels also show the model the mistakes that it cannot see.
-        """
-        rng, taken, chosen = np.random.default_rng(self.seed), self.settled.copy(), []
-        rows, left = np.concatenate(self.unchecked), self.sizes.copy()
-        by_kind = np.argsort(kinds[rows], kind="stable")
-        place = np.arange(len(rows)) - np.searchsorted(kinds[rows[by_kind]], kinds[rows[by_kind]])
-        priority = self.suspicion[rows[by_kind]] * (_LEAST_NOVELTY + _NOVELTY**place)
-        suspects = iter(by_kind[np.argsort(-priority, kind="stable")])
-        strata = np.repeat(np.arange(len(left)), left)
-        pools = [iter(rng.permutation(np.flatnonzero(strata == s))) for s in range(len(left))]
-        a, b = self._posterior(self._high_prior, _HIGH_STRENGTH)
-        variance, count = self.sizes**2 * a * b / (a + b) ** 2, a + b
-        for turn in range(min(k, len(rows))):
-            neediest = np.where(left > 0, variance / (count * (count + 1)), -1).argmax()
-            at = next(
-                at for at in (pools[neediest] if turn % 2 else suspects) if not taken[rows[at]]
-            )
-            taken[rows[at]] = True
-            left[strata[at]] -= 1
-            count[strata[at]] += 1
-            chosen.append(rows[at])
-        return np.array(chosen, np.int64)
 
     @property
     def _high_prior(self) -> ndarray:

@@ -91,7 +91,9 @@ def read_problem(options: Namespace) -> Inputs:
         new_classes=options.new_class,
     )
     labels, verified = data.labels if data.votes is None else data.votes, verdicts.verified()
+    rejected = verdicts.rejected()
     if positives_only:
+        rejected = None if rejected is None else dict.fromkeys(rejected, True)
         labels, verified = _as_integers(given), None if verified is None else _as_integers(verified)
     arguments = {
         "graph": verdicts.kept_graph(),
@@ -100,10 +102,25 @@ def read_problem(options: Namespace) -> Inputs:
         "verified": verified,
         "groups": data.groups,
         "probabilities": data.probabilities,
-        "rejected": verdicts.rejected(),
+        "rejected": rejected,
+        "made_by": _made_by(dict(options.made_by), data),
+        "sampled": options.sampled,
         "client": options.client,
     }
     return Inputs(data, verdicts, arguments, shown)
+
+
+def _made_by(kinds: dict[str, str], data: Data) -> str | dict[str, str]:
+    """Return the kind of each source. That of the source "" is for those that are not named."""
+    usual = kinds.pop("", "people")
+    if not kinds:
+        return usual
+    if data.votes is None:
+        raise ValueError(
+            f"--made-by names the source {next(iter(kinds))!r}, but the labels have only one; "
+            "give just the kind"
+        )
+    return dict.fromkeys(data.votes["source"].unique().to_pylist(), usual) | kinds
 
 
 def _read_files(

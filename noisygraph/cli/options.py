@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from noisygraph.data.annotations import MAKERS
+
 _KINDS = ("edges", "labels", "features", "probabilities")
 
 
@@ -47,6 +49,18 @@ def add_learning(parser: argparse.ArgumentParser) -> None:
         "a table of ids and true classes; repeatable",
     )
     parser.add_argument(
+        "--made-by",
+        action="append",
+        default=[],
+        type=_source_and_kind,
+        metavar="[SOURCE=]KIND",
+        help="who made the labels, or those of one source: people (the default), model or rule; "
+        "repeatable",
+    )
+    parser.add_argument(
+        "--sampled", action="store_true", help="the verdicts are on a simple random sample"
+    )
+    parser.add_argument(
         "--new-class",
         action="append",
         default=[],
@@ -56,6 +70,13 @@ def add_learning(parser: argparse.ArgumentParser) -> None:
     add_backend(parser)
     add_scheduler(parser)
     add_random_state(parser)
+
+
+def _source_and_kind(text: str) -> tuple[str, str]:
+    source, _, kind = text.rpartition("=")
+    if kind.lower() not in MAKERS:
+        raise argparse.ArgumentTypeError(f"{kind!r} is not one of {', '.join(MAKERS)}")
+    return source, kind.lower()
 
 
 def add_edges(parser: argparse.ArgumentParser, required: bool = True) -> None:

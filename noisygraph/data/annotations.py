@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from noisygraph.data.labels import (
     UNLABELLED,
     Annotations,
     as_array,
+    indicators,
     is_unlabelled,
     merge_classes,
     read_column,
@@ -22,27 +24,35 @@ from noisygraph.data.rows import ID, is_long, node_rows, node_table, own_ids
 MOST_CLASSES = 2000  # The noise model grows with its square.
 _MOST_UNREPEATED = 30  # labels of a source that are all of different classes
 
+_CLEAR_GAIN = 4.0  # standard errors
+MAKERS = "people", "model", "rule"
+
 _log = logging.getLogger("noisygraph")
 
 
 def read_annotations(
-    graph: Graph, labels: Any, verified: Any, groups: Any, probabilities: Any, rejected: Any
+    graph: Graph,
+    labels: Any,
+    verified: Any,
+    groups: Any,
+    probabilities: Any,
+    rejected: Any,
+    made_by: Any = None,
+    sampled: bool = False,
 ) -> tuple[np.ndarray, Annotations]:
     """Return the sorted classes and all that was said. `Estimator.fit` describes the arguments."""
-    labelled, source_names, (nodes, sources, codes) = _read_sources(graph, labels)
-    checked, truth = read_per_node(graph, verified, "verified")
-    # True and False mark the labels that are right, unless they are classes and leave gaps.
-    masked = checked.dtype == bool and (labelled.dtype != bool or (truth != UNLABELLED).all())
-    if masked:
-        checked, truth = labelled, _marked_labels(graph, _marks(checked, truth), nodes, codes)
-    classes = merge_classes({"labels": labelled, "verified": checked})
+    labelled, names, (nodes, sources, codes) = _read_sources(graph, labels)
+    verdicts = _read_verified(graph, verified, labelled, nodes, codes)
+    classes = merge_classes({"labels": labelled, "verified": verdicts[0]})
 
     positives_only = labelled.tolist() == [1] and set(classes.tolist()) <= {0, 1}
     positives_only &= not np.bincount(nodes, minlength=graph.n_nodes).all()
     if positives_only:
         classes = np.array([0, 1], classes.dtype)
     if probabilities is not None:
-        classes, probabilities = _read_probabilities(graph, probabilities, classes)
+        classes, probabilities, named = _read_probabilities(graph, probabilities, classes)
+        if not named:
+            _check_order(recode(codes, labelled, classes), probabilities, nodes, classes)
     if positives_only := positives_only and len(classes) == 2:
         _log.warning(
             "labels holds only the class 1, so these are taken as known positives and the other "
@@ -50,26 +60,122 @@ def read_annotations(
         )
     _check_class_count(classes)
 
-    truth = recode(truth, checked, classes)
-    wrong = _read_rejected(graph, rejected) & (truth == UNLABELLED)
-    if (
-        wrong.any()
-        and (wrong[nodes] if len(nodes) else wrong).all()
-        and (truth == UNLABELLED).all()
-    ):
-        raise ValueError("every label is rejected; give the true class of some nodes in verified")
-    return classes, Annotations(
+    nobody = np.zeros(graph.n_nodes, bool)
+    said = Annotations(
         nodes,
         sources,
         recode(codes, labelled, classes),
-        source_names,
+        names,
+        _read_kinds(made_by, names),
         probabilities,
-        truth,
-        wrong,
+        np.full(graph.n_nodes, UNLABELLED),
+        np.empty((0, 2), np.int64),
+        nobody,
+        nobody,
         *_read_groups(graph, groups),
         positives_only,
-        bool(masked and not wrong.any()),
     )
+    return classes, _with_verdicts(graph, classes, said, verdicts, rejected, sampled)
+
+
+def add_verdicts(
+    graph: Graph,
+    classes: np.ndarray,
+    said: Annotations,
+    verified: Any,
+    rejected: Any,
+    sampled: bool,
+) -> tuple[np.ndarray, Annotations]:
+    """Return the classes, with any that only the verdicts name, and all that has now been said."""
+    verdicts = _read_verified(graph, verified, classes, said.nodes, said.codes)
+    wider = merge_classes({"labels": classes, "verified": verdicts[0]})
+    if len(wider) > len(classes):
+        _check_class_count(wider)
+        if said.positives_only:
+            raise ValueError("beside known positives a verdict is 1 or 0, and no other class")
+        moved, probabilities = recode(np.arange(len(classes)), classes, wider), None
+        if said.probabilities is not None:
+            probabilities = said.probabilities @ indicators(moved, len(wider))
+        moved, (rows, wrong) = np.append(moved, UNLABELLED), said.rejected.T
+        said = replace(
+            said,
+            codes=moved[said.codes],
+            probabilities=probabilities,
+            verified=moved[said.verified],
+            rejected=np.column_stack([rows, moved[wrong]]),
+        )
+        classes = wider
+    return classes, _with_verdicts(graph, classes, said, verdicts, rejected, sampled)
+
+
+def _read_verified(
+    graph: Graph, verified: Any, labelled: np.ndarray, nodes: np.ndarray, codes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Return the verdicts' classes, each node's code, and whether they only marked right labels."""
+    checked, truth = read_per_node(graph, verified, "verified")
+    complete = (truth != UNLABELLED).all()
+    # True and False mark the labels that are right, unless they are classes and leave gaps.
+    if checked.dtype != bool or (labelled.dtype == bool and not complete):
+        return checked, truth, False
+    if not complete and not checked[0]:
+        raise ValueError(
+            f"verified is False for node {graph.ids.item(np.argmax(truth == 0))!r}, which could "
+            "mean wrong or unchecked; give its class, put it in rejected, or leave it out"
+        )
+    return labelled, _marked_labels(graph, _marks(checked, truth), nodes, codes), True
+
+
+def _with_verdicts(
+    graph: Graph,
+    classes: np.ndarray,
+    said: Annotations,
+    verdicts: tuple[np.ndarray, np.ndarray, bool],
+    rejected: Any,
+    sampled: bool,
+) -> Annotations:
+    """Add verdicts and rejections. A later one takes the place of any that it contradicts."""
+    checked, truth, marked = verdicts
+    truth, pairs = recode(truth, checked, classes), _read_rejected(graph, rejected, classes)
+    new, earlier, (rows, wrong) = truth != UNLABELLED, said.verified.copy(), pairs.T
+    earlier[rows[(wrong == earlier[rows]) | (wrong == UNLABELLED)]] = UNLABELLED
+    truth, touched = np.where(new, truth, earlier), new.copy()
+    touched[rows] = True
+    vouched = np.where(touched, new & marked & (not len(pairs)), said.vouched)
+    pairs = np.vstack([said.rejected, pairs])
+    pairs = pairs[truth[pairs[:, 0]] == UNLABELLED]
+    sample = said.sampled | (touched & bool(sampled))
+    said = replace(said, verified=truth, rejected=pairs, sampled=sample, vouched=vouched)
+    labelled = said.nodes if len(said.nodes) else slice(None)
+    if len(pairs) and said.reviewed[labelled].all() and (truth == UNLABELLED).all():
+        raise ValueError("every label is rejected; give the true class of some nodes in verified")
+    return said
+
+
+def _read_kinds(made_by: Any, names: np.ndarray) -> np.ndarray:
+    """Return the kind of each source. A key of `made_by` is a name, or else a column's number."""
+    if not isinstance(made_by, Mapping):
+        return np.full(len(names), _kind("people" if made_by is None else made_by), object)
+    kinds, places = np.full(len(names), "people", object), dict(enumerate(range(len(names))))
+    if not all(isinstance(name, str) for name in names):
+        places = {}  # Among sources that are numbered, a number is a name.
+    places |= {name: place for place, name in enumerate(names.tolist())}
+    for key, kind in made_by.items():
+        if key not in places:
+            raise ValueError(
+                f"made_by names the source {key!r}, but the sources are {names.tolist()[:10]}"
+                + ", ..." * (len(names) > 10)
+            )
+        kinds[places[key]] = _kind(kind)
+    return kinds
+
+
+def _kind(kind: Any) -> str:
+    if not isinstance(kind, str) or kind not in MAKERS:
+        raise ValueError(
+            f'made_by takes "people", "model" or "rule", or a mapping from sources to those, and '
+            f"not {kind!r}"
+        )
+    return kind
 
 
 def read_per_node(graph: Graph, column: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -192,13 +298,24 @@ def _marked_labels(
     return np.where(marked, truth, UNLABELLED)
 
 
-def _read_rejected(graph: Graph, rejected: Any) -> np.ndarray:
+def _read_rejected(graph: Graph, rejected: Any, classes: np.ndarray) -> np.ndarray:
+    """Return pairs of a row and a class that it is not, or -1 where True stands for its label."""
+    named = {}
+    if isinstance(rejected, Mapping):
+        flags = {node: x for node, x in rejected.items() if isinstance(x, bool | np.bool_)}
+        named, rejected = {node: x for node, x in rejected.items() if node not in flags}, flags
     answers, codes = read_per_node(graph, rejected, "rejected")
     if not set(answers.tolist()) <= {False, True}:
         raise ValueError(
-            "rejected must be True where a label was found wrong; put true classes in verified"
+            "rejected must be True where a label was found wrong, or a mapping from ids to the "
+            "classes that they are not; put true classes in verified"
         )
-    return _marks(answers, codes)
+    others, wrong = read_per_node(graph, named or None, "rejected")
+    if unknown := set(others.tolist()) - set(classes.tolist()):
+        raise ValueError(f"rejected names {unknown.pop()!r}, which is not one of the classes")
+    wrong = recode(wrong, others, classes)
+    rows = np.flatnonzero(_marks(answers, codes) | (wrong != UNLABELLED))
+    return np.column_stack([rows, wrong[rows]])
 
 
 def _read_groups(graph: Graph, groups: Any) -> tuple[np.ndarray | None, np.ndarray | None]:
@@ -217,8 +334,8 @@ def _read_groups(graph: Graph, groups: Any) -> tuple[np.ndarray | None, np.ndarr
 
 def _read_probabilities(
     graph: Graph, probabilities: Any, classes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the classes, with any that only the model names, and a row for each node."""
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Return the classes with any new ones, a row for each node, and if the columns had names."""
     table, names = node_table(graph, probabilities), None
     keyed = probabilities if table is None else table
     if table is not None:
@@ -248,7 +365,27 @@ def _read_probabilities(
     rows = node_rows(graph, keyed, "probabilities", used)[used]
     placed = np.zeros((graph.n_nodes, len(classes)), np.float32)
     placed[np.ix_(rows, recode(columns, own, classes))] = values[used] / totals[used]
-    return classes, placed
+    return classes, placed, names is not None and names != list(range(len(names)))
+
+
+def _check_order(
+    codes: np.ndarray, probabilities: np.ndarray, nodes: np.ndarray, classes: np.ndarray
+) -> None:
+    """Refuse columns that fit half of the labels far better in the order that the rest suggest."""
+    from scipy.optimize import linear_sum_assignment  # Here, since it is slow to import.
+
+    given, n = probabilities.sum(axis=1)[nodes] > 0, len(classes)
+    codes, columns = codes[given], probabilities.argmax(axis=1)[nodes[given]]
+    first = np.random.default_rng(0).random(len(codes)) < 0.5
+    counts = np.bincount(columns[first] * n + codes[first], minlength=n * n).reshape(n, n)
+    order = linear_sum_assignment(counts + np.eye(n) / 2, maximize=True)[1]
+    before, after = ((guess == codes)[~first] for guess in (columns, order[columns]))
+    if after.sum() - before.sum() > _CLEAR_GAIN * np.sqrt(np.sum(before != after)):
+        raise ValueError(
+            f"the columns of probabilities are read in the order {classes.tolist()[:10]}, but fit "
+            f"the labels far better as {classes[order].tolist()[:10]}; give a frame whose columns "
+            "are named after the classes"
+        )
 
 
 def _column_classes(names: list[Any] | None, n_columns: int, classes: np.ndarray) -> Any:

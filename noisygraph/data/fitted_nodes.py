@@ -45,14 +45,14 @@ class FittedNodes:
     of_bits: bool
 
     @classmethod
-    def of(cls, problem: Problem, named: bool) -> FittedNodes:
+    def of(cls, problem: Problem) -> FittedNodes:
         matrix = problem.graph.adjacency
         linked = np.flatnonzero(np.diff(matrix.indptr))
         neighbours = np.full((matrix.shape[0], 2), -1, matrix.indices.dtype)
         ends = np.column_stack([matrix.indptr[linked], matrix.indptr[linked + 1] - 1])
         neighbours[linked] = matrix.indices[ends]
         marks = None if problem.features is None else _fingerprints(problem.features, True)
-        return cls(named, neighbours, marks, True)
+        return cls(problem.named, neighbours, marks, True)
 
     def recognise(
         self, ids: np.ndarray, graph: Graph, features: Features | None, named: bool

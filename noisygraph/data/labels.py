@@ -27,31 +27,42 @@ class Annotations:
         An entry for each label as first given, sorted by node. Verdicts do not replace them.
     source_names : object array
         In the order given. A single column of labels is one source.
+    made_by : array of "people", "model" and "rule"
+        The kind of each source.
     probabilities : float32 array of shape (n, C), or None
         The user's model's. A row sums to 1, or is zero where the model said nothing.
     verified : int array of shape (n,)
         The true class, or -1.
-    rejected : bool array of shape (n,)
-        Where a reviewer found the label wrong, and named no class.
+    rejected : int array of shape (k, 2)
+        Rows, each with a class that it is not. -1 stands for its label, whichever that is.
+    sampled, vouched : bool arrays of shape (n,)
+        The verdicts that the user drew at random; and those that were chosen for being right.
     groups, group_names : int array of shape (n,) and object array, or None
         Each node's batch as a position in `group_names`, or -1.
     positives_only : bool
         The labels name known members of class 1, and nothing else.
-    confirmations_only : bool
-        The verdicts only mark labels that are right, so they do not show how many are wrong.
     """
 
     nodes: np.ndarray
     sources: np.ndarray
     codes: np.ndarray
     source_names: np.ndarray
+    made_by: np.ndarray
     probabilities: np.ndarray | None
     verified: np.ndarray
     rejected: np.ndarray
+    sampled: np.ndarray
+    vouched: np.ndarray
     groups: np.ndarray | None
     group_names: np.ndarray | None
     positives_only: bool
-    confirmations_only: bool = False
+
+    @property
+    def reviewed(self) -> np.ndarray:
+        """A mask of the nodes that have a verdict or a rejection."""
+        mask = self.verified != UNLABELLED
+        mask[self.rejected[:, 0]] = True
+        return mask
 
 
 def indicators(codes: np.ndarray, n_classes: int) -> np.ndarray:

@@ -10,18 +10,19 @@ from noisygraph.data.encoding import Encoder, read_features
 from noisygraph.data.features import Features
 from noisygraph.data.graph import Graph
 from noisygraph.data.labels import UNLABELLED, Annotations, recode
-from noisygraph.data.rows import graph_for
+from noisygraph.data.rows import graph_for, has_names
 
 
 @dataclass(frozen=True)
 class Problem:
-    """The codes in `annotations` are positions in `classes`."""
+    """The codes in `annotations` are positions in `classes`. `named`: the user chose the ids."""
 
     graph: Graph
     features: Features | None
     classes: np.ndarray
     annotations: Annotations
     encoder: Encoder
+    named: bool
 
     @property
     def n_classes(self) -> int:
@@ -36,14 +37,16 @@ def check_problem(
     groups: Any = None,
     probabilities: Any = None,
     rejected: Any = None,
+    made_by: Any = None,
+    sampled: bool = False,
 ) -> Problem:
     """Validate a user's arguments, which `Estimator.fit` describes."""
-    graph = graph_for(graph, features, probabilities, labels, verified)
+    given, graph = graph, graph_for(graph, features, probabilities, labels, verified)
     classes, annotations = read_annotations(
-        graph, labels, verified, groups, probabilities, rejected
+        graph, labels, verified, groups, probabilities, rejected, made_by, sampled
     )
     encoder, encoded = read_features(graph, features, (classes, annotations))
-    return Problem(graph, encoded, classes, annotations, encoder)
+    return Problem(graph, encoded, classes, annotations, encoder, has_names(graph, given, features))
 
 
 def check_validation(validation: Any, problem: Problem) -> np.ndarray | None:

@@ -38,7 +38,7 @@ def targets(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield sampled rows and their labels, and then rows and their neighbours' labels."""
     n, checked = graph.n_nodes, np.flatnonzero(said.verified != UNLABELLED)
-    counted = (said.verified[said.nodes] == UNLABELLED) & ~said.rejected[said.nodes]
+    counted = ~said.reviewed[said.nodes]
     nodes, codes = np.r_[said.nodes[counted], checked], said.codes[counted]
     codes = np.r_[codes, said.verified[checked]]
     if said.probabilities is not None:

@@ -28,16 +28,16 @@ class AccuracyEstimate:
     basis : {"verdicts", "noise model"}
         What the estimate rests on. The noise model cannot see mistakes that the labels, the
         features and the neighbours all share, so its estimate may be far too high.
-    low, high : float or None
-        A 95% interval, which only verdicts can give.
+    low, high : float
+        A 95% interval. Only verdicts can make it narrower than from 0 to 1.
     n_verdicts : int
         How many were used.
     """
 
     accuracy: float
     basis: str
-    low: float | None
-    high: float | None
+    low: float
+    high: float
     n_verdicts: int
 
     def __float__(self) -> float:
@@ -70,9 +70,10 @@ def estimate_accuracy(
     checked = said.verified >= 0
     scored = checked if checked.all() else ~checked
     confidence, predicted = probabilities.max(axis=1), probabilities.argmax(axis=1)
-    if held_out is None or len(held_out) < _FEWEST_VERDICTS or said.confirmations_only:
-        return AccuracyEstimate(float(confidence[scored].mean()), "noise model", None, None, 0)
+    if held_out is None or np.sum(checked & ~said.vouched) < _FEWEST_VERDICTS:
+        return AccuracyEstimate(float(confidence[scored].mean()), "noise model", 0.0, 1.0, 0)
 
+    held_out, checked = held_out[~said.vouched[checked]], checked & ~said.vouched
     confidence[checked], predicted[checked] = held_out.max(axis=1), held_out.argmax(axis=1)
     strata = np.zeros(len(checked), np.int8)
     strata[said.nodes] = 1

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -55,6 +56,8 @@ class Estimator(ABC):
         groups: Any = None,
         probabilities: Any = None,
         rejected: Any = None,
+        made_by: str | Mapping[Any, str] | None = None,
+        sampled: bool = False,
         client: Any = None,
     ) -> Self:
         """Learn from labels and edges, any of which may be wrong.
@@ -86,20 +89,32 @@ class Estimator(ABC):
         probabilities : array or table of shape (n_nodes, n_classes), optional
             From your own model, as one more source. A table's columns name the classes.
         rejected : sequence, mapping or Series, optional
-            True where a reviewer found the label wrong, and named no class.
+            True where a reviewer found the label wrong, and named no class. A mapping may give
+            the class that a node is not, in place of True.
+        made_by : "people", "model" or "rule", or a mapping from sources to those, optional
+            People err whatever the features are. A model's mistakes follow the features. A rule
+            names its class or abstains. A source goes by its name or its column's number from 0,
+            and counts as people if it is not named.
+        sampled : bool
+            Whether the verdicts are on a simple random sample of the nodes.
         client : dask.distributed.Client, optional
             Spreads the work on a large graph over its workers.
         """
-        problem = check_problem(graph, features, labels, verified, groups, probabilities, rejected)
-        backend = get_backend(self.backend, client)
-        encoder = problem.encoder if feature_names is None else problem.encoder.named(feature_names)
+        said = labels, verified, groups, probabilities, rejected, made_by, sampled
+        problem, backend = check_problem(graph, features, *said), get_backend(self.backend, client)
+        if feature_names is not None:
+            problem = replace(problem, encoder=problem.encoder.named(feature_names))
         codes, rng = check_validation(validation, problem), np.random.default_rng(self.random_state)
-        fitted_nodes = FittedNodes.of(problem, has_names(problem.graph, graph, features))
-        # Nothing is assigned until the fit has ended, so an interrupted one changes nothing.
-        state, beliefs, held_out = self._fit(problem, codes, backend, rng)
-        self._accuracy = estimate_accuracy(beliefs, problem.annotations, held_out)
-        self._state, self._probabilities = state, beliefs
-        self._encoder, self._fitted_nodes = encoder, fitted_nodes
+        return self._adopt(problem, *self._fit(problem, codes, backend, rng))
+
+    def _adopt(
+        self, problem: Problem, state: Any, probabilities: np.ndarray, held_out: np.ndarray | None
+    ) -> Self:
+        """Take on a finished fit. Nothing is assigned before, so an interrupt changes nothing."""
+        nodes = FittedNodes.of(problem)
+        self._accuracy = estimate_accuracy(probabilities, problem.annotations, held_out)
+        self._state, self._probabilities = state, probabilities
+        self._encoder, self._fitted_nodes = problem.encoder, nodes
         self.classes_, self.ids_ = problem.classes, problem.graph.ids
         return self
 
@@ -145,7 +160,8 @@ class Estimator(ABC):
         """Estimate how many of the fitted nodes without a verdict `predict()` gets right.
 
         The result says what it rests on. Ten or more classes given to `fit` as `verified` measure
-        the accuracy, with an interval. Without them it is the model's own mean confidence.
+        the accuracy, with an interval. Without them it is the model's own mean confidence, and
+        the interval runs from 0 to 1.
         """
         self._require_fit()
         return self._accuracy

@@ -10,7 +10,7 @@ from noisygraph.data.features import Features
 from noisygraph.data.graph import Graph
 from noisygraph.data.problem import Problem
 from noisygraph.estimators.base import Estimator
-from noisygraph.labels.stack import Stack, fit_stack, memory_needed
+from noisygraph.labels.fitting import Fitted, fit_labels, memory_needed
 
 
 @dataclass(eq=False, repr=False)
@@ -44,12 +44,11 @@ class DiffusionClassifier(Estimator):
         validation: np.ndarray | None,
         backend: Backend,
         rng: np.random.Generator,
-    ) -> tuple[Stack, np.ndarray, np.ndarray]:
+    ) -> Fitted:
         backend.require_memory(memory_needed(problem), "this fit")
-        fit = fit_stack(problem, backend, rng)
-        return fit.model, fit.beliefs(), fit.held_out()
+        return fit_labels(problem, backend, rng).conclude()
 
     def _predict(
         self, graph: Graph, features: Features | None, seen: np.ndarray, backend: Backend
     ) -> np.ndarray:
-        return self._state.apply(graph, features, seen, backend).beliefs()
+        return self._state.probabilities(self._state.context(graph, features, seen, backend))

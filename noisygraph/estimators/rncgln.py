@@ -18,7 +18,7 @@ from noisygraph.estimators.network.hyperparameters import Hyperparameters
 from noisygraph.estimators.network.inputs import table_memory
 from noisygraph.estimators.network.published import PublishedModel, fit_published
 from noisygraph.estimators.network.training import Outcome, training_memory
-from noisygraph.labels.stack import memory_needed
+from noisygraph.labels.fitting import memory_needed
 from noisygraph.storage.schema import record
 
 # docs/benchmarks-network.md sets these beside the authors' values.

@@ -6,7 +6,7 @@ from noisygraph.backends import Backend
 from noisygraph.data.graph import Graph
 from noisygraph.estimators import RNCGLN, DiffusionClassifier
 from noisygraph.storage.archive import PathLike, read_archive
-from noisygraph.storage.migrations import holds_network
+from noisygraph.storage.format_1 import holds_network
 
 
 def load(path: PathLike, *, backend: str | Backend = "numpy", verify: bool | None = None) -> Any:

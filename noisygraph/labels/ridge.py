@@ -8,6 +8,7 @@ import numpy as np
 from noisygraph.backends import Array, Backend
 
 _SMALL = 32  # rows; halving a smaller system costs more calls than it saves arithmetic
+_SINGLE_PRECISION = 1e4  # a bound on the condition number, under which float32 is exact enough
 _PRIOR_VARIANCE = 0.13  # of a coefficient in a fully relevant group, summed over classes
 _PRIOR_STRENGTH = 4.0  # in well-determined directions
 _LEAST_NOISE = 0.05  # as a share of the targets' variance; at zero the fit interpolates
@@ -22,8 +23,8 @@ def learn_penalties(
     that does not explain the labels ends with a small g, and drops out of the fit.
     """
     m, n_classes = y.shape
-    gram = backend.to_host(x.T @ x).astype(np.float64)
-    moment = backend.to_host(x.T @ backend.to_device(y)).astype(np.float64)
+    gram = backend.to_host(x.T @ x)
+    moment = backend.to_host(x.T @ backend.to_device(y))
     total = float(np.square(y, dtype=np.float64).sum()) / n_classes + 1e-6
     prior = _PRIOR_VARIANCE / n_classes * relevance
     variance, noise = prior, 0.7 * total / m
@@ -31,7 +32,7 @@ def learn_penalties(
         penalties = noise / variance[groups]
         root = inverse_root(gram, penalties)
         w = root.T @ (root @ moment)
-        determined = 1 - penalties * (root**2).sum(axis=0)
+        determined = 1 - penalties * np.einsum("ij,ij->j", root, root)
         energy = np.bincount(groups, (w**2).mean(axis=1), len(prior))
         variance = (energy + _PRIOR_STRENGTH * prior) / (
             np.bincount(groups, determined, len(prior)) + _PRIOR_STRENGTH
@@ -43,7 +44,8 @@ def learn_penalties(
 
 def inverse_root(gram: np.ndarray, penalties: np.ndarray) -> np.ndarray:
     """Return the triangular R with R'R = (gram + diag(penalties))^-1."""
-    system = gram.astype(np.float64)
+    well_posed = gram.trace() < _SINGLE_PRECISION * penalties.min(initial=np.inf)
+    system: np.ndarray = gram.astype(np.float32 if well_posed else np.float64)
     # The jitter outweighs the rounding in a Gram matrix that was summed in float32.
     system.flat[:: len(gram) + 1] += penalties + 1e-5 * gram.diagonal().max()
     root = np.zeros_like(system)
@@ -87,3 +89,9 @@ class Ridge:
         whitened = self._x @ self._backend.to_device(self._root.T.astype(np.float32))
         h = self._backend.to_host((whitened * whitened).sum(axis=1, keepdims=True))
         return np.minimum(h, 0.999)
+
+
+def standardised(scores: np.ndarray) -> np.ndarray:
+    """Centre each row, and scale the whole to variance 1."""
+    centred = scores - scores.mean(axis=1, keepdims=True)
+    return centred / np.float32(np.sqrt(np.square(centred).sum() / max(centred.size, 1)) + 1e-4)

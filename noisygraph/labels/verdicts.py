@@ -1,177 +1,274 @@
-"""Learning from verdicts, which define the truth.
+"""Learning from verdicts, which define the truth, by the model in `regression`.
 
-Several scores are weighed on how well they predict held-out verdicts: the belief from the labels,
-that belief as the verdicts' confusion corrects it, experts that learnt from the verdicts, and each
-source's own vote. The fit is conditional on all that a reviewer can see, so it stays valid if they
-checked only the worst rows. It is then silent on the other rows, so there the belief from the
-labels stands in for the verdicts that a random sample would have had.
+Its scores s are the log of the labels' belief, two maps that imitate the labels, and the largest
+sources' votes. Its features F join a node's PageRank view, its label, the smooth map's
+probabilities and a constant, so it can learn a source's confusion and the shares of the classes.
+
+The fit is conditional on all that a reviewer can see, so it holds for any rows that were chosen
+blind to their answers; see `choice`. Where no verdict speaks, imagined ones uphold the belief.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
-from scipy.special import expit
 
 from noisygraph.backends import HOST
 from noisygraph.backends.memory import sample_rows
-from noisygraph.data.labels import UNLABELLED, indicators
-from noisygraph.labels.calibration import combine, fit_targets
-from noisygraph.labels.experts import Context, Expert, Linear, TrainingLabels, score_all
-from noisygraph.labels.folds import deal_folds
-from noisygraph.labels.label_model import LabelModel, Votes
-from noisygraph.labels.training import fit_experts
-from noisygraph.labels.witness import SmoothRidge, sample_size
-from noisygraph.storage.schema import record
+from noisygraph.data.labels import UNLABELLED, Annotations, indicators
+from noisygraph.labels.choice import blind_chance
+from noisygraph.labels.experts import Context, Linear, Stored
+from noisygraph.labels.folds import copy_weights
+from noisygraph.labels.machines import Imitation
+from noisygraph.labels.predictor import RULED_OUT, Layer, Predictor, Product
+from noisygraph.labels.regression import regress
+from noisygraph.labels.training import sample_size
 
-STRATA = np.array([0.02, 0.06, 0.15, 0.4])  # where the labels, worst first, are cut
-_N_FOLDS = 10  # Verdicts are few, so each fold should miss as few as it can.
-_MOST_SOURCES = 8  # that get a coefficient of their own; the smaller ones share one
-_FLOOR = 1e-3  # under any belief, since the labels may all be wrong in the same way
-_IMAGINED = 3.0  # verdicts that agree with the labels' belief, so that one verdict changes little
-_SMOOTH_PENALTY = 0.3  # in verdicts
-_MOST_BOOST = 10.0  # of the verdicts on a class, to make up for classes that the review missed
-_SCEPTICISM = 1.5  # the log odds, before any verdict, that the labels' belief needs no correction
-# The mean and precision of the prior on each coefficient. A vote may be worth a great deal.
-_PRIORS = {
-    "belief": (0.3, 4.0),
-    "corrected": (0.0, 4.0),
-    "smooth": (1.1, 6.0),
-    "ridge": (0.1, 8.0),
-    "self-trained": (0.2, 8.0),
-    "own": (0.0, 8.0),
-    "near": (0.0, 8.0),
-    "compatible": (0.0, 8.0),
-}
-_VOTE_PRIOR = 1.2, 0.3
+# For the belief and the two maps: each coefficient's deviation, and a joint one. That is the way
+# from trusting the labels to taking them for a model's.
+_SPREADS, _TOWARDS_MODEL = (0.25, 0.5, 0.4), (-0.8, 1.3, 0.5)
+_VOTE_SPREAD, _MOST_SOURCES = 1.0, 8
+_DIRECTIONS = 32  # of the PageRank view, whose rows have length 1
+_FEATURES = {"directions": 1.3, "label": 0.3, "smooth classes": 0.5}  # with their lengths in F
+_CONSTANT = 0.5
+# The deviation of each part's slopes, in each account. In the last, labels are swapped wholesale.
+_SCALES = [[0.3] * 4, [0.9] * 4, [2.0] * 4, [4.5] * 4, [0.3, 10, 0.3, 0.3]]
+_FLOOR = 0.007  # of the belief goes to every node, since the labels may all err in the same way
+_IMAGINED = 10.0  # verdicts that weigh as much as what was believed before them
+_LABEL_SAY = 0.3  # the power of the belief beside the smooth map, for labels that a model made
+_UNTOLD = 0.03  # the chance that a model made the labels, though the user did not say so
+# Imagined verdicts: on this many nodes, with this weight in all, and more for each listed verdict.
+_STAND_INS, _STAND_IN_WEIGHT, _WEIGHT_IF_LISTED = 32, 0.5, 0.25
+_MOST_VERDICTS = 20_000
+_NEGLIGIBLE = 1e-4  # the chance of an account that is not worth a fit
+_N_FOLDS = 5
 
 
-@record("verdict model")
-@dataclass(frozen=True)
-class VerdictModel:
-    """The `experts` learnt from the verdicts `labels`, which `confusion` counts for each fold.
+class Review(NamedTuple):
+    """The reviewed `rows`, the classes that each is `allowed`, and three masks of them.
 
-    The two rows of `coefficients` weigh the `scores`: the first only tempers the labels' belief,
-    and the second, which has the `share` of the result, uses them all. `voters` gives each source
-    its place among the last of them.
+    A row is `random` if it is a spot check or was sampled, and else `listed` if it is among as
+    many of the worst suspects as there are such rows. One that `teaches` is news to the fit.
     """
 
-    labels: TrainingLabels
-    experts: list[Expert]
-    confusion: ndarray
-    voters: ndarray
-    floor: float
-    coefficients: ndarray
-    share: float
+    rows: ndarray
+    allowed: ndarray
+    random: ndarray
+    listed: ndarray
+    teaches: ndarray
 
-    def scores(
-        self, context: Context, rows: ndarray, belief: ndarray, votes: Votes, sources: LabelModel
-    ) -> ndarray:
-        """Return the scores (E, len(rows), C) of nodes with these votes and this belief."""
-        corrected, folds = np.empty_like(belief), context.labels.folds[rows]
+    def select(self, which: ndarray) -> Review:
+        return Review(*(part[which] for part in self))
+
+
+@dataclass(frozen=True)
+class Corrector:
+    """All that verdicts need of a fit, so that none of it depends on the graph.
+
+    `context` knows every step of `predictor` that is read here. `codes` has each node's label,
+    `sources` names the steps with single sources' votes, and `learnt` marks the verdicts that
+    the experts were trained on. A class of the fit is the class `moved[c]` now.
+    """
+
+    predictor: Predictor
+    context: Context
+    codes: ndarray
+    sources: list[str]
+    learnt: ndarray
+    order: ndarray
+    units: ndarray | None
+    moved: ndarray
+    n_classes: int
+
+    @classmethod
+    def of(
+        cls,
+        predictor: Predictor,
+        imitation: Imitation,
+        said: Annotations,
+        codes: ndarray,
+        learnt: ndarray,
+        order: ndarray,
+    ) -> Corrector:
+        """`order` has the labelled rows, spot checks first."""
+        context, n_classes = imitation.context, predictor.n_classes
+        views, classes = context.views, np.eye(n_classes, dtype=np.float32)
+        picker = np.eye(views.width + 1, dtype=np.float32)[None, :, views.columns[3]]
+        maps = (
+            imitation.smooth,
+            imitation.full,
+            Linear("directions", picker[..., :_DIRECTIONS].copy()),
+        )
+        votes, sizes = [], np.bincount(said.sources)
+        for source in np.argsort(-sizes, kind="stable")[: _MOST_SOURCES * (len(sizes) > 1)]:
+            places, given = np.full(len(codes), UNLABELLED, np.int32), said.sources == source
+            places[said.nodes[given]] = said.codes[given]
+            votes.append(Stored(f"source {source}", places, classes))
+        smooth = Layer("smooth classes", [imitation.smooth.name], [2.0], "softmax")
+        predictor = predictor.then(*maps, *votes, smooth, Stored("label", codes, classes))
+        known = {x: predictor.scores(x, context) for x in ("belief", *(x.name for x in maps))}
+        known["informed"] = context.known["informed"]
+        names, moved = [step.name for step in votes], np.arange(n_classes)
+        return cls(
+            predictor,
+            Context(None, known=known),
+            codes,
+            names,
+            learnt,
+            order,
+            imitation.labels.units,
+            moved,
+            n_classes,
+        )
+
+    def widened(self, places: ndarray, n_classes: int) -> Corrector:
+        """Return this for more classes, among which the present ones have these places."""
+        codes = np.append(places, UNLABELLED)[self.codes]
+        return replace(self, codes=codes, moved=places[self.moved], n_classes=n_classes)
+
+    def review(self, said: Annotations) -> Review:
+        """Return the verdicts and rejections, as evidence about classes."""
+        rejected, wrong = said.rejected.T
+        wrong = np.where(wrong == UNLABELLED, self.codes[rejected], wrong)
+        rows = np.union1d(np.flatnonzero(said.verified >= 0), rejected[wrong >= 0])
+        verified = said.verified[rows, None]
+        allowed = (verified == np.arange(self.n_classes)) | (verified == UNLABELLED)
+        allowed[np.searchsorted(rows, rejected[wrong >= 0]), wrong[wrong >= 0]] = False
+        if not allowed.any(axis=1).all():
+            raise ValueError("every class of a node is rejected; give its true class in verified")
+        random = self.random(said)
+        chosen = said.reviewed & ~random
+        worst = self._suspects[~random[self._suspects]][: np.count_nonzero(chosen)]
+        return Review(
+            rows, allowed, random[rows], np.isin(rows, worst), ~(said.vouched | self.learnt)[rows]
+        )
+
+    def random(self, said: Annotations) -> ndarray:
+        """Mark the reviewed nodes that are spot checks, or that the user sampled."""
+        random = said.sampled.copy()
+        random[self.order[np.logical_and.accumulate(said.reviewed[self.order])]] = True
+        return random
+
+    def after(self, said: Annotations) -> Predictor:
+        """Return the predictor that ends in the probabilities after the verdicts."""
+        if not said.reviewed.any():
+            return self.predictor.up_to("belief")
+        review = self.review(said)
+        logits = np.where(review.allowed, np.float32(0), np.float32(RULED_OUT))
+        verdicts = Stored.of("verdicts", len(self.codes), review.rows, logits)
+        last = Layer("posterior", ["informed correction", "verdicts"], [1.0, 1.0], "softmax")
+        return self._corrected(review).then(verdicts, last)
+
+    def held_out(self, said: Annotations) -> ndarray:
+        """Return the probabilities of the verified nodes, each without its own verdict."""
+        review = self.review(said)
+        logits = np.empty(review.allowed.shape, np.float32)
+        folds = np.arange(len(logits)) % _N_FOLDS
         for k in np.unique(folds):
-            corrected[folds == k] = belief[folds == k] @ self.confusion[k]
-        cast, voters = votes.matrix(len(sources.labels)), self.voters[sources.sources]
-        ballots = (
-            np.where(voters == k, sources.labels, UNLABELLED) for k in range(voters.max() + 1)
+            predictor, rows = self._corrected(review.select(folds != k)), review.rows[folds == k]
+            logits[folds == k] = predictor.scores("informed correction", self.context, rows)
+        return HOST.softmax(logits[said.verified[review.rows] >= 0])
+
+    def if_model_made(self, n_verdicts: int) -> tuple[ndarray, float]:
+        """Return the belief if a model made the labels, and how far verdicts leave that open."""
+        known = self.context.known
+        logits = _LABEL_SAY * np.log(known["belief"] + np.float32(_FLOOR)) + known["smooth map"]
+        return self._widen(HOST.softmax(logits)), _IMAGINED / (_IMAGINED + n_verdicts)
+
+    def suspicion(self, error: ndarray, n_verdicts: int) -> ndarray:
+        """Return the chance that each label is wrong, allowing for a model that was not named.
+
+        That ranks labels which all look right. It is too small to overrule any.
+        """
+        smooth, share = self.if_model_made(n_verdicts)
+        return error + _UNTOLD * share * (1 - smooth[np.arange(len(error)), self.codes] - error)
+
+    @cached_property
+    def _suspects(self) -> ndarray:
+        """The labelled rows, worst first, as a report without verdicts ranks them."""
+        belief, rows = self._widen(self.context.known["belief"]), np.flatnonzero(self.codes >= 0)
+        error = self.suspicion(1.0 - belief[np.arange(len(belief)), self.codes], 0)
+        return rows[np.argsort(-error[rows], kind="stable")]
+
+    def features(self, rows: ndarray) -> ndarray:
+        """Return F."""
+        parts = [
+            x * self.predictor.scores(name, self.context, rows) for name, x in _FEATURES.items()
+        ]
+        return np.hstack([*parts, np.full((len(rows), 1), _CONSTANT)])
+
+    def _corrected(self, review: Review) -> Predictor:
+        """Return the predictor that ends in the logits, for nodes without a verdict."""
+        limit = sample_size(_MOST_VERDICTS, 4 * self.n_classes)
+        review = review.select(np.flatnonzero(review.teaches))
+        review = review.select(sample_rows(len(review.rows), limit, np.random.default_rng(0)))
+        rows, allowed, random, listed, _ = review
+        belief = self._widen(self.context.known["belief"][rows])
+        blind = blind_chance(allowed, self.codes[rows], belief, random, listed)
+
+        counts = np.where(random, 1, blind) @ (allowed & (allowed.sum(axis=1) == 1)[:, None])
+        shares = (counts + _IMAGINED * self._widen(self._shares)) / (counts.sum() + _IMAGINED)
+        floor = Layer(
+            "log belief", ["belief"], [self._map], "log", (_FLOOR * shares + 1e-9).astype("f4")
         )
-        return np.stack(
-            [
-                *np.log(np.stack([belief, corrected]) + np.float32(self.floor)),
-                *score_all(self.experts, context, rows),
-                *(cast @ indicators(codes, context.n_classes) for codes in ballots),
-            ]
-        )
+        start = replace(self.predictor.then(floor), n_classes=self.n_classes)
 
-    def correct(
-        self, context: Context, rows: ndarray, belief: ndarray, votes: Votes, sources: LabelModel
-    ) -> ndarray:
-        """Return the belief of `rows` in the light of other nodes' verdicts."""
-        scores = self.scores(context, rows, belief, votes, sources)
-        tempered, full = (HOST.softmax(combine(scores, a)) for a in self.coefficients)
-        return tempered + self.share * (full - tempered)
+        names = ["smooth map", "full map", *self.sources]
+        a, slopes = np.eye(1 + len(names))[0], np.zeros((sum(self._widths), self.n_classes), "f4")
+        # If the user searched for their rows, only the random ones teach.
+        for chance, some in (blind, review), (1 - blind, review.select(random)):
+            if chance > _NEGLIGIBLE and len(some.rows):
+                change, learnt = self._learn(start, names, some)
+                a += chance * change
+                slopes += chance * learnt
+        *maps, constant = np.split(slopes, np.cumsum(self._widths[:-1]))
+        weights = [a.item(0), *(x * self._map for x in a[1:].tolist())]
+        weights += [length * x for length, x in zip(_FEATURES.values(), maps, strict=True)]
+        inputs, bias = [floor.name, *names, *_FEATURES], _CONSTANT * constant[0]
+        correction = Layer("correction", inputs, weights, bias=bias)
+        return start.then(correction, Product("informed correction", ["correction", "informed"]))
 
+    def _learn(self, start: Predictor, names: list[str], review: Review) -> tuple[ndarray, ndarray]:
+        """Return how the verdicts change the coefficients of the scores, and the slopes of F."""
+        others, classes = self._stand_ins
+        imagined = _STAND_IN_WEIGHT + _WEIGHT_IF_LISTED * review.listed.sum()
+        once = copy_weights(self.units, review.rows, review.allowed.argmax(axis=1))
+        weights = np.append(once, np.full(len(others), imagined / len(others)))
+        rows, allowed = np.append(review.rows, others), np.vstack([review.allowed, classes])
+        scores = [start.scores("log belief", self.context, rows)]
+        scores += [self._widen(start.scores(name, self.context, rows)) for name in names]
+        spreads = np.append(_SPREADS, [_VOTE_SPREAD] * len(self.sources))
+        joint = np.append(_TOWARDS_MODEL, [0] * len(self.sources))
+        covariance = np.diag(spreads**2) + np.outer(joint, joint)
+        scales = np.repeat(_SCALES, self._widths, axis=1)
+        return regress(np.stack(scores), self.features(rows), allowed, weights, covariance, scales)
 
-def verdict_rows(context: Context, votes: Votes, rng: np.random.Generator) -> ndarray:
-    """Return the rows to fit on: the reviewed, and samples of the labelled and of all nodes."""
-    pools = np.flatnonzero(votes.reviewed), np.flatnonzero(votes.codes >= 0), np.arange(len(votes))
-    size = sample_size(context) // 3
-    return np.unique(np.concatenate([rows[sample_rows(len(rows), size, rng)] for rows in pools]))
+    @cached_property
+    def _stand_ins(self) -> tuple[ndarray, ndarray]:
+        """Some random rows, and for each a class that is drawn from its belief, as a mask."""
+        rng = np.random.default_rng(0)
+        rows = sample_rows(len(self.codes), _STAND_INS, rng)
+        belief = self._widen(self.context.known["belief"][rows])
+        drawn = (belief / rng.exponential(size=belief.shape)).argmax(axis=1)
+        return rows, indicators(drawn, self.n_classes) > 0
 
+    def _widen(self, scores: ndarray) -> ndarray:
+        return scores @ self._map if np.ndim(self._map) else scores
 
-def fit_verdicts(
-    context: Context,
-    votes: Votes,
-    sources: LabelModel,
-    rows: ndarray,
-    belief: ndarray,
-    rng: np.random.Generator,
-) -> VerdictModel:
-    """Fit on the `verdict_rows`, given the `belief` that the labels lead to there."""
-    n_classes, said, truth = context.n_classes, votes[rows], votes.verified
-    checked, reviewed = said.verified >= 0, said.reviewed
-    targets = belief + np.float32(_FLOOR)
-    targets[reviewed] *= 1 - indicators(said.codes[reviewed], n_classes)
-    targets[checked] = indicators(said.verified[checked], n_classes)
-    targets /= targets.sum(axis=1, keepdims=True)
-    stand_ins = _stand_ins(belief, said.codes, reviewed)
-    stand_ins += _IMAGINED * ~reviewed / max(np.count_nonzero(~reviewed), 1)
+    @property
+    def _widths(self) -> list[int]:
+        """Of the parts of F."""
+        return [self.context.known["directions"].shape[1], len(self.moved), len(self.moved), 1]
 
-    folds = deal_folds(truth, context.labels.units, _N_FOLDS, rng)
-    weights = (truth >= 0).astype(np.float32)
-    labels = TrainingLabels(truth, weights, folds, context.labels.units, _N_FOLDS)
-    context = replace(context, labels=labels, walks={})
-    weighted = targets * (checked + stand_ins)[:, None].astype(np.float32)
-    smooth, confusion = _fit_smooth(context, rows, weighted, belief)
-    experts = {
-        expert.name: expert for expert in [smooth, *fit_experts(context, votes, sources, rng)]
-    }
+    @cached_property
+    def _map(self) -> ndarray | float:
+        """What takes scores of the fit's classes to the present ones."""
+        return 1.0 if len(self.moved) == self.n_classes else indicators(self.moved, self.n_classes)
 
-    voters = np.minimum(np.argsort(np.argsort(-sources.sizes, kind="stable")), _MOST_SOURCES)
-    n_voters = voters[sources.sources].max() + 1
-    mean, precision = np.array([*_PRIORS.values(), *[_VOTE_PRIOR] * n_voters]).T
-    chosen = [experts[name] for name in _PRIORS if name in experts]
-    model = VerdictModel(labels, chosen, confusion, voters, _FLOOR, mean, 1.0)
-    scores = model.scores(context, rows, belief, said, sources)
-    weighted = targets * (reviewed + stand_ins)[:, None]
-    full = fit_targets(scores, weighted, mean, precision)
-    # The other account is that the labels' belief is right, and only too sure or too modest.
-    tempered = np.zeros_like(full)
-    tempered[:1] = fit_targets(scores[:1], weighted, np.ones(1), precision[:1])
-    before, after = (HOST.softmax(combine(scores, a)) for a in (tempered, full))
-    gain = (weighted * np.log((after + 1e-9) / (before + 1e-9))).sum()
-    share = float(expit(gain - _SCEPTICISM))
-    return replace(model, coefficients=np.stack([tempered, full]), share=share)
-
-
-def _fit_smooth(
-    context: Context, rows: ndarray, targets: ndarray, belief: ndarray
-) -> tuple[Linear, ndarray]:
-    """Return the smooth expert, and P(verdict | believed class) for each fold and for all."""
-    ridge, maps, tables = SmoothRidge(context, rows), [], []
-    wanted = np.sqrt(belief.mean(axis=0))  # halfway between the believed shares and even ones
-    for k in range(_N_FOLDS + 1):
-        kept = targets * (context.labels.folds[rows] != k)[:, None]
-        pairs = belief.T @ kept + _IMAGINED * np.eye(context.n_classes, dtype=np.float32)
-        tables.append(pairs / pairs.sum(axis=1, keepdims=True))
-        if k < _N_FOLDS:
-            total = kept.sum() + 1e-9
-            kept *= np.minimum(
-                wanted / wanted.sum() * total / (kept.sum(axis=0) + 1e-9), _MOST_BOOST
-            )
-            maps.append(ridge.self_train(ridge.fit(kept, 0, _SMOOTH_PENALTY / total)))
-    return Linear("smooth", np.stack(maps)), np.stack(tables)
-
-
-def _stand_ins(belief: ndarray, codes: ndarray, reviewed: ndarray) -> ndarray:
-    """Weight the unreviewed labels of each stratum that has under half its share of verdicts."""
-    trust = belief[np.arange(len(codes)), codes]
-    sampled, checked = (codes >= 0) & ~reviewed, (codes >= 0) & reviewed
-    if not sampled.any():
-        return np.zeros(len(codes))
-    strata = np.searchsorted(np.quantile(trust[sampled], STRATA), trust)
-    sizes, found = (np.bincount(strata[m], minlength=len(STRATA) + 1) for m in (sampled, checked))
-    missing = np.maximum(found.sum() * sizes / sizes.sum() - 2 * found, 0)
-    return (missing / np.maximum(sizes, 1))[strata] * sampled
+    @cached_property
+    def _shares(self) -> ndarray:
+        return HOST.column_sums(belief := self.context.known["belief"]) / len(belief)

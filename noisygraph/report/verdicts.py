@@ -44,6 +44,8 @@ class Verdicts:
     ----------
     classes : dict
         A node's true class, or None if all that is known is that its label is wrong.
+    wrong : dict
+        For each None in `classes`, the label that the reviewer saw, if the sheet shows it.
     edges : dict
         For rows i < j, whether the edge is real.
     carried : dict
@@ -54,6 +56,7 @@ class Verdicts:
     classes: dict[int, Any] = field(default_factory=dict)
     edges: dict[tuple[int, int], bool] = field(default_factory=dict)
     carried: dict[Subject, Cells] = field(default_factory=dict)
+    wrong: dict[int, Any] = field(default_factory=dict)
 
     def verified(self) -> np.ndarray | None:
         """Return the per-node classes that `fit` and `audit` take as `verified`."""
@@ -61,11 +64,10 @@ class Verdicts:
         values[list(self.classes)] = list(self.classes.values())
         return values if any(label is not None for label in self.classes.values()) else None
 
-    def rejected(self) -> np.ndarray | None:
-        """Return the mask that `fit` and `audit` take as `rejected`."""
-        mask = np.zeros(self.graph.n_nodes, bool)
-        mask[[row for row, label in self.classes.items() if label is None]] = True
-        return mask if mask.any() else None
+    def rejected(self) -> dict[Any, Any] | None:
+        """Return what `fit` and `audit` take as `rejected`: ids, and the classes they are not."""
+        rows = [row for row, label in self.classes.items() if label is None]
+        return {self.graph.ids.item(row): self.wrong.get(row, True) for row in rows} or None
 
     def kept_graph(self) -> Graph:
         """Return the graph without the edges that were marked wrong."""
@@ -102,8 +104,8 @@ def read_verdicts(
     >>> _ = path.write_text("id,verdict\\na,blue\\nc,wrong\\n")
     >>> verdicts = read_verdicts(path, Graph.from_edges("a b".split(), "b c".split()),
     ...                          ["red", "blue", "red"])
-    >>> verdicts.verified().tolist(), verdicts.rejected().tolist()
-    (['blue', None, None], [False, False, True])
+    >>> verdicts.verified().tolist(), verdicts.rejected()
+    (['blue', None, None], {'c': 'red'})
     """
     given = [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
     review = _Review(as_graph(graph), labels, classes, new_classes)
@@ -305,6 +307,8 @@ class _Review:
             verdict = named
         found[node], self._places[node] = verdict, place
         shown = seen or cells.get("label", "") if label is None else str(label)
+        if verdict is None and len(named := self.words.matches(shown)) == 1:
+            self.verdicts.wrong[node] = named[0]
         cells |= {"label": shown, "verdict": self.words.write(verdict)}
 
     def _edge(self, row: FilledRow, cells: Cells) -> None:

@@ -2,8 +2,9 @@
 
     magic (10 bytes) | header length (uint32) | header CRC-32 (uint32) | header | arrays
 
-Integers are little-endian. The header has the format version, the kind of object, its settings,
-and each array's dtype, shape, offset and CRC-32. Arrays start on multiples of 64 bytes.
+Integers are little-endian. The header has the versions of the format and of the library, the kind
+of object, its settings, and each array's dtype, shape, offset and CRC-32. Arrays start on multiples
+of 64 bytes.
 """
 
 import json
@@ -21,9 +22,11 @@ from typing import Any
 
 import numpy as np
 
+from noisygraph.version import __version__
+
 PathLike = str | os.PathLike[str]
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # A mapped file cannot be replaced on Windows, and elsewhere cutting it short kills the process.
 # Up to this many bytes, reading it takes only a moment.
 LARGEST_READ = 2**28
@@ -63,7 +66,8 @@ def write_archive(path: PathLike, archive: Archive) -> None:
     for name, array in arrays.items():
         entries[name] = [array.dtype.str, array.shape, offset, zlib.crc32(array.data)]
         offset = _aligned(offset + array.nbytes)
-    fields = {"version": FORMAT_VERSION, "kind": archive.kind, "settings": archive.settings}
+    versions = {"version": FORMAT_VERSION, "written_by": __version__}
+    fields = {**versions, "kind": archive.kind, "settings": archive.settings}
     header = json.dumps({**fields, "arrays": entries}, default=json_value).encode()
     with replacing(path) as scratch, scratch.open("wb") as file:
         file.write(_PREFIX.pack(_MAGIC, len(header), zlib.crc32(header)) + header)
@@ -95,7 +99,7 @@ def read_archive(path: PathLike, verify: bool | None = None) -> Archive:
     if header["version"] > FORMAT_VERSION:
         raise ValueError(
             f"{path} has format version {header['version']}, and this noisygraph reads up to "
-            f"{FORMAT_VERSION}; upgrade noisygraph"
+            f"{FORMAT_VERSION}; upgrade to noisygraph {header.get('written_by')}, which wrote it"
         )
     if verify is None:
         verify = small or header["kind"] != "Graph"

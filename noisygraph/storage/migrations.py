@@ -1,271 +1,169 @@
 """Turning what older versions saved into today's records, which then predict as those did.
 
-Format 1 held flat arrays, named by their paths. Its constants were in the code, and are given here.
+Format 2 held the stages of a fit. Each becomes the steps of a predictor that do the same sums.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
+from numpy import ndarray
 
 from noisygraph.storage.archive import Archive
-from noisygraph.storage.schema import MODEL_PARTS, attach_arrays
-
-Arrays = Mapping[str, np.ndarray]
-Tree = dict[str, Any]
-
-_LINEAR = "ridge", "reweighted", "self-trained", "centroid", "own", "own, self-trained"
-_NEEDS: list[list[str]] = [["edges", "near"], ["edges"], []]
-_SIZES = "n_inputs", "width", "n_heads", "n_blocks", "hidden", "n_classes"
+from noisygraph.storage.format_1 import Tree, trees_of_format_2
+from noisygraph.storage.schema import MODEL_PARTS, SCHEMA, attach_arrays
 
 
 def model_trees(archive: Archive) -> list[Tree]:
     """Return the trees of a saved model's `MODEL_PARTS`, as today's format has them."""
-    settings, arrays = archive.settings, archive.arrays
-    if archive.version > 1:
-        return [attach_arrays(settings[name], arrays) for name in MODEL_PARTS]
-    state = _network(arrays) if holds_network(archive) else _stack(arrays, "state")
-    return [state, _fitted_nodes(arrays), _encoder(settings), _accuracy(arrays)]
+    if archive.version == 1:
+        trees = trees_of_format_2(archive)
+    else:
+        trees = [attach_arrays(archive.settings[name], archive.arrays) for name in MODEL_PARTS]
+    if archive.version > 2:
+        return trees
+    state, nodes, encoder, accuracy = trees
+    if accuracy["low"] is None:
+        accuracy |= {"low": 0.0, "high": 1.0}
+    if state["record"] == "stack":
+        state = _Steps(state).predictor()
+    elif (blend := state["model"])["record"] == "blend":
+        predictor, networks = _Steps(blend["start"]).predictor(blend), blend["networks"]
+        if networks is not None:
+            networks = networks | {"labels": blend["start"]["ensemble"]["labels"]}
+            del networks["scores_isolated"]
+        state |= {"model": {"record": "blend", "predictor": predictor, "networks": networks}}
+    return [state, nodes, encoder, accuracy]
 
 
-def holds_network(archive: Archive) -> bool:
-    """Tell whether the model is an `RNCGLN`. Format 1 named a user's subclass as the kind."""
-    return archive.kind == "RNCGLN" or "state.values" in archive.arrays
+class _Steps:
+    """Collects the steps of one "stack". A method that adds a step returns its name."""
+
+    def __init__(self, stack: Tree) -> None:
+        self.stack, self.votes, self.sources = stack, stack["votes"], stack["label_model"]
+        self.n_nodes, self.n_classes = len(self.votes["codes"]), self.sources["table"].shape[1]
+        self.classes = np.eye(self.n_classes, dtype=np.float32)
+        ballots, shape = self.votes["ballots"], (self.n_nodes, len(self.sources["labels"]))
+        self.cast = sp.csr_array(
+            (np.ones(len(ballots), "f4"), ballots, self.votes["starts"]), shape
+        )
+        self.steps: list[Tree] = []
+
+    def predictor(self, blend: Tree | None = None) -> Tree:
+        stack, codes, verified = self.stack, self.votes["codes"], self.votes["verified"]
+        label, logits = self.stored(codes, self.classes), self.ensemble(stack["ensemble"])
+        if blend is not None:
+            logits = self.blend(logits, blend)
+        p, even = self.softmax({self.product(logits, "informed"): 1.0}), stack["smoothing"]
+        p = self.layer({p: 1 - even}, bias=even / self.n_classes)
+        belief = self.softmax({self.layer({p: 1.0}, "log"): 1.0, self.log_likelihood(): 1.0})
+        if stack["given"] is not None:
+            kept = self.layer({self.product(belief, label): np.ones((self.n_classes, 1), "f4")})
+            change = self.layer({self.expert(stack["given"], {}): 1.0, label: -1.0})
+            belief = self.layer({belief: 1.0, self.product(kept, change): 1.0})
+        if (witness := stack["witness"]) is not None:
+            scores = self.expert(witness["expert"], stack["ensemble"]["labels"])
+            other = self.softmax({scores: 1.0, label: witness["label_weight"]})
+            belief = self.where(["informed"], self.mix(belief, other, witness["share"]), belief)
+        rare = self.among((codes >= 0) & stack["unjudged"][codes])
+        belief = self.where([rare], self.mix(label, p, stack["unjudged_doubt"]), belief)
+        if stack["verdicts"] is not None:
+            belief = self.where(["informed"], self.corrected(belief, stack["verdicts"]), belief)
+        others = self.product(
+            self.layer({belief: 1.0}, bias=1e-9), self.stored(codes, 1 - self.classes)
+        )
+        belief = self.where([self.among(self.votes["doubt"] == 1)], others, belief)
+        verdict = self.stored(verified, self.classes)
+        self.where([verdict], verdict, belief)
+        parts = stack["views"], stack["degrees"], (codes >= 0) | (verified >= 0), self.n_classes
+        return _record("predictor", *parts, self.steps)
+
+    def ensemble(self, ensemble: Tree) -> str:
+        names = {x["name"]: self.expert(x, ensemble["labels"]) for x in ensemble["experts"]}
+        logits = ""
+        for mix in reversed(ensemble["mixes"]):
+            terms = zip(names.values(), mix["coefficients"].tolist(), strict=True)
+            own = self.layer({name: a for name, a in terms if a})
+            needs = [names.get(need, need) for need in mix["needs"]]
+            logits = self.where(needs, own, logits) if needs else own
+        return logits
+
+    def blend(self, start: str, blend: Tree) -> str:
+        (a, b), networks = blend["coefficients"].tolist(), blend["networks"]
+        logits = self.layer({start: a} | ({} if networks is None else {"networks": b}))
+        if networks is not None and not networks["scores_isolated"]:
+            logits = self.where(["edges"], logits, start)
+        return self.layer({logits: 1.0}, bias=blend["offsets"])
+
+    def expert(self, old: Tree, labels: Tree) -> str:
+        if old["record"] == "linear expert":
+            return self.add("linear", old["maps"], labels["folds"])
+        if old["record"] == "label spreading":
+            walk = (old[key] for key in ("balanced", "steps", "slack", "floor", "scale"))
+            return self.add("spreading", labels, self.n_classes, old["restart"], True, *walk)
+        if old["record"] == "neighbour labels":
+            return self.add("neighbours", labels, old["tables"], old["slack"])
+        if old["record"] == "constant expert":
+            return self.add("constant", old["values"])
+        places = np.full(self.n_nodes, -1, np.int32)
+        places[old["rows"]] = np.arange(len(old["rows"]))
+        return self.stored(places, old["values"])
+
+    def log_likelihood(self) -> str:
+        codes, doubt = self.votes["codes"], self.votes["doubt"][:, None]
+        logs = self.cast @ np.log(self.sources["table"] + 1e-30)
+        logs[codes >= 0] += self.sources["silence"]
+        doubt, top = doubt * (doubt < 1), logs.max(axis=1, keepdims=True)
+        sound, others = np.exp(logs - top), (1 - self.classes[codes]) / (self.n_classes - 1)
+        mixed = (1 - doubt) * sound + doubt * others * sound.sum(axis=1, keepdims=True)
+        return self.table(np.where(doubt > 0, np.log(mixed + 1e-30), logs - top))
+
+    def corrected(self, belief: str, model: Tree) -> str:
+        *by_fold, confusion = model["confusion"]
+        confused = self.layer({belief: confusion})
+        for k, table in enumerate(by_fold):
+            fold = self.among(model["labels"]["folds"] == k)
+            confused = self.where([fold], self.layer({belief: table}), confused)
+        scores = [self.layer({x: 1.0}, "log", model["floor"]) for x in (belief, confused)]
+        scores += [self.expert(x, model["labels"]) for x in model["experts"]]
+        voters, named = (
+            model["voters"][self.sources["sources"]],
+            self.classes[self.sources["labels"]],
+        )
+        for k in range(voters.max() + 1):
+            scores.append(self.table(self.cast @ (named * (voters == k)[:, None])))
+        both = (dict(zip(scores, a, strict=True)) for a in model["coefficients"].tolist())
+        tempered, full = map(self.softmax, both)
+        return self.mix(tempered, full, model["share"])
+
+    def add(self, kind: str, *fields: Any) -> str:
+        self.steps.append(_record(kind, name := f"{kind} {len(self.steps)}", *fields))
+        return name
+
+    def layer(self, terms: dict[str, Any], link: str = "identity", bias: Any = 0.0) -> str:
+        return self.add("layer", list(terms), list(terms.values()), link, bias)
+
+    def softmax(self, terms: dict[str, Any]) -> str:
+        return self.layer(terms, "softmax")
+
+    def mix(self, first: str, second: str, share: float) -> str:
+        return self.layer({first: 1 - share, second: share})
+
+    def product(self, *inputs: str) -> str:
+        return self.add("product", list(inputs))
+
+    def where(self, needs: list[str], then: str, otherwise: str) -> str:
+        return self.add("choice", needs, then, otherwise)
+
+    def stored(self, places: ndarray, values: ndarray) -> str:
+        return self.add("stored", places, values)
+
+    def table(self, values: ndarray) -> str:
+        return self.stored(np.arange(self.n_nodes), values.astype(np.float32))
+
+    def among(self, mask: ndarray) -> str:
+        return self.stored(np.where(mask, 0, -1).astype(np.int8), np.ones((1, 1), np.float32))
 
 
-def _scaling(arrays: Arrays, path: str) -> Tree:
-    parts = {name: arrays.get(f"{path}.{name}") for name in ("scale", "centre", "rarity")}
-    unused = {"gaps": np.empty(0, np.int64), "ramps": np.empty((3, 0)), "fill": np.zeros(1)}
-    return {"record": "scaling", **parts, **unused}
-
-
-def _fitted_nodes(arrays: Arrays) -> Tree:
-    marks, ids = arrays["roster.marks"], arrays.get("id_values")
-    has_features = marks.dtype.kind == "f"  # Without features, a mark was a neighbour's row.
-    return {
-        "record": "fitted nodes",
-        "named": ids is None or (int(ids.min()), int(ids.max())) != (0, len(ids) - 1),
-        "neighbours": np.empty((len(marks), 0), np.int64) if has_features else marks[:, None],
-        "fingerprints": marks if has_features else None,
-        "of_bits": False,
-    }
-
-
-def _encoder(settings: Mapping[str, Any]) -> Tree:
-    return {
-        "record": "encoder",
-        "n_columns": settings["n_features"],
-        "names": settings["feature_names"],
-        "kinds": None,
-        "mixed": None,
-        "used": None,
-        "zero_rows_are_gaps": True,
-    }
-
-
-def _accuracy(arrays: Arrays) -> Tree:
-    confidence = float(arrays["probabilities"].max(axis=1).mean())
-    return {
-        "record": "accuracy estimate",
-        "accuracy": confidence,
-        "basis": "noise model",
-        "low": None,
-        "high": None,
-        "n_verdicts": 0,
-    }
-
-
-def _feature_map(arrays: Arrays, path: str) -> Tree | None:
-    if f"{path}.mean" not in arrays:
-        return None
-    return {
-        "record": "feature map",
-        "scaling": _scaling(arrays, f"{path}.scaling"),
-        "mean": arrays[f"{path}.mean"],
-        "axes": arrays.get(f"{path}.axes"),
-    }
-
-
-def _structure(arrays: Arrays, path: str) -> Tree | None:
-    if f"{path}.embedding" not in arrays:
-        return None
-    return {"record": "structure", "embedding": arrays[f"{path}.embedding"]}
-
-
-def _projections(arrays: Arrays, path: str) -> list[Tree]:
-    names = "centre", "axes", "offset"
-    return [
-        {"record": "projection", **{name: arrays[f"{path}.{k}.{name}"] for name in names}}
-        for k in range(4)
-    ]
-
-
-def _view_model(arrays: Arrays, path: str) -> Tree:
-    """Format 1 knew no types of edge, and did not temper heavy weights."""
-    relations: Tree = {
-        "record": "relations",
-        "types": [],
-        "n_edges": np.zeros(0, np.int64),
-        "trust": np.ones((0, 1)),
-        "centre": np.zeros(0),
-        "spread": np.ones(0),
-        "heavy": None,
-    }
-    return {
-        "record": "view model",
-        "relations": relations,
-        "feature_map": _feature_map(arrays, f"{path}.feature_map"),
-        "structure": _structure(arrays, f"{path}.structure"),
-        "projections": _projections(arrays, f"{path}.projections"),
-        "diffusion": {
-            "record": "diffusion",
-            "hops": 2,
-            "steps": 10,
-            "restart": 0.1,
-            "least_similarity": 0.01,
-        },
-    }
-
-
-def _stack(arrays: Arrays, path: str, noise_path: str | None = None) -> Tree:
-    """Format 1 had one source of labels, in which verdicts had taken the labels' places."""
-    confusion, sizes = (
-        arrays[f"{noise_path or f'{path}.noise'}.{k}"] for k in ("confusion", "sizes")
-    )
-    codes, verified = arrays["roster.labels.codes"], arrays["roster.labels.verified"]
-    known, n_classes = codes >= 0, len(sizes)
-    votes = {
-        "record": "votes",
-        "starts": np.append(0, np.cumsum(known)),
-        "ballots": codes[known],
-        "codes": codes,
-        "verified": np.where(verified, codes, -1),
-        "doubt": np.zeros(len(codes), np.float32),
-    }
-    label_model = {
-        "record": "label model",
-        "sources": np.zeros(n_classes, np.int64),
-        "labels": np.arange(n_classes),
-        "table": confusion.T,
-        "accuracy": confusion.diagonal()[None],
-        "sizes": sizes.sum(keepdims=True),
-        "silence": np.zeros(n_classes),
-        "positives_only": False,
-    }
-    return {
-        "record": "stack",
-        "views": _view_model(arrays, path),
-        "degrees": None,
-        "ensemble": _ensemble(arrays, path, codes),
-        "votes": votes,
-        "label_model": label_model,
-        "smoothing": 1.5 / (int(sizes.sum()) + 1.5),
-        "unjudged": sizes < 4,
-        "unjudged_doubt": min(float(1 - confusion.diagonal().mean()), 0.4),
-        "given": None,
-        "witness": None,
-        "verdicts": None,
-    }
-
-
-def _ensemble(arrays: Arrays, path: str, codes: np.ndarray) -> Tree:
-    maps, tables = arrays[f"{path}.panel.maps"], arrays[f"{path}.panel.compatibility"]
-    same = np.broadcast_to(np.eye(tables.shape[1], dtype=np.float32), tables.shape)
-    walk = {"record": "label spreading", "steps": 10, "slack": 1.0, "floor": 0.05, "scale": None}
-    experts = [
-        *(
-            {"record": "linear expert", "name": name, "maps": maps[:, k]}
-            for k, name in enumerate(_LINEAR)
-        ),
-        walk | {"name": "near", "restart": 0.1, "balanced": False},
-        walk | {"name": "far", "restart": 0.0, "balanced": True},
-        {"record": "neighbour labels", "name": "neighbours", "tables": same, "slack": 0.5},
-        {"record": "neighbour labels", "name": "compatible", "tables": tables, "slack": 0.5},
-        {
-            "record": "constant expert",
-            "name": "class sizes",
-            "values": arrays[f"{path}.panel.log_sizes"],
-        },
-    ]
-    mixes = zip(_NEEDS, arrays[f"{path}.heads"], strict=True)
-    return {
-        "record": "ensemble",
-        "experts": experts,
-        "mixes": [{"record": "mix", "needs": needs, "coefficients": a} for needs, a in mixes],
-        "labels": {
-            "record": "training labels",
-            "codes": codes,
-            "weights": (codes >= 0).astype(np.float32),
-            "folds": arrays[f"{path}.folds"],
-            "units": None,
-            "n_folds": len(maps),
-        },
-    }
-
-
-def _network(arrays: Arrays) -> Tree:
-    """Return the state of a fitted `RNCGLN`, with or without a closed-form start."""
-    sizes = dict(zip(_SIZES, arrays["state.sizes"].tolist(), strict=True))
-    trained = {
-        "record": "trained network",
-        "sizes": {"record": "network sizes", **sizes},
-        "values": arrays["state.values"],
-        "summaries": arrays["state.summaries"],
-    }
-    outcome = {name: arrays[f"state.{name}"] for name in ("history", "embedding")}
-    model = _blend if "state.start.blend" in arrays else _published
-    return {
-        "record": "rncgln",
-        "model": model(arrays, trained),
-        "outcome": {"record": "training outcome", **outcome},
-    }
-
-
-def _blend(arrays: Arrays, trained: Tree) -> Tree:
-    """Format 1 had one network for all folds, which read the views as they are and nothing else."""
-    width, n_classes = trained["sizes"]["n_inputs"], trained["sizes"]["n_classes"]
-    ones = np.ones(width, np.float32)
-    networks = {
-        "record": "fold networks",
-        "columns": {
-            "record": "network columns",
-            "axes": np.diag(ones),
-            "n_measurements": 0,
-            "n_averaged": 0,
-            "classes": np.zeros(0, np.int64),
-            "shares": np.zeros(0, np.float32),
-        },
-        "ramps": {
-            "record": "ramps",
-            "columns": np.arange(width),
-            "slopes": ones,
-            "shifts": 0 * ones,
-            "low": -np.inf * ones,
-            "high": np.inf * ones,
-        },
-        "networks": [trained],
-        "scores_isolated": False,
-    }
-    return {
-        "record": "blend",
-        "start": _stack(arrays, "state.start.model", "state.start.noise"),
-        "networks": networks,
-        "coefficients": arrays["state.start.blend"],
-        "offsets": np.zeros(n_classes, np.float32),
-    }
-
-
-def _published(arrays: Arrays, trained: Tree) -> Tree:
-    scaled = "state.plain.scaling.scale" in arrays
-    return {
-        "record": "published model",
-        "inputs": {
-            "record": "plain inputs",
-            "scaling": _scaling(arrays, "state.plain.scaling") if scaled else None,
-            "structure": _structure(arrays, "state.plain.structure"),
-            "centred": False,
-        },
-        "network": trained,
-        "codes": arrays["roster.labels.codes"],
-        "verified": arrays["roster.labels.verified"],
-    }
+def _record(kind: str, *fields: Any) -> Tree:
+    return {"record": kind, **dict(zip(SCHEMA[kind].split(), fields, strict=True))}

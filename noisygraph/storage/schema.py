@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-# Format 2. To change anything here, raise `archive.FORMAT_VERSION` and write a migration.
+# Format 3. To change anything here, raise `archive.FORMAT_VERSION` and write a migration.
 MODEL_PARTS = "state", "nodes", "encoder", "accuracy"
 SCHEMA = {
     # The estimators
@@ -34,28 +34,25 @@ SCHEMA = {
     "view model": "relations feature_map structure projections diffusion",
     "diffusion": "hops steps restart least_similarity",
     "training labels": "codes weights folds units n_folds",
-    "linear expert": "name maps",
-    "label spreading": "name restart balanced steps slack floor scale",
-    "neighbour labels": "name tables slack",
-    "constant expert": "name values",
-    "stored scores": "name rows values",
-    "mix": "needs coefficients",
-    "ensemble": "experts mixes labels",
-    "votes": "starts ballots codes verified doubt",
-    "label model": "sources labels table accuracy sizes positives_only silence",
     "degrees": "knots centre length",
-    "witness": "expert label_weight share",
-    "verdict model": "labels experts confusion voters floor coefficients share",
-    "stack": "views degrees ensemble votes label_model smoothing unjudged unjudged_doubt given "
-    "witness verdicts",
+    "predictor": "views degrees labelled n_classes steps",
+    # A predictor's steps
+    "linear": "name maps folds",
+    "spreading": "name labels n_classes restart weighted balanced steps slack floor scale",
+    "neighbours": "name labels tables slack",
+    "constant": "name values",
+    "stored": "name places values",
+    "layer": "name inputs weights link bias",
+    "product": "name inputs",
+    "choice": "name needs then otherwise",
     # The network
     "ramps": "columns slopes shifts low high",
     "network columns": "axes n_measurements n_averaged classes shares",
     "network sizes": "n_inputs width n_heads n_blocks hidden n_classes",
     "trained network": "sizes values summaries",
     "training outcome": "history embedding",
-    "fold networks": "columns ramps networks scores_isolated",
-    "blend": "start networks coefficients offsets",
+    "fold networks": "columns labels ramps networks",
+    "blend": "predictor networks",
     "plain inputs": "scaling structure centred",
     "published model": "inputs network codes verified",
 }
@@ -98,8 +95,12 @@ def from_tree(tree: Any) -> Any:
 
 
 def detach_arrays(tree: Any, arrays: dict[str, np.ndarray], path: str) -> Any:
-    """Return `tree` as plain JSON. Each array moves to `arrays`, and leaves {"array": its path}."""
+    """Return `tree` as plain JSON. Each array moves to `arrays`, and leaves {"array": its path}.
+
+    An array that occurs again keeps its first path.
+    """
     if isinstance(tree, np.ndarray):
+        path = next((name for name, array in arrays.items() if array is tree), path)
         arrays[path] = tree
         return {"array": path}
     if isinstance(tree, dict):

@@ -36,6 +36,8 @@ def draw_problem(seed):
         "verified": verified,
         "groups": maybe(rng.integers(rng.choice([1, 2, n]), size=n)),
         "probabilities": maybe(rng.dirichlet(np.ones(n_named), n) * (np.arange(n) != 1)[:, None]),
+        "made_by": maybe({0: rng.choice(["model", "rule"])} if labels.ndim > 1 else "model"),
+        "sampled": rng.random() < 0.3,
         "rejected": maybe((rng.random(n) < rng.choice([0.1, 1])) & (np.arange(n) != 1)),
     }
 
@@ -54,6 +56,9 @@ def test_a_fit_and_an_audit_give_probabilities_that_respect_the_verdicts(seed):
         np.testing.assert_allclose(p.sum(axis=1), 1)
         if (verified := problem["verified"]) is not None:
             assert (model.classes_[p.argmax(axis=1)] == verified)[verified >= 0].all()
+    np.testing.assert_allclose(report.probabilities, model.predict_proba(), atol=1e-5)
+    report = report.update({1: report.classes.item(0)})
+    assert (report.model.predict() == report.suggested).all()
     assert 0 <= report.noise_interval[0] <= report.noise_rate <= report.noise_interval[1] <= 1
     assert len(set(report.to_review(7))) == min(
         7, (report.given_labels >= 0).sum() - report.n_reviewed

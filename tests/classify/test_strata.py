@@ -9,23 +9,18 @@ N = 2000
 
 
 def review(how, suspicion, wrong, rng):
-    if how == "to_review":
-        none = np.zeros(N, bool)
-        return Strata(suspicion, none, none, none, int(rng.integers(99))).to_review(
-            60, np.arange(N) % 5
-        )
     return {"random": rng.permutation(N)[:60], "worst first": np.argsort(-suspicion)[:300]}[how]
 
 
 @pytest.mark.parametrize("hidden", [0, 0.05, 0.3])
-@pytest.mark.parametrize("how", ["random", "worst first", "to_review"])
+@pytest.mark.parametrize("how", ["random", "worst first"])
 def test_the_interval_holds_the_rate_however_the_rows_were_chosen(how, hidden):
     rng, held, widths = np.random.default_rng(0), [], []
     for _ in range(40):
         suspicion = rng.beta(0.1, 0.9, N)
         wrong = rng.random(N) < suspicion + hidden * (1 - suspicion)
         checked = np.isin(np.arange(N), review(how, suspicion, wrong, rng))
-        low, high = Strata(suspicion, checked, checked, wrong & checked, 0).interval(0.8)
+        low, high = Strata(suspicion, checked, checked, wrong & checked).interval(0.8)
         held.append(low <= wrong.mean() <= high)
         widths.append(high - low)
     assert np.mean(held) >= 0.9
@@ -34,6 +29,5 @@ def test_the_interval_holds_the_rate_however_the_rows_were_chosen(how, hidden):
 
 def test_with_every_label_checked_the_rate_is_exact():
     wrong, everyone = np.arange(N) < 300, np.ones(N, bool)
-    strata = Strata(np.full(N, 0.5), everyone, everyone, wrong, 0)
+    strata = Strata(np.full(N, 0.5), everyone, everyone, wrong)
     assert strata.interval(0.8) == (0.15, 0.15)
-    assert not len(strata.to_review(5, np.zeros(N)))

@@ -29,6 +29,36 @@ def snapshot():
     return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
 
 
+@pytest.mark.parametrize(
+    ("options", "kinds"),
+    [
+        ("", "people people"),
+        ("Model", "model model"),
+        ("gpt=model", "people model"),
+        ("rule gpt=model", "rule model"),
+    ],
+)
+def test_made_by_names_the_kind_of_all_sources_or_of_one(shop, options, kinds):
+    write_rows("votes.csv", [{"id": k, "ann": x, "gpt": x} for k, x in shop.truth.items()])
+    told = " ".join(f"--made-by {option}" for option in options.split())
+    given = problem(f"--labels votes.csv --label-column ann --label-column gpt {told}").arguments
+    said = check_problem(
+        given["graph"], None, given["labels"], made_by=given["made_by"]
+    ).annotations
+    assert dict(zip(said.source_names, said.made_by, strict=True)) == dict(
+        zip(["ann", "gpt"], kinds.split(), strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    ("option", "message"), [("llm", "not one of people"), ("gpt=model", "have only one")]
+)
+def test_a_mistaken_made_by_is_named(shop, run, option, message):
+    result = run(f"{CLASSIFY} --made-by {option}")
+    assert result.status
+    assert message in result.err
+
+
 @pytest.mark.parametrize("model", ["rncgln", "diffusion"])
 def test_classify_corrects_labels_and_predict_repeats_it(shop, run, model):
     result = run(f"classify {FILES} --model {model} --save shop.model")

@@ -31,7 +31,7 @@ def test_a_model_says_what_its_estimate_rests_on_also_once_saved(tmp_path):
     labels = ng.noise.flip_labels(data.labels, 0.2, random_state=0).labels
     model = ng.DiffusionClassifier().fit(data.graph, data.features, labels)
     found, right = model.estimate_accuracy(), np.mean(model.predict() == data.labels)
-    assert (found.basis, found.low) == ("noise model", None)
+    assert (found.basis, found.low, found.high) == ("noise model", 0, 1)
     assert float(found) == pytest.approx(right, abs=0.05)
     assert "noise model" in str(found)
     model.save(tmp_path / "m")

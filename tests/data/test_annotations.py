@@ -88,9 +88,9 @@ def test_verdicts_as_classes_or_marks(verified):
 
 
 def test_marks_alone_say_nothing_of_how_many_labels_are_wrong():
-    assert read(verified={"c": True}).annotations.confirmations_only
-    assert not read(verified={"c": True}, rejected={"a": True}).annotations.confirmations_only
-    assert not read(verified={"c": "y"}).annotations.confirmations_only
+    assert read(verified={"c": True}).annotations.vouched.any()
+    assert not read(verified={"c": True}, rejected={"a": True}).annotations.vouched.any()
+    assert not read(verified={"c": "y"}).annotations.vouched.any()
 
 
 def test_a_column_of_ids_is_no_source():
@@ -102,7 +102,28 @@ def test_verdicts_leave_the_labels_as_given():
     problem = read(verified={"a": "z"}, rejected={"a": True, "c": True})
     assert said(problem) == said(read())
     assert problem.annotations.verified.tolist() == [2, -1, -1, -1]
-    assert problem.annotations.rejected.tolist() == [False, False, True, False]
+    assert problem.annotations.rejected.tolist() == [[2, -1]]
+
+
+def test_a_rejection_may_name_its_class():
+    assert read(rejected={"a": "y", "b": False, "c": True}).annotations.rejected.tolist() == [
+        [0, 1],
+        [2, -1],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("made_by", "kinds"),
+    [
+        (None, ["people", "people"]),
+        ("rule", ["rule", "rule"]),
+        ({"gpt": "model"}, ["people", "model"]),
+        ({0: "rule"}, ["rule", "people"]),
+    ],
+)
+def test_a_source_s_kind_goes_by_its_name_or_its_column(made_by, kinds):
+    labels = pd.DataFrame({"ann": list("xyxy"), "gpt": list("xxyy")}, index=list("abcd"))
+    assert read(labels, made_by=made_by).annotations.made_by.tolist() == kinds
 
 
 def test_boolean_classes_take_verdicts_of_false():
@@ -148,7 +169,11 @@ def test_a_frame_of_probabilities_names_its_classes():
         ({"labels": ["x", 3, "y", "x"]}, r"labels\[1\] is 3 among text"),
         ({"labels": [[0, 2]] * 4, "verified": {"b": True}}, "'b', which has labels that disagree"),
         ({"verified": {"a": 0}}, "mix text and numbers"),
-        ({"rejected": {"a": "y"}}, "put true classes in verified"),
+        ({"rejected": ["y", None, None, None]}, "put true classes in verified"),
+        ({"rejected": {"a": "q"}}, "'q', which is not one of the classes"),
+        ({"verified": {"a": True, "b": False}}, "False for node 'b'.*put it in rejected"),
+        ({"made_by": "llm"}, 'takes "people", "model" or "rule"'),
+        ({"made_by": {"gpt": "model"}}, "names the source 'gpt', but the sources are"),
         ({"probabilities": np.full((4, 3), 1 / 3)}, "3 columns, and labels has 2 classes"),
         ({"probabilities": np.full((4, 2), -2.0)}, "not logits"),
         ({"probabilities": pd.DataFrame({"p_x": [1] * 4, "p_y": 0})}, "after its class"),

@@ -18,7 +18,7 @@ FLAG = (ROWS % 10 == 0)[:, None] * 1.0
 
 def recognised(graph, features, later_graph, later_features):
     problem = check_problem(graph, features, DATA.labels)
-    nodes = FittedNodes.of(problem, has_names(problem.graph, graph, features))
+    nodes = FittedNodes.of(problem)
     later = graph_for(later_graph, later_features)
     encoded, named = (
         problem.encoder.apply(later, later_features),

@@ -56,7 +56,7 @@ def test_each_kind_of_verdict_reaches_its_node(write):
     )
     expected = ["Red", "rare", "@blue", None, None, None, "Red", None, None, None]
     assert verdicts.verified().tolist() == expected
-    assert GRAPH.ids[verdicts.rejected()].tolist() == ["'=1+1"]
+    assert verdicts.rejected() == {"'=1+1": "Red"}
 
 
 def test_the_sheets_of_the_first_release_come_back(write):

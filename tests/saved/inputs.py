@@ -1,4 +1,4 @@
-"""What the models of format 2 were fitted on. RandomState's streams never change."""
+"""What the models of formats 2 and 3 were fitted on. RandomState's streams never change."""
 
 import numpy as np
 import pandas as pd

@@ -27,9 +27,13 @@ from noisygraph.estimators.network.inputs import Columns, NodeTable, RampedRows,
 from noisygraph.estimators.network.model import TrainedNetwork
 from noisygraph.estimators.network.neighbourhoods import ties_kept
 from noisygraph.estimators.network.training import Outcome, Trainer
-from noisygraph.labels.calibration import Calibration, Sample, calibrate
-from noisygraph.labels.label_model import read_votes
-from noisygraph.labels.stack import Stack, StackFit, fit_stack
+from noisygraph.labels.calibration import Optimum, calibrate, maximise
+from noisygraph.labels.experts import TrainingLabels
+from noisygraph.labels.fitting import LabelFit, fit_labels
+from noisygraph.labels.noise import Noise
+from noisygraph.labels.people import Panel, prior_of
+from noisygraph.labels.predictor import Choice, Layer, Predictor
+from noisygraph.labels.votes import Votes
 from noisygraph.nn import label_loss
 from noisygraph.storage.schema import record
 
@@ -38,7 +42,7 @@ from noisygraph.storage.schema import record
 # many labels, a gain must also be large enough to show in the accuracy.
 _LEAST_GAIN_A_FOLD, _LEAST_GAIN_A_LABEL = 1.0, 0.002
 _FEWEST_JUDGES = 20  # labels for each fold; fewer could show such a gain only by luck
-_EVEN_BLEND = np.array([0.5, 0.5])  # the prior of the closed form's and the networks' coefficients
+_EVEN_BLEND = prior_of({"experts": 0.5, "networks": 0.5})
 _STEPS_AVERAGED = 20  # enough to smooth out the batches, and too few to lag by more than 3 epochs
 _EMBEDDING_EPOCHS = 4  # An encoder with no blocks has learnt its targets by then.
 _MOST_MONITORED = 4096  # labels that choose the epoch
@@ -50,20 +54,17 @@ _OFFSET_PRECISION = 1.0  # a class's log odds are expected to move by about 1
 @record("fold networks")
 @dataclass(frozen=True)
 class FoldNetworks:
-    """The networks, in the order of the folds, and their inputs.
-
-    They score nodes with no edge only if they have learnt from such nodes.
-    """
+    """The networks, in the order of the folds of `labels`, and their inputs."""
 
     columns: Columns
+    labels: TrainingLabels
     ramps: Ramps
     networks: list[TrainedNetwork]
-    scores_isolated: bool
 
-    def logits(self, table: NodeTable, start: StackFit, backend: Backend) -> ndarray:
+    def logits(self, table: NodeTable, backend: Backend) -> ndarray:
         """Return every node's logits, from the networks that did not see its label."""
-        folds, n_networks = start.folds, len(self.networks)
-        logits = np.zeros_like(start.logits)
+        folds, n_networks = table.labels.folds, len(self.networks)
+        logits = np.zeros((len(folds), self.networks[0].sizes.n_classes), np.float32)
         shared = (folds < 0) | (folds >= n_networks)
         for k, network in enumerate(self.networks):
             table.hide(k)
@@ -77,36 +78,20 @@ class FoldNetworks:
 @record("blend")
 @dataclass(frozen=True)
 class Blend:
-    """The logits are a (the start's) + b (the networks') + `offsets`, for `coefficients` a and b.
+    """`predictor` reads the networks' logits by that name. They are None if they gained nothing."""
 
-    `networks` is None where they gained nothing.
-    """
-
-    start: Stack
+    predictor: Predictor
     networks: FoldNetworks | None
-    coefficients: ndarray
-    offsets: ndarray
 
     def predict(
         self, graph: Graph, features: Features | None, seen: ndarray, backend: Backend
     ) -> ndarray:
         """Return probabilities for a graph whose node i was row `seen[i]` of the fit, or -1."""
-        start, network_logits = self.start.apply(graph, features, seen, backend), None
-        if self.networks is not None:
-            table = NodeTable(self.networks.columns, graph, start, backend)
-            network_logits = self.networks.logits(table, start, backend)
-        return start.beliefs(self.logits(start, network_logits))
-
-    def logits(self, start: StackFit, network_logits: ndarray | None) -> ndarray:
-        """Return the blend of the start's logits and the networks', as a new array."""
-        a, b = self.coefficients.tolist()
-        logits = a * start.logits
-        if self.networks is not None and network_logits is not None:
-            logits += b * network_logits
-            if not self.networks.scores_isolated:
-                logits[_isolated(start)] = start.logits[_isolated(start)]
-        logits += self.offsets
-        return logits
+        context, networks = self.predictor.context(graph, features, seen, backend), self.networks
+        if networks is not None:
+            table = NodeTable(networks.columns, graph, features, context, networks.labels)
+            context.known["networks"] = networks.logits(table, backend)
+        return self.predictor.probabilities(context)
 
 
 def fit_blend(
@@ -116,33 +101,42 @@ def fit_blend(
     backend: Backend,
     rng: np.random.Generator,
     on_epoch: Callable[[], object],
-) -> tuple[Blend, Outcome, ndarray, ndarray]:
+) -> tuple[Blend, Outcome, ndarray, ndarray | None]:
     """Return the model, and how the last network's training went.
 
     The other two results are every node's probabilities, and those that the verified nodes would
     have without their own verdicts.
     """
-    start = fit_stack(problem, backend, rng)
-    table = NodeTable(Columns.fit(start, backend, rng), problem.graph, start, backend)
+    start = fit_labels(problem, backend, rng)
+    context, labels = start.context, (start.panel or start.imitation).labels
+    columns = Columns.fit(context, labels.codes, rng)
+    table = NodeTable(columns, problem.graph, problem.features, context, labels)
     table.hide(0)
     training = _Training(table, start, validation, hyper, backend, rng, on_epoch)
-    networks, outcome = training.fold_networks() or (None, None)
-    blend = Blend(start.model, None, np.array([1.0, 0]), np.zeros(problem.n_classes, np.float32))
-    network_logits = None
-    if networks is not None:
-        network_logits = networks.logits(table, start, backend)
-        rows, label_model = _judges(start), start.model.label_model
-        scores = np.stack([start.logits[rows], network_logits[rows]])
-        # A start that sees little misjudges the noise. Several sources are judged by each other.
-        learn_noise = len(label_model.sizes) == 1
-        fit = calibrate(scores, start.sample(rows), _EVEN_BLEND, label_model, learn_noise)
-        stack = start.with_label_model(fit.label_model).model
-        blend = Blend(stack, networks, fit.coefficients, blend.offsets)
+    networks, outcome = None, None
+    if start.panel is not None and (trained := training.fold_networks(start.panel)):
+        networks, outcome = trained
+        context.known["networks"] = networks.logits(table, backend)
+        start = _blended(start, start.panel)
     if validation is not None:
-        blend = _calibrated_on(validation, blend, blend.logits(start, network_logits), problem)
-    logits, start = blend.logits(start, network_logits), replace(start, model=blend.start)
-    beliefs = start.beliefs(logits)
-    return blend, outcome or training.embed(beliefs), beliefs, start.held_out(logits)
+        start = _calibrated_on(validation, start)
+    predictor, p, held_out = start.conclude()
+    return Blend(predictor, networks), outcome or training.embed(p), p, held_out
+
+
+def _blended(start: LabelFit, panel: Panel) -> LabelFit:
+    """Weigh the networks beside the experts. A start that sees little also misjudges the noise."""
+    rows, weights = _judges(start, panel)
+    scores = np.stack([start.context.known[name][rows] for name in ("experts", "networks")])
+    if start.problem.annotations.positives_only:
+        a = _weighed(scores, panel, rows, weights).coefficients
+    else:
+        a, accounts = calibrate(scores, _EVEN_BLEND, panel.votes[rows])
+        panel = replace(panel, accounts=accounts)
+    predictor = start.predictor.then(Layer("blend", ["experts", "networks"], a.tolist()))
+    if not _learns_isolated(start, panel):
+        predictor = predictor.then(Choice("blend with edges", ["edges"], "blend", "experts"))
+    return replace(start, predictor=predictor, panel=panel)
 
 
 class _Training:
@@ -151,7 +145,7 @@ class _Training:
     def __init__(
         self,
         table: NodeTable,
-        start: StackFit,
+        start: LabelFit,
         validation: ndarray | None,
         hyper: Hyperparameters,
         backend: Backend,
@@ -161,23 +155,26 @@ class _Training:
         self.table, self.start, self.validation, self.hyper = table, start, validation, hyper
         self.backend, self.rng, self.on_epoch = backend, rng, on_epoch
         self.ramps = table.fit_ramps(rng)
-        self.multi_hop = multi_hop(start.weights, hyper.n_hops, ties_kept(hyper.n_hops))
+        self.multi_hop = multi_hop(
+            start.context.views.weights, hyper.n_hops, ties_kept(hyper.n_hops)
+        )
 
-    def fold_networks(self) -> tuple[FoldNetworks, Outcome] | None:
+    def fold_networks(self, panel: Panel) -> tuple[FoldNetworks, Outcome] | None:
         """Train a network for each fold in turn, and give up once they gain too little."""
-        start, networks, rows = self.start, [], _judges(self.start)
-        folds, n_folds = start.folds[rows], start.context.labels.n_folds
+        start, networks, (rows, weights) = self.start, [], _judges(self.start, panel)
+        folds, n_folds = panel.labels.folds[rows], panel.labels.n_folds
         if len(rows) < _FEWEST_JUDGES * n_folds or len(np.unique(folds)) < n_folds:
             return None
         scores = np.stack([start.logits[rows]] * 2)
         for k in range(n_folds):
             self.table.hide(k)
-            trainer, history = self._train(_targets(start, k), k, self.hyper)
+            trainer, history = self._train(_targets(panel, k), k, self.hyper)
             scores[1, folds == k] = trainer.logits(rows[folds == k])
-            if not _gains(start, scores[:, folds <= k], rows[folds <= k], k + 1):
+            so_far = folds <= k
+            if not _gains(scores[:, so_far], panel, rows[so_far], weights[so_far], k + 1):
                 return None
             networks.append(trainer.trained())
-        trained = FoldNetworks(self.table.columns, self.ramps, networks, _learns_isolated(start))
+        trained = FoldNetworks(self.table.columns, panel.labels, self.ramps, networks)
         return trained, Outcome(history, trainer.embedding())
 
     def embed(self, beliefs: ndarray) -> Outcome:
@@ -199,45 +196,52 @@ class _Training:
         return trainer, trainer.train(score, keep, self.on_epoch)
 
 
-def _judges(start: StackFit) -> ndarray:
-    """Return the rows that can judge an expert, and that the networks will score."""
-    rows = start.judged
-    return rows if _learns_isolated(start) else rows[~_isolated(start)[rows]]
+def _judges(start: LabelFit, panel: Panel) -> tuple[ndarray, ndarray]:
+    """Return the rows that can judge an expert and that the networks will score, with weights."""
+    scored = start.context.known["edges"][panel.rows, 0] | _learns_isolated(start, panel)
+    return panel.rows[scored], panel.weights[scored]
 
 
-def _learns_isolated(start: StackFit) -> bool:
-    return bool((start.context.labels.codes[_isolated(start)] >= 0).sum() >= _FEWEST_ISOLATED)
+def _learns_isolated(start: LabelFit, panel: Panel) -> bool:
+    isolated = ~start.context.known["edges"][:, 0]
+    return bool(np.sum(panel.labels.codes[isolated] >= 0) >= _FEWEST_ISOLATED)
 
 
-def _isolated(start: StackFit) -> ndarray:
-    return np.diff(start.weights.indptr) == 0
+def _likelihood(panel: Panel, rows: ndarray) -> ndarray:
+    """Return P(people's votes | class), with each row scaled to sum to 1."""
+    return HOST.softmax(panel.accounts.mean.log_likelihood(panel.votes[rows]))
 
 
-def _targets(start: StackFit, fold: int) -> ndarray:
-    """Return P(all that was said | class) times each node's weight, and zeros for `fold`."""
-    labels, targets = start.context.labels, np.zeros_like(start.logits)
-    rows = np.flatnonzero((labels.codes >= 0) & (labels.folds != fold))
-    targets[rows] = start.likelihood(rows) * labels.weights[rows, None]
+def _targets(panel: Panel, fold: int) -> ndarray:
+    """Return that likelihood times each node's weight, and zeros for `fold`."""
+    labels, rows = panel.labels, panel.votes.voted
+    targets, rows = (
+        np.zeros((len(panel.votes), panel.votes.n_classes), np.float32),
+        rows[labels.folds[rows] != fold],
+    )
+    targets[rows] = _likelihood(panel, rows) * labels.weights[rows, None]
     return targets
 
 
 def _scorer(
     trainer: Trainer,
-    start: StackFit,
+    start: LabelFit,
     fold: int,
     validation: ndarray | None,
     rng: np.random.Generator,
 ) -> Callable[[], float] | None:
     """Return a function that gives the mean log likelihood of `validation`, or else of `fold`."""
-    rows = np.flatnonzero(start.folds == fold if validation is None else validation >= 0)
-    rows, n_classes = rows[sample_rows(len(rows), _MOST_MONITORED, rng)], start.context.n_classes
-    if not len(rows):
-        return None
-    if validation is None:
-        likelihood = start.likelihood(rows)
-    else:
+    panel, n_classes = start.panel, start.problem.n_classes
+    if validation is not None:
+        rows = np.flatnonzero(validation >= 0)
+        rows = rows[sample_rows(len(rows), _MOST_MONITORED, rng)]
         likelihood = indicators(validation[rows], n_classes) * (1 - _VALIDATION_DOUBT)
         likelihood += _VALIDATION_DOUBT / n_classes
+    elif panel is not None and len(rows := np.flatnonzero(panel.labels.folds == fold)):
+        rows = rows[sample_rows(len(rows), _MOST_MONITORED, rng)]
+        likelihood = _likelihood(panel, rows)
+    else:
+        return None
 
     def score() -> float:
         each = HOST.row_sums(HOST.softmax(trainer.logits(rows)) * likelihood)
@@ -246,43 +250,38 @@ def _scorer(
     return score
 
 
-def _gains(start: StackFit, scores: ndarray, rows: ndarray, n_folds: int) -> bool:
+def _weighed(scores: ndarray, panel: Panel, rows: ndarray, weights: ndarray) -> Optimum:
+    """Return the best mix of the start's scores and any networks', under the start's noise."""
+    prior = _EVEN_BLEND if len(scores) == 2 else prior_of({"experts": 1})
+    return maximise(scores, prior, panel.votes[rows], panel.accounts.mean, None, weights)
+
+
+def _gains(scores: ndarray, panel: Panel, rows: ndarray, weights: ndarray, n_folds: int) -> bool:
     """Say whether both `scores` together explain the labels clearly better than the start's."""
-    sample, label_model = start.sample(rows), start.model.label_model
-    alone = calibrate(scores[:1], sample, np.ones(1), label_model, False)
-    both = calibrate(scores, sample, _EVEN_BLEND, label_model, False)
-    gain = sample.weights @ (both.log_likelihoods - alone.log_likelihoods)
+    alone, both = (_weighed(some, panel, rows, weights) for some in (scores[:1], scores))
+    gain = weights @ (both.log_likelihoods - alone.log_likelihoods)
     return bool(gain > _LEAST_GAIN_A_FOLD * (n_folds - 1) + _LEAST_GAIN_A_LABEL * len(rows))
 
 
-def _calibrated_on(validation: ndarray, blend: Blend, logits: ndarray, problem: Problem) -> Blend:
+def _calibrated_on(validation: ndarray, fit: LabelFit) -> LabelFit:
     """Fit the scale of the logits, and an offset for each class, to the validation labels.
 
     Training labels are often chosen class by class, and noise moves their shares further. The
     offsets are one Newton step towards the shares in the validation labels. Those labels get a
     noise rate of their own.
     """
-    rows, n = np.flatnonzero(validation >= 0), len(validation)
-    said = replace(
-        problem.annotations,
-        nodes=rows,
-        sources=np.zeros_like(rows),
-        codes=validation[rows],
-        source_names=np.array(["validation"], object),
-        verified=np.full(n, -1),
-        rejected=np.zeros(n, bool),
-        positives_only=False,
-    )
-    votes, label_model = read_votes(said, problem.n_classes)
-    sample = Sample(votes[rows], np.ones(len(rows), np.float32))
+    rows, last = np.flatnonzero(validation >= 0), fit.predictor.steps[-1].name
+    votes = Votes.once(validation[rows], fit.problem.n_classes)
 
-    def weigh(*scores: ndarray) -> Calibration:
-        prior = np.ones(len(scores))
-        return calibrate(np.stack(scores), sample, prior, label_model, True, even=True)
+    def weigh(**scores: ndarray) -> Optimum:
+        prior = prior_of(dict.fromkeys(scores, 1))
+        return maximise(
+            np.stack(list(scores.values())), prior, votes, Noise.untested(votes), "even"
+        )
 
-    first = weigh(logits[rows])
+    first = weigh(logits=(logits := fit.predictor.scores(last, fit.context, rows)))
     curvature = (first.p * (1 - first.p)).sum(axis=0) + _OFFSET_PRECISION
     step = (first.belief - first.p).sum(axis=0) / curvature
-    scale, share = weigh(logits[rows], np.broadcast_to(step, first.p.shape)).coefficients
-    offsets = (share * step).astype(np.float32)
-    return replace(blend, coefficients=scale * blend.coefficients, offsets=offsets)
+    scale, share = weigh(logits=logits, offsets=np.broadcast_to(step, logits.shape)).coefficients
+    layer = Layer("validated", [last], [float(scale)], bias=(share * step).astype(np.float32))
+    return replace(fit, predictor=fit.predictor.then(layer))

@@ -23,9 +23,10 @@ from numpy import ndarray
 from noisygraph import linalg
 from noisygraph.backends import Array, Backend
 from noisygraph.backends.memory import blocks, sample_rows
+from noisygraph.data.features import Features, Scaling
 from noisygraph.data.graph import Graph
 from noisygraph.data.problem import Problem
-from noisygraph.labels.stack import StackFit
+from noisygraph.labels.experts import Context, TrainingLabels
 from noisygraph.storage.schema import record
 
 # These bound the width of the input, and with it the time of a step.
@@ -82,12 +83,12 @@ class Columns:
     shares: ndarray
 
     @classmethod
-    def fit(cls, start: StackFit, backend: Backend, rng: np.random.Generator) -> Columns:
-        codes = start.context.labels.codes
-        sample = start.views.take(sample_rows(len(codes), _SAMPLE, rng), backend)
+    def fit(cls, context: Context, codes: ndarray, rng: np.random.Generator) -> Columns:
+        backend = context.backend
+        sample = context.views.take(sample_rows(len(codes), _SAMPLE, rng), backend)
         axes = backend.to_host(linalg.principal_axes(sample, backend=backend)[1])
         axes = axes[:, :_DIRECTIONS].copy()
-        sizes = np.bincount(codes[codes >= 0], minlength=start.context.n_classes)
+        sizes = np.bincount(codes[codes >= 0], minlength=2)
         largest = np.argsort(-sizes, kind="stable")[:_MOST_CLASSES]
         shares = (sizes[largest] / max(sizes.sum(), 1)).astype(np.float32)
         return cls(axes, _MOST_MEASUREMENTS, _MOST_AVERAGED, largest, shares)
@@ -99,20 +100,31 @@ class NodeTable:
     `cuts` says where the second and third group begin in `matrix`.
     """
 
-    def __init__(self, columns: Columns, graph: Graph, start: StackFit, backend: Backend) -> None:
-        self.columns, self.labels = columns, start.context.labels
-        relations, n = start.views.model.relations, graph.n_nodes
-        matrices = list(relations.matrices(graph))
-        self.mean = linalg.normalise(start.weights, "rows")
+    def __init__(
+        self,
+        columns: Columns,
+        graph: Graph,
+        features: Features | None,
+        context: Context,
+        labels: TrainingLabels,
+    ) -> None:
+        self.columns, self.labels = columns, context.labels(labels)
+        model, weights, n = context.views.model, context.views.weights, graph.n_nodes
+        matrices = list(model.relations.matrices(graph))
+        self.mean = linalg.normalise(weights, "rows")
         self.relation_means = [linalg.normalise(matrix, "rows") for matrix in matrices]
         # The chance that a walk of two steps ends where it began.
         self.returning = (self.mean * self.mean.T).sum(axis=1)[:, None]
 
-        degrees = np.log1p(np.column_stack([m.sum(axis=1) for m in (start.weights, *matrices)]))
-        own = np.hstack([degrees, _measurements(start, columns.n_measurements)], dtype=np.float32)
+        degrees = np.log1p(np.column_stack([m.sum(axis=1) for m in (weights, *matrices)]))
+        own = degrees.astype(np.float32)
+        if features is not None and model.feature_map is not None:
+            own = np.hstack(
+                [own, _measurements(features, model.feature_map.scaling, columns.n_measurements)]
+            )
         parts = [own, *self._around(own[:, : degrees.shape[1] + columns.n_averaged])]
         n_label_columns = len(columns.classes) * (len(parts) - 1)
-        views = start.views.times(np.arange(n), columns.axes, backend)
+        views = context.views.times(np.arange(n), columns.axes, context.backend)
         self.matrix = np.hstack([views, *parts, np.zeros((n, n_label_columns), np.float32)])
         self.cuts = [views.shape[1], self.matrix.shape[1] - n_label_columns]
 
@@ -166,12 +178,9 @@ def table_memory(problem: Problem) -> float:
     return 8 * problem.graph.n_nodes * (_DIRECTIONS + own + 2 * averaged)
 
 
-def _measurements(start: StackFit, limit: int) -> ndarray:
+def _measurements(features: Features, scaling: Scaling, limit: int) -> ndarray:
     """Return the log number of a node's words, if there are any, and up to `limit` measurements."""
-    features, feature_map = start.features, start.views.model.feature_map
-    if features is None or feature_map is None:
-        return np.empty((len(start.folds), 0), np.float32)
-    scaling, parts = feature_map.scaling, []
+    parts = []
     for part in blocks(features.shape[0], features.size // max(features.shape[0], 1)):
         block = features[part]
         columns = [scaling.measurements(block)[:, :limit]]

@@ -21,8 +21,9 @@ from noisygraph.estimators.network.model import TrainedNetwork
 from noisygraph.estimators.network.neighbourhoods import ties_kept
 from noisygraph.estimators.network.training import Outcome, Trainer
 from noisygraph.labels.embedding import Structure
-from noisygraph.labels.label_model import read_votes
-from noisygraph.labels.stack import informed_nodes
+from noisygraph.labels.fitting import first_labels, people_votes
+from noisygraph.labels.machines import machine_votes
+from noisygraph.labels.predictor import informed_nodes
 from noisygraph.nn import bounded_label_loss
 from noisygraph.storage.schema import record
 
@@ -99,7 +100,7 @@ class PublishedModel:
         weights, codes = relative_weights(graph, None), np.where(seen >= 0, self.codes[seen], -1)
         x = self.inputs.apply(weights, features, seen, backend)
         logits = self.network.logits(x, np.arange(len(seen)), backend)
-        logits[~informed_nodes(weights, features, codes)] = 0
+        logits[~informed_nodes(weights, features, codes >= 0)] = 0
         p, verified = HOST.softmax(logits), self.verified[seen] & (seen >= 0)
         p[verified] = indicators(codes[verified], p.shape[1])
         return p / p.sum(axis=1, keepdims=True, dtype=np.float64)
@@ -120,9 +121,11 @@ def fit_published(
     """
     graph, features, nodes = problem.graph, problem.features, np.arange(problem.graph.n_nodes)
     said = problem.annotations
-    votes = read_votes(said, problem.n_classes)[0]
-    verified = votes.verified >= 0
-    codes = np.where(said.rejected, -1, votes.best_codes)
+    votes = machine_votes(said, problem.n_classes), people_votes(said, problem.n_classes)[0]
+    verified, codes = (
+        said.verified >= 0,
+        np.where(said.reviewed, said.verified, first_labels(said, *votes)),
+    )
     weights = relative_weights(graph, None)
     inputs = PlainInputs.fit(weights, features, backend, rng)
     trainer = Trainer(

@@ -1,0 +1,68 @@
+"""How rows came to be reviewed: as spot checks, blind to their answers, or for their answers."""
+
+import zlib
+
+import numpy as np
+from numpy import ndarray
+from scipy.special import betaln, expit, logsumexp
+
+_SEARCH = 60.0  # rows that a search lists for what it was after, to one that it lists otherwise
+_PRIOR_ODDS = 0.1  # of each kind of search
+_LEAST_UNASKED = 0.01  # of those odds, where the rows look like a list that the audit made
+_THOROUGH = 10  # Rows were taken from the list with their share at its top, to this power.
+_STRENGTH = 6.0  # of the belief in how often a pattern occurs by chance, in verdicts
+_MISLED = 1.5  # imagined verdicts against a pattern, for each other outcome
+_PARTLY = 0.25  # the odds, among many classes, that a search for one made only most of the list
+
+
+def spot_order(ids: ndarray, seed: int) -> ndarray:
+    """Return the positions of the ids in a random order, which only they and `seed` decide.
+
+    The spot checks are the start of that order, so any later fit knows them without being told.
+    """
+    texts = (str(node).encode(errors="replace") for node in ids.tolist())
+    keys = np.fromiter(map(zlib.crc32, texts), np.uint64, len(ids))
+    keys += np.random.default_rng(seed).integers(2**63, dtype=np.uint64)
+    for factor in 0xBF58476D1CE4E5B9, 0x94D049BB133111EB:  # the mixing steps of SplitMix64
+        keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(factor)
+    return np.argsort(keys, kind="stable")
+
+
+def blind_chance(
+    allowed: ndarray, labels: ndarray, belief: ndarray, random: ndarray, listed: ndarray
+) -> float:
+    """Return the probability that the rows which are not `random` were chosen blind.
+
+    The other accounts are searches: for wrong labels, for right ones, or for one class. `allowed`
+    (m, C) marks the classes that each verdict leaves, `labels` has the rows' labels or -1, and
+    `belief` is what was expected of them. Going down the list of suspects is blind, however many
+    of them are wrong; `listed` marks the rows at its top.
+    """
+    rows, has_label = np.arange(len(labels)), labels >= 0
+    named = allowed & (allowed.sum(axis=1, keepdims=True) == 1)
+    wrong, right = has_label & ~allowed[rows, labels], has_label & named[rows, labels]
+    sound = belief[rows, labels]
+    found = np.column_stack([wrong, right, named])
+    expected = np.column_stack([has_label * (1 - sound), has_label * sound, belief])
+    if not (m := np.count_nonzero(~random)):
+        return 1.0
+    surprise = (found - expected)[random].sum(axis=0) / (random.sum() + _STRENGTH)
+    rate, k = (expected[~random].mean(axis=0) + surprise).clip(0, 1), found[~random].sum(axis=0)
+
+    def log_chance(a: ndarray | float, b: ndarray | float) -> ndarray:
+        return np.asarray(betaln(k + a, m - k + b) - betaln(a, b))
+
+    # A belief may be no guide. Few labels are then wrong or right, and no class is the only one.
+    n_classes, is_class = allowed.shape[1], np.arange(len(k)) > 1
+    misled = log_chance(1.0, 1 + _MISLED * np.where(is_class, n_classes - 1, 1))
+    blind = np.logaddexp(log_chance(1 + _STRENGTH * rate, 1 + _STRENGTH * (1 - rate)), misled)
+    common = np.minimum(n_classes * rate[2:], 1)  # Users look for the classes that labels lack.
+    searched = log_chance(_SEARCH, 1)
+    searched[2:] = np.logaddexp(
+        searched, np.log(_PARTLY * (1 - 2 / n_classes) + 1e-9) + log_chance(3, 1)
+    )[2:] - np.log1p((n_classes - 1) * common)
+    ratios = searched - blind + np.log(2)
+    # A list from `to_review` has a spot check for each other row, and is blind.
+    unasked = max(1 - random.sum() / m, _LEAST_UNASKED)
+    search = expit(logsumexp(ratios, b=_PRIOR_ODDS * unasked))
+    return float(1 - search * (1 - (listed.sum() / m) ** _THOROUGH))

@@ -1,0 +1,230 @@
+"""A panel of experts that learn from people's votes, and are weighed on votes they did not see."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy import ndarray
+from scipy.special import betaincinv
+
+from noisygraph.backends import HOST
+from noisygraph.backends.memory import blocks, sample_rows
+from noisygraph.data.labels import UNLABELLED
+from noisygraph.labels.calibration import Accounts, Optimum, Prior, calibrate, maximise
+from noisygraph.labels.experts import (
+    Context,
+    Expert,
+    Neighbours,
+    Spreading,
+    TrainingLabels,
+    score_all,
+)
+from noisygraph.labels.folds import copy_weights, deal_folds, without_one_sided
+from noisygraph.labels.noise import Noise
+from noisygraph.labels.predictor import RULED_OUT, Choice, Step, weighted_sum
+from noisygraph.labels.training import fit_experts, sample_size
+from noisygraph.labels.votes import Votes
+
+_N_FOLDS = 5
+_POSITIVES_FOLDS = 10  # Positives are few, so each fold should miss as few as it can.
+# The coefficients before any label has judged them: with edges, where the experts that are not
+# named start at 0; and without, where they are left out.
+_USUAL_MIXES = (
+    {"ridge": 0.6, "self-trained": 0.9, "own, self-trained": 0.3},
+    {"own": 0.5, "own, self-trained": 0.8, "class sizes": 0.0},
+)
+# Positives are few and the rest are not all negative, so self-training draws their line badly.
+_POSITIVES_MIXES = (
+    {"ridge": 0.6, "spreading": 0.2, "plain spreading": 0.6, "class sizes": 1.0},
+    {"own": 0.6, "class sizes": 1.0},
+)
+# The prior's deviation: of each coefficient, and of a machine's.
+_SPREAD, _MACHINE_SPREAD = 0.15, 0.5
+_LOOSE_SPREAD = 1.0  # of the one coefficient that a rare class needs to be large
+_AS_GOOD_AS_MACHINES = 30  # people's labels for each class
+_JUDGE_SAMPLE, _JUDGES_A_SOURCE = 20_000, 100  # nodes; a dozen coefficients gain nothing from more
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Experts that learnt from `labels`, which are what the `votes` add up to.
+
+    `mixes` has their coefficients for a node that labels spread to, for any other with edges, and
+    for one without. They were weighed on the `scores` of `rows`, which stand for `weights` nodes.
+    """
+
+    experts: list[Expert]
+    mixes: ndarray
+    labels: TrainingLabels
+    votes: Votes
+    accounts: Accounts
+    rows: ndarray
+    scores: ndarray
+    weights: ndarray
+
+    def steps(self) -> list[Step]:
+        """Return the steps that end in the experts' logits."""
+        names = "near labels", "with edges", "without edges"
+        sums = (weighted_sum(x, self.experts, a) for x, a in zip(names, self.mixes, strict=True))
+        if not any(isinstance(expert, Spreading) for expert in self.experts):
+            return weighted_sum("experts", self.experts, self.mixes[-1])
+        choices = (
+            Choice("linked", ["spreading"], *names[:2]),
+            Choice("experts", ["edges"], "linked", names[2]),
+        )
+        return [*(step for steps in sums for step in steps), *choices]
+
+    def weighed(self, usual: Mapping[str, float], spreads: Mapping[str, float] = {}) -> Optimum:
+        """Return the best mix of the named experts alone, with 0 for the others."""
+        names = [expert.name for expert in self.experts]
+        used, coefficients = [names.index(name) for name in usual], np.zeros(len(names))
+        judges = self.votes[self.rows], self.accounts.mean
+        fit = maximise(self.scores[used], prior_of(usual, spreads), *judges, None, self.weights)
+        coefficients[used] = fit.coefficients
+        return fit._replace(coefficients=coefficients)
+
+
+def prior_of(usual: Mapping[str, float], spreads: Mapping[str, float] = {}) -> Prior:
+    """Return a prior around the usual mix. The experts not named in `spreads` stay near it."""
+    deviations = [spreads.get(name, _SPREAD) for name in usual]
+    return Prior(np.array(list(usual.values()), float), np.array(deviations))
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """What the panels of one fit share.
+
+    Labels of one of the `units` stay in one fold. `machines` join a panel with their `usual`
+    coefficients, and their labels `stand_ins` teach the classes that no person named.
+    """
+
+    context: Context
+    units: ndarray | None
+    positives_only: bool
+    rng: np.random.Generator
+    machines: Sequence[Expert] = ()
+    usual: Sequence[float] = ()
+    stand_ins: ndarray | None = None
+
+    def teach(self, votes: Votes) -> Panel:
+        """Return the panel for these votes. With several sources, a first shows whom to trust."""
+        panel = self._round(votes, Noise.untested(votes))
+        return panel if votes.n_sources == 1 else self._round(votes, panel.accounts.mean)
+
+    def _round(self, votes: Votes, noise: Noise) -> Panel:
+        labels, n_classes = self._labels(votes, noise), votes.n_classes
+        experts = [
+            *fit_experts(self.context, labels, n_classes, self.positives_only, self.rng),
+            *self.machines,
+        ]
+        rows, weights = self._judges(labels, votes)
+        scores, judges = score_all(experts, self.context, rows), votes[rows]
+
+        share = len(rows) / (len(rows) + _AS_GOOD_AS_MACHINES * n_classes) if self.machines else 1
+        names = [expert.name for expert in self.machines]
+        spreads = dict.fromkeys(names, _MACHINE_SPREAD)
+        if self.positives_only:
+            spreads["class sizes"] = _LOOSE_SPREAD
+        elif len(rows):  # A mode that no held-out node comes near cannot be judged.
+            modes = scores[[expert.name for expert in experts].index("modes")]
+            spreads["modes"] = _LOOSE_SPREAD * (float(modes.var()) + 1e-3)
+        mix, plain = _POSITIVES_MIXES if self.positives_only else _USUAL_MIXES
+        full, alone = (
+            {name: share * a for name, a in own.items()}
+            | {name: (1 - share) * a for name, a in zip(names, self.usual, strict=True)}
+            for own in ({x.name: mix.get(x.name, 0.0) for x in experts}, plain)
+        )
+        first = full if self.context.views.weights.nnz else alone
+        used = [k for k, expert in enumerate(experts) if expert.name in first]
+        prior, mixes = prior_of(first, spreads), np.zeros((3, len(experts)))
+        if self.positives_only:
+            mixes[:, used], accounts = _calibrate_positives(scores[used], prior, judges, weights)
+        else:
+            mixes[:, used], accounts = calibrate(scores[used], prior, judges)
+        panel = Panel(experts, mixes, labels, votes, accounts, rows, scores, weights)
+        if first is full:
+            voting = [x.name for x in experts if isinstance(x, Spreading | Neighbours)]
+            remote = {name: a for name, a in full.items() if name not in voting}
+            mixes[1:] = [panel.weighed(usual, spreads).coefficients for usual in (remote, alone)]
+        return panel
+
+    def _labels(self, votes: Votes, noise: Noise) -> TrainingLabels:
+        """Return what each node's votes add up to, weighted by how much that can teach."""
+        codes, weights = consensus(votes, noise)
+        if not self.positives_only:
+            weights[votes.voted] *= copy_weights(self.units, votes.voted, codes[votes.voted])
+        n_folds = _POSITIVES_FOLDS if self.positives_only else _N_FOLDS
+        folds = without_one_sided(deal_folds(codes, self.units, n_folds, self.rng), codes, n_folds)
+        if self.stand_ins is not None:
+            unnamed = ~np.isin(self.stand_ins, votes.labels) & (self.stand_ins >= 0) & (codes < 0)
+            rows = np.flatnonzero(unnamed)
+            rows = rows[self.rng.random(len(rows)) < np.mean(codes >= 0)]
+            codes[rows], weights[rows] = self.stand_ins[rows], 1
+        return TrainingLabels(codes, weights, folds, self.units, n_folds)
+
+    def _judges(self, labels: TrainingLabels, votes: Votes) -> tuple[ndarray, ndarray]:
+        """Return a sample of the rows that have a fold, and how many nodes each stands for."""
+        limit = max(_JUDGE_SAMPLE, _JUDGES_A_SOURCE * votes.n_sources)
+        limit, pools = sample_size(limit, 4 * votes.n_classes), [labels.folds >= 0]
+        if self.positives_only:  # An even sample might miss them all.
+            pools = [pools[0] & (labels.codes == code) for code in (0, 1)]
+        else:  # On average, one of a node's copies judges.
+            rows = np.flatnonzero(pools[0])
+            copies = copy_weights(self.units, rows, labels.codes[rows])
+            pools[0][rows] = np.random.default_rng(0).random(len(rows)) < copies
+        found = [np.flatnonzero(pool) for pool in pools]
+        drawn = [rows[sample_rows(len(rows), limit, self.rng)] for rows in found]
+        sizes = np.array([len(rows) for rows in drawn])
+        stands_for = [len(rows) for rows in found] / sizes.clip(1) if self.positives_only else [1.0]
+        return np.concatenate(drawn), np.repeat(stands_for, sizes)
+
+
+def consensus(votes: Votes, noise: Noise) -> tuple[ndarray, ndarray]:
+    """Return the likeliest of the classes that each node was given, or -1, and its weight.
+
+    The weight is that class's lead over chance, and at most 1.
+    """
+    codes, weights = np.full(len(votes), UNLABELLED, np.int32), np.zeros(len(votes), np.float32)
+    voted = votes.voted
+    for part in blocks(len(voted), 4 * votes.n_classes):
+        some = votes[rows := voted[part]]
+        logs, counts = noise.log_likelihood(replace(some, doubt=0 * some.doubt)), some.counts()
+        codes[rows] = (logs + RULED_OUT * (counts == 0)).argmax(axis=1)
+        lead = HOST.softmax(logs)[np.arange(len(rows)), codes[rows]] - 1 / votes.n_classes
+        weights[rows] = lead.clip(0.01)
+    return codes, weights / weights.max(initial=0.01) * (1 - votes.doubt)
+
+
+def known_share(scores: ndarray, known: ndarray, weights: ndarray) -> tuple[float, float]:
+    """Return 95% limits on the share of known positives among as many best-scored nodes.
+
+    If those nodes are all positive, it is the share of all positives that is known (Elkan and Noto
+    2008). If not, it is less, so the count of positives that it gives is an upper bound.
+    """
+    order, m = np.argsort(-scores, kind="stable"), max(weights @ known, 1)
+    top = order[np.cumsum(weights[order]) <= m]
+    found = weights[top] @ known[top]
+    low, high = betaincinv(
+        [found + 1e-3, found + 1], [m - found + 1, m - found + 1e-3], [0.025, 0.975]
+    )
+    return float(low), float(high)
+
+
+def _calibrate_positives(
+    scores: ndarray, prior: Prior, votes: Votes, weights: ndarray
+) -> tuple[ndarray, Accounts]:
+    """A known node is positive, and each positive is as likely as any other to be known.
+
+    That chance is taken at its upper limit, which makes the count of hidden ones cautious.
+    """
+
+    def fit(share: float) -> Optimum:
+        table, even = np.array([[1, 1 - share], [1e-9, share]]), Noise.even(votes, 0.0)
+        noise = replace(even, ballots=np.arange(2), table=table, accuracy=table.diagonal()[None])
+        return maximise(scores, prior, votes, noise, None, weights)
+
+    first = fit(0.5)
+    best = fit(min(known_share(first.p[:, 1], votes.counts()[:, 1], weights)[1], 0.99))
+    return best.coefficients, Accounts([best.noise], np.ones(1))
