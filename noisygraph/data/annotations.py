@@ -66,7 +66,7 @@ def read_annotations(
         sources,
         recode(codes, labelled, classes),
         names,
-        _read_kinds(made_by, names),
+        np.where(positives_only, "people", _read_kinds(made_by, names)),  # They never err.
         probabilities,
         np.full(graph.n_nodes, UNLABELLED),
         np.empty((0, 2), np.int64),

@@ -33,9 +33,11 @@ _NOISE_COST = 0.5  # the log prior odds of clean labels
 # A free confusion matrix also mimics classes that overlap. That gains up to this much log
 # likelihood a node, times the square of the overlap.
 _MIMICRY = 0.5
-_MOST_INDEPENDENT = 1000  # labels of one source; more show the experts' flaws, and not its own
+# It also pays for its complexity: in full at this many labels from one source. More labels show
+# the experts' flaws, and cost more. Fewer cost less, as expected counts overstate complexity.
+_FULL_COST, _LEAST_COST = 1400, 0.4
 # The deviation of calibrated logits against their separation, as measured with clean labels.
-_SEPARATIONS, _DEVIATIONS = (1.5, 2.5), (0.0, 4.5)
+_SEPARATIONS, _DEVIATIONS = (1.8, 2.6), (0.0, 4.5)
 _CHANCE_GAIN = 10.0  # in log likelihood, which experts that know nothing do not reach
 _TIMID = 0.05  # times the usual mix: a second start, for experts that know nothing
 _EM_STEPS = 2  # between Newton steps
@@ -108,7 +110,9 @@ def calibrate(scores: ndarray, prior: Prior, votes: Votes) -> tuple[ndarray, Acc
     fits = clean, even, confused
 
     overlap = (1 - confused.p.max(axis=1).mean()) / (1 - 1 / votes.n_classes)
-    by_chance = confused.noise.complexity * max(1, confused.noise.sizes.mean() / _MOST_INDEPENDENT)
+    by_chance = confused.noise.complexity * max(
+        _LEAST_COST, confused.noise.sizes.mean() / _FULL_COST
+    )
     unchecked = np.clip(2 - votes.totals, 0, 1).mean()  # nodes that only the experts can judge
     costs = (
         0,

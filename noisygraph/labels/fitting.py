@@ -223,8 +223,7 @@ def people_votes(said: Annotations, n_classes: int) -> tuple[Votes, ndarray]:
     Beside known positives, every other node has the vote 0. A verdict on a node that no person
     labelled is a label like any other, unless machines gave all the labels.
     """
-    n = len(said.verified)
-    by_people = (said.made_by == "people")[said.sources] | said.positives_only
+    n, by_people = len(said.verified), (said.made_by == "people")[said.sources]
     nodes, sources, codes = (x[by_people] for x in (said.nodes, said.sources, said.codes))
     voted = np.bincount(nodes, minlength=n) > 0
     if said.positives_only:
