@@ -102,10 +102,11 @@ def calibrate(scores: ndarray, prior: Prior, votes: Votes) -> tuple[ndarray, Acc
     """Return the mean coefficients, and the accounts: clean labels, even noise, and confusion."""
     if not len(votes):
         return prior.mean, Accounts([Noise.even(votes, _UNJUDGED_RATE)], np.ones(1))
-    clean = maximise(scores, prior, votes, Noise.even(votes, _CLEAN_RATE))
-    if (sharper := _sharpened(prior, scores, clean)) is not prior:
-        prior, clean = sharper, maximise(scores, sharper, votes, clean.noise)
-    even = maximise(scores, prior, votes, Noise.untested(votes), "even")
+    accounts = (Noise.even(votes, _CLEAN_RATE), None), (Noise.untested(votes), "even")
+    clean, even = (maximise(scores, prior, votes, *account) for account in accounts)
+    if (sharper := _sharpened(prior, scores, clean, even)) is not prior:
+        clean, even = (maximise(scores, sharper, votes, *account) for account in accounts)
+        prior = sharper
     confused = maximise(scores, prior, votes, Noise.untested(votes), "confused")
     fits = clean, even, confused
 
@@ -128,22 +129,28 @@ def calibrate(scores: ndarray, prior: Prior, votes: Votes) -> tuple[ndarray, Acc
     return weights @ [x.coefficients for x in fits], Accounts([x.noise for x in fits], weights)
 
 
-def _sharpened(prior: Prior, scores: ndarray, clean: Optimum) -> Prior:
+def _sharpened(prior: Prior, scores: ndarray, clean: Optimum, even: Optimum) -> Prior:
     """Return the prior that takes well-parted groups of scores for the classes.
 
     Within such a group no score varies enough to show whether its labels are mixed by nature or by
-    mistake. So the prior moves, and narrows, as far as the `clean` fit is less sharp than the
-    groups imply, and explains the labels better than their frequencies do.
+    mistake. So the prior narrows around the `even` mix, as far as the `clean` one is less sharp
+    than the groups imply, and explains the labels better than their frequencies do.
     """
-    logits = combine(scores, mix := clean.coefficients)
-    deviation = np.sqrt(logits.var(axis=1).mean()) + 1e-3
-    factor = np.interp(_separation(logits), _SEPARATIONS, _DEVIATIONS) / deviation
+    logits, other = (combine(scores, fit.coefficients) for fit in (clean, even))
+    expected = np.interp(_separation(logits), _SEPARATIONS, _DEVIATIONS)
+    factor = expected / _deviation(logits)
     if factor <= 1:
         return prior
     gain = (clean.belief * np.log(clean.p / (clean.belief.mean(axis=0) + 1e-9) + 1e-9)).sum()
     share = (1 - factor**-2) * expit(gain - _CHANCE_GAIN)
-    mean = prior.mean + share * (factor * mix - prior.mean)
+    mean = prior.mean + share * (
+        max(expected / _deviation(other), 1) * even.coefficients - prior.mean
+    )
     return Prior(mean, prior.spreads, prior.scale_spread * (1 - share) ** 2)
+
+
+def _deviation(logits: ndarray) -> float:
+    return float(np.sqrt(logits.var(axis=1).mean())) + 1e-3
 
 
 def _separation(logits: ndarray) -> float:

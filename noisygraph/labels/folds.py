@@ -43,13 +43,12 @@ def find_units(
     return _components(ends[0], ends[1], n) if len(ends[0]) else None
 
 
-def copy_weights(units: ndarray | None, rows: ndarray, codes: ndarray) -> ndarray:
-    """Return 1 over how many of the `rows` are copies of each, with the same of the `codes`."""
+def copy_weights(units: ndarray | None, rows: ndarray) -> ndarray:
+    """Return 1 over how many of the `rows` are copies of each."""
     if units is None:
         return np.ones(len(rows), np.float32)
     own = np.where(units[rows] < len(units), units[rows], len(units) + rows)  # The rest are groups.
-    keys = own * np.int64(codes.max(initial=0) + 1) + codes
-    _, places, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    _, places, counts = np.unique(own, return_inverse=True, return_counts=True)
     return (1 / counts[places]).astype(np.float32)
 
 

@@ -41,7 +41,7 @@ _POSITIVES_MIXES = (
     {"own": 0.6, "class sizes": 1.0},
 )
 # The prior's deviation: of each coefficient, and of a machine's.
-_SPREAD, _MACHINE_SPREAD = 0.15, 0.5
+_SPREAD, _MACHINE_SPREAD = 0.12, 0.5
 _LOOSE_SPREAD = 1.0  # of the one coefficient that a rare class needs to be large
 _AS_GOOD_AS_MACHINES = 30  # people's labels for each class
 _JUDGE_SAMPLE, _JUDGES_A_SOURCE = 20_000, 100  # nodes; a dozen coefficients gain nothing from more
@@ -154,7 +154,7 @@ class Teacher:
         """Return what each node's votes add up to, weighted by how much that can teach."""
         codes, weights = consensus(votes, noise)
         if not self.positives_only:
-            weights[votes.voted] *= copy_weights(self.units, votes.voted, codes[votes.voted])
+            weights[votes.voted] *= copy_weights(self.units, votes.voted)
         n_folds = _POSITIVES_FOLDS if self.positives_only else _N_FOLDS
         folds = without_one_sided(deal_folds(codes, self.units, n_folds, self.rng), codes, n_folds)
         if self.stand_ins is not None:
@@ -172,7 +172,7 @@ class Teacher:
             pools = [pools[0] & (labels.codes == code) for code in (0, 1)]
         else:  # On average, one of a node's copies judges.
             rows = np.flatnonzero(pools[0])
-            copies = copy_weights(self.units, rows, labels.codes[rows])
+            copies = copy_weights(self.units, rows)
             pools[0][rows] = np.random.default_rng(0).random(len(rows)) < copies
         found = [np.flatnonzero(pool) for pool in pools]
         drawn = [rows[sample_rows(len(rows), limit, self.rng)] for rows in found]

@@ -34,7 +34,7 @@ _SHARPNESS = 5.0  # of the self-training targets, per standard deviation of the 
 _EVENING = 4000  # over the mean class size: labels added to each class, which only few labels feel
 _SHIFTS, _TILT, _MOST_TILT = 12, 1.5, 8.0  # mean shift: steps, and log weight per and at most
 _CHANCE_EDGES = 3  # imagined edges between any two classes, so that a rare pair proves nothing
-_TRUST_PRIOR = Prior(np.array([2.0]), np.zeros(1))  # of the scale of a first ridge
+_TRUST_PRIOR = Prior(np.array([2.0]), np.zeros(1), 0.4)  # of the scale of a first ridge
 
 
 def fit_experts(

@@ -236,7 +236,7 @@ class Corrector:
         """Return how the verdicts change the coefficients of the scores, and the slopes of F."""
         others, classes = self._stand_ins
         imagined = _STAND_IN_WEIGHT + _WEIGHT_IF_LISTED * review.listed.sum()
-        once = copy_weights(self.units, review.rows, review.allowed.argmax(axis=1))
+        once = copy_weights(self.units, review.rows)
         weights = np.append(once, np.full(len(others), imagined / len(others)))
         rows, allowed = np.append(review.rows, others), np.vstack([review.allowed, classes])
         scores = [start.scores("log belief", self.context, rows)]

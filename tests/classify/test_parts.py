@@ -131,9 +131,9 @@ def test_copies_of_a_source_share_one_vote():
     np.testing.assert_allclose(votes.matrix[[0]].data, [1 / 3, 1 / 3, 1 / 3, 1], rtol=0.01)
 
 
-def test_copies_of_a_node_with_one_label_count_once_and_a_batch_does_not():
-    units, codes = np.array([0, 0, 0, 1, 6, 6]), np.array([2, 2, 1, 2, 0, 0])
-    assert copy_weights(units, np.arange(6), codes).tolist() == [0.5, 0.5, 1, 1, 1, 1]
+def test_copies_of_a_node_count_once_and_a_batch_does_not():
+    units = np.array([0, 0, 0, 1, 6, 6])
+    assert copy_weights(units, np.arange(1, 6)).tolist() == [0.5, 0.5, 1, 1, 1]
 
 
 def test_calibration_recovers_the_coefficients_and_the_confusion():

@@ -215,10 +215,8 @@ def _likelihood(panel: Panel, rows: ndarray) -> ndarray:
 def _targets(panel: Panel, fold: int) -> ndarray:
     """Return that likelihood times each node's weight, and zeros for `fold`."""
     labels, rows = panel.labels, panel.votes.voted
-    targets, rows = (
-        np.zeros((len(panel.votes), panel.votes.n_classes), np.float32),
-        rows[labels.folds[rows] != fold],
-    )
+    targets = np.zeros((len(panel.votes), panel.votes.n_classes), np.float32)
+    rows = rows[labels.folds[rows] != fold]
     targets[rows] = _likelihood(panel, rows) * labels.weights[rows, None]
     return targets
 
