@@ -29,7 +29,7 @@ _ACCURACY = 0.85  # of a vote, before any evidence
 _LEAST_PROBABILITY = 1e-3  # so that a zero from the user's model rules nothing out
 _TOO_BROAD = 1.5  # A rule that fires on more nodes than this many classes hold cannot be precise.
 # Each map's say, where the votes have 1; and what the smooth one gains if all labels are wrong.
-_FULL_SAY, _SMOOTH_SAY, _SAY_IF_WRONG = 0.4, 1.6, 9.0
+_FULL_SAY, _SMOOTH_SAY, _SAY_IF_WRONG = 0.4, 2.0, 11.0
 _ENOUGH_SKILL = 0.4  # A map with less agreement than this, above chance, has less say.
 _FAINT = 0.1  # an R^2 for the neighbours' labels under which they show little
 _TEST_PENALTY = 3.0  # of the regressions for that R^2, in labels
@@ -161,7 +161,8 @@ def machine_experts(votes: Stored, imitation: Imitation) -> tuple[list[Expert], 
         _lead(votes.scores(context, rows)),
         np.square(np.bincount(codes) / len(codes)).sum(),
     )
-    linked = context.known["edges"][rows].mean() * (1 - chance)
+    # Among few classes the smooth map overrules a vote more easily, and on less evidence.
+    linked = context.known["edges"][rows].mean() * (1 - chance) ** 2
     experts: list[Expert] = [votes]
     says = np.array([1, _FULL_SAY, linked * (_SMOOTH_SAY + _SAY_IF_WRONG * imitation.hidden_share)])
     for k, expert in enumerate([imitation.full, imitation.smooth], 1):
