@@ -173,7 +173,10 @@ class AuditReport:
     def noise_interval(self) -> tuple[float, float]:
         is_rough = self._findings.overlapping or (self._said.made_by != "people").any()
         has_labels = len(self._said.nodes) > 0  # A model's own doubts prove no error.
-        return self._strata.interval(has_labels * (_ROUGH_CREDIT if is_rough else _CREDIT))
+        low, high = self._strata.interval(has_labels * (_ROUGH_CREDIT if is_rough else _CREDIT))
+        if self._findings.look_like_a_model and self.rate_is_lower_bound:
+            high = max(high, 1 - 1 / len(self.classes))  # An unnamed model may be no good at all.
+        return low, high
 
     @property
     def rate_is_lower_bound(self) -> bool:
