@@ -127,7 +127,7 @@ def table():
 
 def test_label_columns_hold_neither_a_node_s_own_label_nor_the_hidden_fold(table):
     labels, step = table.labels, table.mean.toarray()
-    shown = (labels.codes >= 0) & (labels.folds != 2)
+    shown = (labels.codes >= 0) * (labels.folds != 2) * labels.weights
     y = (labels.codes[:, None] == table.columns.classes) * 1.0
     y = (y - y[labels.codes >= 0].mean(axis=0)) * shown[:, None]
     table.hide(2)
