@@ -31,7 +31,7 @@ def without_expert(name):
     whole, stack = people.score_all, ExitStack()
     stack.enter_context(mock.patch.object(people, "score_all", score_all))
     for mix in (*people._USUAL_MIXES, *people._POSITIVES_MIXES):
-        stack.enter_context(mock.patch.dict(mix, {name: 0.0} if name in mix else {}))
+        stack.enter_context(mock.patch.dict(mix, {name: 1e-9} if name in mix else {}))
     return stack
 
 

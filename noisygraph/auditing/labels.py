@@ -58,7 +58,7 @@ def judge_labels(fit: LabelFit, belief: ndarray) -> LabelFindings:
     """Gather the findings. `belief` has each node's class probabilities before any verdict."""
     problem, context, n_classes = fit.problem, fit.context, fit.problem.n_classes
     said, panel = problem.annotations, fit.panel
-    if panel is None or panel.experts[-1].name != "class sizes":
+    if panel is None or said.by_machines:
         # Machines' experts have seen every label, so they cannot say which ones are predictable.
         panel = fit.teacher.teach(Votes.once(fit.codes, n_classes))
     names = [expert.name for expert in panel.experts]
@@ -83,10 +83,10 @@ def judge_labels(fit: LabelFit, belief: ndarray) -> LabelFindings:
     margin = 2 * np.sqrt(gain @ gain) + (len(names) - len(plain)) / 2
     with_it, without = (_agreement(x.p, panel) for x in (full, alone))
     skill = (with_it - 1 / n_classes) / (1 - 1 / n_classes)
-    untold = problem.features is not None and (said.made_by == "people").all() and len(said.nodes)
+    untold = problem.features is not None and not said.by_machines
     return LabelFindings(
         problem.classes,
-        fit.unjudged() > 0.5,
+        fit.unjudged > 0.5,
         features,
         neighbours,
         (with_it, without),

@@ -14,7 +14,7 @@ from noisygraph.labels.verdicts import Corrector
 
 _CANDIDATES = 1000  # drawn by their doubt; and as many verdicts so far as are looked at
 _MOST_PICKED = 500  # by their lessons; the rest of a longer list goes by doubt alone
-_PRIOR_SCALE = 2.5  # the k of `labels.verdicts`
+_PRIOR_SCALE = 2.5  # of the slopes; between the scales that `labels.verdicts` averages
 # A verdict adds this precision at the usual doubt, and more with this power of the doubt.
 _PRECISION, _USUAL_DOUBT, _DOUBT_POWER = 0.15, 0.3, 0.35
 

@@ -51,7 +51,7 @@ def read_annotations(
         classes = np.array([0, 1], classes.dtype)
     if probabilities is not None:
         classes, probabilities, named = _read_probabilities(graph, probabilities, classes)
-        if not named:
+        if len(nodes) and not named:
             _check_order(recode(codes, labelled, classes), probabilities, nodes, classes)
     if positives_only := positives_only and len(classes) == 2:
         _log.warning(
@@ -117,7 +117,7 @@ def _read_verified(
     # True and False mark the labels that are right, unless they are classes and leave gaps.
     if checked.dtype != bool or (labelled.dtype == bool and not complete):
         return checked, truth, False
-    if not complete and not checked[0]:
+    if not complete and not checked.all():
         raise ValueError(
             f"verified is False for node {graph.ids.item(np.argmax(truth == 0))!r}, which could "
             "mean wrong or unchecked; give its class, put it in rejected, or leave it out"
@@ -155,10 +155,10 @@ def _read_kinds(made_by: Any, names: np.ndarray) -> np.ndarray:
     """Return the kind of each source. A key of `made_by` is a name, or else a column's number."""
     if not isinstance(made_by, Mapping):
         return np.full(len(names), _kind("people" if made_by is None else made_by), object)
-    kinds, places = np.full(len(names), "people", object), dict(enumerate(range(len(names))))
-    if not all(isinstance(name, str) for name in names):
-        places = {}  # Among sources that are numbered, a number is a name.
-    places |= {name: place for place, name in enumerate(names.tolist())}
+    kinds = np.full(len(names), "people", object)
+    places = {name: place for place, name in enumerate(names.tolist())}
+    if all(isinstance(name, str) for name in names):  # Among numbered sources, a number is a name.
+        places |= {place: place for place in range(len(names))}
     for key, kind in made_by.items():
         if key not in places:
             raise ValueError(

@@ -6,6 +6,7 @@ the user's arguments apart into columns, and every column is read here.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -58,6 +59,11 @@ class Annotations:
     positives_only: bool
 
     @property
+    def by_machines(self) -> bool:
+        """Whether a model or a rule is among the sources."""
+        return self.probabilities is not None or bool((self.made_by != "people").any())
+
+    @cached_property
     def reviewed(self) -> np.ndarray:
         """A mask of the nodes that have a verdict or a rejection."""
         mask = self.verified != UNLABELLED

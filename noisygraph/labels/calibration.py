@@ -23,12 +23,12 @@ from numpy import ndarray
 from scipy.special import expit
 
 from noisygraph.backends import HOST
-from noisygraph.labels.noise import Noise
+from noisygraph.labels.noise import USUAL_RATE, Noise
 from noisygraph.labels.votes import Votes
 
 _TAIL = 5.0  # of the coefficients' prior; it lets plain evidence overturn the usual mix
 _RATE_PRIOR = 0.5, 2.0  # the powers of r and 1 - r: noise rates of 0 to 50% are all plausible
-_CLEAN_RATE, _UNJUDGED_RATE = 0.003, 0.2
+_CLEAN_RATE = 0.003
 _NOISE_COST = 0.5  # the log prior odds of clean labels
 # A free confusion matrix also mimics classes that overlap. That gains up to this much log
 # likelihood a node, times the square of the overlap.
@@ -101,7 +101,7 @@ class Accounts:
 def calibrate(scores: ndarray, prior: Prior, votes: Votes) -> tuple[ndarray, Accounts]:
     """Return the mean coefficients, and the accounts: clean labels, even noise, and confusion."""
     if not len(votes):
-        return prior.mean, Accounts([Noise.even(votes, _UNJUDGED_RATE)], np.ones(1))
+        return prior.mean, Accounts([Noise.even(votes, USUAL_RATE)], np.ones(1))
     accounts = (Noise.even(votes, _CLEAN_RATE), None), (Noise.untested(votes), "even")
     clean, even = (maximise(scores, prior, votes, *account) for account in accounts)
     if (sharper := _sharpened(prior, scores, clean, even)) is not prior:

@@ -28,6 +28,11 @@ def spot_order(ids: ndarray, seed: int) -> ndarray:
     return np.argsort(keys, kind="stable")
 
 
+def named_classes(allowed: ndarray) -> ndarray:
+    """Mark the class of each verdict that leaves only one."""
+    return allowed & (allowed.sum(axis=1, keepdims=True) == 1)
+
+
 def blind_chance(
     allowed: ndarray, labels: ndarray, belief: ndarray, random: ndarray, listed: ndarray
 ) -> float:
@@ -39,7 +44,7 @@ def blind_chance(
     of them are wrong; `listed` marks the rows at its top.
     """
     rows, has_label = np.arange(len(labels)), labels >= 0
-    named = allowed & (allowed.sum(axis=1, keepdims=True) == 1)
+    named = named_classes(allowed)
     wrong, right = has_label & ~allowed[rows, labels], has_label & named[rows, labels]
     sound = belief[rows, labels]
     found = np.column_stack([wrong, right, named])

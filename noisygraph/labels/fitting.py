@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -114,8 +115,9 @@ class LabelFit:
             votes, Layer("belief", ["informed prior", "people"], [1.0, 1.0], "softmax")
         )
 
+    @cached_property
     def unjudged(self) -> ndarray:
-        """Return, for each class, how far its labels are too few for the experts to judge them."""
+        """For each class, how far its labels are too few for the experts to judge them."""
         if self.panel is None or self.problem.annotations.positives_only:
             return np.zeros(self.problem.n_classes, np.float32)
         labels, n_classes = self.panel.labels, self.problem.n_classes
@@ -153,7 +155,9 @@ class LabelFit:
         return alike
 
     def _belief(self, panel: Panel, rows: ndarray, log_prior: ndarray) -> ndarray:
-        votes, share = panel.votes[rows], self.unjudged()[panel.labels.codes[rows], None]
+        votes, share = panel.votes[rows], self.unjudged[panel.labels.codes[rows], None]
+        if self.problem.annotations.positives_only:  # without the verdicts that served as labels
+            votes = Votes.once(self.codes[rows], 2)
         belief = panel.accounts.belief(votes, log_prior)
         alone = Noise.even(votes, np.clip(panel.accounts.mean.rate, 1e-3, _MOST_DOUBT))
         return belief + share * (HOST.softmax(alone.log_likelihood(votes)) - belief)
@@ -230,8 +234,7 @@ def people_votes(said: Annotations, n_classes: int) -> tuple[Votes, ndarray]:
         learnt = ~voted & (said.verified == 1)
         return Votes.of(np.arange(n), np.zeros(n, int), voted | learnt, n, 2), learnt
 
-    has_machines = len(said.nodes) > len(nodes) or said.probabilities is not None
-    learnt = ~voted & (said.verified >= 0) & ~said.vouched & (len(nodes) > 0 or not has_machines)
+    learnt = ~voted & (said.verified >= 0) & ~said.vouched & (len(nodes) > 0 or not said.by_machines)
     rows = np.flatnonzero(learnt)
     if len(nodes) and len(rows):  # As many serve as were likely chosen blind to their classes.
         shares = np.tile(np.bincount(codes, minlength=n_classes) / len(codes), (len(rows), 1))

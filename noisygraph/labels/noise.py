@@ -15,6 +15,7 @@ from scipy.special import gammaln
 from noisygraph.backends import HOST
 from noisygraph.labels.votes import Votes
 
+USUAL_RATE = 0.2  # of wrong votes, before any evidence
 _STRENGTHS = 2.0 ** np.arange(2, 13, 2)  # tried for the Dirichlet prior of a row of T, in votes
 _CROWD_STRENGTHS = 2.0 ** np.arange(1, 5)  # Expected counts are blurred, and hide workers' habits.
 _POOLING = 3.0  # votes at the common error rate that each source is taken to have given
@@ -53,7 +54,7 @@ class Noise:
 
         So a source's favourite label counts for little, until other evidence bears it out.
         """
-        noise, chance = cls.even(votes, 0.2), 1 / votes.n_classes
+        noise, chance = cls.even(votes, USUAL_RATE), 1 / votes.n_classes
         if votes.n_sources == 1:
             return noise
         habit = (votes.matrix.sum(axis=0) + chance) / (noise.sizes[votes.sources] + 1)

@@ -107,9 +107,9 @@ class Predictor:
         """Return this predictor without the steps after one."""
         return replace(self, steps=self.steps[: list(self._by_name).index(name) + 1])
 
-    def probabilities(self, context: Context, rows: ndarray | None = None) -> ndarray:
-        """Return the last step in float64, for `rows` or for every node."""
-        p = self.scores(self.steps[-1].name, context, rows, np.float64)
+    def probabilities(self, context: Context) -> ndarray:
+        """Return the last step for every node, in float64."""
+        p = self.scores(self.steps[-1].name, context, dtype=np.float64)
         p /= HOST.row_sums(p)[:, None]
         return p
 

@@ -20,7 +20,7 @@ from numpy import ndarray
 from noisygraph.backends import HOST
 from noisygraph.backends.memory import sample_rows
 from noisygraph.data.labels import UNLABELLED, Annotations, indicators
-from noisygraph.labels.choice import blind_chance
+from noisygraph.labels.choice import blind_chance, named_classes
 from noisygraph.labels.experts import Context, Linear, Stored
 from noisygraph.labels.folds import copy_weights
 from noisygraph.labels.machines import Imitation
@@ -210,7 +210,7 @@ class Corrector:
         belief = self._widen(self.context.known["belief"][rows])
         blind = blind_chance(allowed, self.codes[rows], belief, random, listed)
 
-        counts = np.where(random, 1, blind) @ (allowed & (allowed.sum(axis=1) == 1)[:, None])
+        counts = np.where(random, 1, blind) @ named_classes(allowed)
         shares = (counts + _IMAGINED * self._widen(self._shares)) / (counts.sum() + _IMAGINED)
         floor = Layer(
             "log belief", ["belief"], [self._map], "log", (_FLOOR * shares + 1e-9).astype("f4")

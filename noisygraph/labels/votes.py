@@ -85,7 +85,7 @@ class Votes:
         """The matrix that adds up the ballots of each source."""
         return membership(self.sources, self.n_sources)
 
-    @property
+    @cached_property
     def voted(self) -> ndarray:
         """The rows that have a vote."""
         return np.flatnonzero(np.diff(self.matrix.indptr))
