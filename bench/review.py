@@ -17,21 +17,13 @@ import time
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 import noisygraph as ng
+from noisygraph.cli.demo_shop import generate_shop
 from noisygraph.report import render_report
 from tests.review.browser import launch_browser
 
 RATE, TOP = 0.1, 100
-GOODS = {
-    "Camping": "tent, lantern, hammock, compass, backpack, sleeping bag, trail stove, tarp",
-    "Garden": "spade, rake, hose reel, trowel, planter, wheelbarrow, sprinkler, watering can",
-    "Kitchen": "whisk, kettle, saucepan, cheese grater, ladle, colander, teapot, mixing bowl",
-    "Office": "stapler, ring binder, notebook, desk lamp, ruler, hole punch, pen tray, clipboard",
-}
-STYLES = "Compact, Large, Classic, Lightweight, Sturdy, Everyday"
-COLOURS = "red, green, blue, black, white, grey"
 
 
 def changed_in_top(cora: Path, folder: Path, seed: int) -> tuple[int, int]:
@@ -51,28 +43,21 @@ def changed_in_top(cora: Path, folder: Path, seed: int) -> tuple[int, int]:
     return len(changed.intersection(top)), len(changed)
 
 
-def draw_page(picture: Path, n_products: int = 2400, n_answered: int = 12) -> None:
-    """Audit a generated shop that two weak models labelled, and photograph a review under way."""
-    rng = np.random.default_rng(0)
-    shop = ng.generators.block_model(n_products, len(GOODS), degree=14, random_state=rng)
-    graph = ng.Graph(shop.graph, ids=[f"sku-{k}" for k in range(n_products)])
-    truth = pd.Series(np.array(list(GOODS))[shop.labels], graph.ids)
-    words = ([rng.choice(w.split(", ")) for w in (STYLES, GOODS[d], COLOURS)] for d in truth)
-    products = pd.DataFrame({"title": ["{} {}, {}".format(*w) for w in words]}, graph.ids)
-    sources = {
-        "title model": ng.noise.weak_model(truth, products, 25, rng).labels,
-        "photo model": ng.noise.weak_model(truth, shop.features, 12, rng).labels,
-    }
-    batches = rng.choice(["January", "February", "March", "April"], n_products)
-    report = ng.audit(graph, products, pd.DataFrame(sources, graph.ids), groups=batches)
+def draw_page(picture: Path, n_answered: int = 12) -> None:
+    """Audit the demo's shop, and photograph the second round of its review."""
+    shop = generate_shop(np.random.default_rng(0))
+    truth = dict(zip(shop.graph.ids, shop.truth, strict=True))
+    report = ng.audit(shop.graph, shop.features, shop.labels, made_by="model")
+    report = report.update({node: truth[node] for node in report.to_review(160)})
 
     with tempfile.TemporaryDirectory() as folder, launch_browser() as browser:
         path = Path(folder, "report.html")
-        path.write_text(render_report(report, "Audit of products.csv", titles=products), "utf-8")
+        path.write_text(render_report(report, "Audit of products.csv", titles=shop.titles), "utf-8")
         page = browser.new_page(viewport={"width": 1200, "height": 660}, device_scale_factor=1.5)
         page.goto(path.as_uri())
         for node in report.to_review(n_answered):
-            page.keyboard.press(str(list(GOODS).index(truth[node]) + 1))
+            page.keyboard.press(str(report.classes.tolist().index(truth[node]) + 1))
+            page.wait_for_timeout(500)  # or the page would take two answers for a double tap
         page.screenshot(path=picture)
 
 

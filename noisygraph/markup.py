@@ -1,7 +1,9 @@
 """Building HTML in which all text is escaped unless it is known to be markup."""
 
+from collections import Counter
 from collections.abc import Iterable
 from html import escape
+from itertools import pairwise, takewhile
 
 
 class Markup(str):
@@ -51,6 +53,30 @@ def clip(value: object, most: int) -> str:
     """
     text = " ".join(str(value).split())
     return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def short_names(values: Iterable[object], most: int) -> list[str]:
+    """Return names of about `most` characters at most, which differ as the `values` do.
+
+    A name that starts like another keeps the word at which they part.
+
+    >>> short_names(["Home > Kitchen > Pots", "Home > Kitchen > Pans", "Garden and patio"], 12)
+    ['Home…Pots', 'Home…Pans', 'Garden and …']
+    """
+    texts, shared = [" ".join(str(value).split()) for value in values], dict[str, int]()
+    for pair in pairwise(sorted(set(texts))):
+        length = sum(takewhile(bool, map(str.__eq__, *pair)))
+        shared |= {text: max(shared.get(text, 0), length) for text in pair}
+
+    def short(text: str) -> str:
+        if len(text) <= most or (parting := shared.get(text, 0)) < most - 1:
+            return clip(text, most)
+        word = max(text.rfind(" ", 0, parting) + 1, parting - most // 3)
+        return clip(f"{text[: most // 3]}…{text[word:]}", most)
+
+    names = [*map(short, texts)]
+    counts = Counter(names)
+    return [f"{name} ({k + 1})" if counts[name] > 1 else name for k, name in enumerate(names)]
 
 
 def percent(probability: float) -> str:

@@ -67,4 +67,4 @@ def audit(
         edges = EdgeModel.fit(weights, problem.features, views.feature_map, belief, device, rng)
         del belief
         settings = {"backend": backend, "random_state": random_state}
-        return AuditReport(problem, corrector, findings, edges, settings)
+        return AuditReport(problem, corrector, predictor, findings, edges, settings)

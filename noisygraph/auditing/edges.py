@@ -31,7 +31,7 @@ _SAMPLE = 30_000  # edges, and random pairs: hundreds for each of about 50 slope
 _PARTNERS = 4  # random pairs that share their first node, and so the cost of its paths
 _FIRST_SHARE = 0.02  # s in the first fit, which only has to rank
 _LOW_PAIRS = (
-    0.35  # the share of random pairs that count as low: more let in real edges, fewer noise
+    0.35  # of the random pairs count as low: more let in real edges, and fewer let in noise
 )
 _MOST_ITERATIONS = 500
 _DAMPING = 0.01  # added to each variance before whitening, since the prior governs the small ones
@@ -167,15 +167,11 @@ def _fit_ratio(terms: Array, n_edges: int, backend: Backend) -> tuple[float, nda
 
 
 def _random_share(of_edges: ndarray, of_pairs: ndarray) -> float:
-    """Return s from the scores of edges and of random pairs. It is above 0 and at most a half.
-
-    Where most edges look random, it is likelier that the features miss what joins them. So past a
-    half the estimate falls again, and a graph that nothing explains has no suspect edges.
-    """
+    """Return s, strictly between 0 and 1, from the scores of edges and of random pairs."""
     low = np.quantile(of_pairs, _LOW_PAIRS)
     count, chance = np.count_nonzero(of_edges <= low), np.mean(of_pairs <= low)
-    share = count / chance / max(len(of_edges), 1)
-    return float(max(min(share, 1 - share), 0.5 / (len(of_edges) + 10)))
+    least = 0.5 / (len(of_edges) + 10)
+    return float(np.clip(count / chance / max(len(of_edges), 1), least, 1 - least))
 
 
 def ratio_loss(

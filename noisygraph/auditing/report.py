@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from functools import cached_property
@@ -10,27 +11,33 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from noisygraph.auditing import summary
+from noisygraph.auditing.acceptance import Acceptance
 from noisygraph.auditing.edges import EdgeModel
 from noisygraph.auditing.html import notebook_html
 from noisygraph.auditing.labels import LabelFindings
 from noisygraph.auditing.selection import to_review
-from noisygraph.auditing.strata import Strata
+from noisygraph.auditing.summary import USUAL_ERROR
 from noisygraph.backends.checks import check_count
 from noisygraph.backends.memory import blocks
 from noisygraph.data.annotations import add_verdicts
 from noisygraph.data.labels import decode_labels, recode
 from noisygraph.data.problem import Problem
 from noisygraph.estimators import DiffusionClassifier
+from noisygraph.labels.estimates import Count, SpotChecks
+from noisygraph.labels.predictor import Predictor
 from noisygraph.labels.verdicts import Corrector
 from noisygraph.labels.votes import membership
 
 Table = dict[str, np.ndarray]
 
-# The share of the errors seen by the model that the interval's low end takes as certain: where the
-# mistakes are random, and where they are a machine's or the classes overlap.
+# Of the errors that the model sees in people's labels, the share that is taken as certain: where
+# the classes are distinct, and where they overlap.
 _CREDIT, _ROUGH_CREDIT = 0.8, 0.5
-_N_SHOWN = 5
+_LEAST_DOUBT = 0.01  # A rate under this may be the model's own mistakes.
 _OWN_MODEL = "probabilities"
+
+_log = logging.getLogger("noisygraph")
 
 
 class AuditReport:
@@ -53,18 +60,23 @@ class AuditReport:
     suggested, best_other : ndarray of shape (n_nodes,)
         The likeliest class of every node, and the likeliest that is not its label.
     noise_rate : float
-        The expected share of wrong labels, among the labels as first given.
-    noise_interval : tuple of float
-        A 95% interval for that share. It is wide until verdicts narrow it.
+        The share of wrong labels, among the labels as first given. Before any spot check, it is
+        only what the model can see.
+    noise_interval, accuracy_interval : tuple of float
+        95% intervals for that share, and for the share of `suggested` that is right. They are
+        wide until spot checks narrow them.
     rate_is_lower_bound : bool
-        Whether so much is unchecked that many more labels may be wrong than `noise_rate` says.
+        Whether no spot check has measured the rate, so that many more labels may be wrong.
     rate_is_rough : bool
         Whether the classes overlap so much that `noise_rate` is only a guess.
     positives_only : bool
         Whether only positives were given. Every other node then has the label 0, and its
         `label_error` is the chance that it is a hidden positive.
-    n_reviewed : int
-        How many labels have a verdict.
+    reviewed : ndarray of shape (n_nodes,)
+        A mask of the nodes that have a verdict.
+    n_labels, n_reviewed, n_spot_checks : int
+        How many nodes have a label, how many of those have a verdict, and how many verdicts are
+        spot checks.
     confusion : ndarray of shape (n_classes, n_classes)
         The share of each true class (row) that was given each label (column).
     unjudged_classes : ndarray
@@ -84,6 +96,7 @@ class AuditReport:
         self,
         problem: Problem,
         corrector: Corrector,
+        predictor: Predictor,
         findings: LabelFindings,
         edges: EdgeModel,
         settings: dict[str, Any],
@@ -91,13 +104,13 @@ class AuditReport:
         self._problem, self._corrector, self._settings = problem, corrector, settings
         self.graph, self.classes, self._said = problem.graph, problem.classes, problem.annotations
         self._findings, self._edges, self._spurious = findings, edges, edges.spurious()
-        self._predictor = corrector.after(self._said)
-        self.probabilities = self._predictor.probabilities(corrector.context)
+        self._predictor, self.probabilities = predictor, predictor.probabilities(corrector.context)
 
         self._first, self._given = corrector.codes, np.flatnonzero(corrector.codes >= 0)
         self._codes = np.where(self._said.verified >= 0, self._said.verified, self._first)
         self.positives_only, self.graph_helps = self._said.positives_only, findings.graph_helps
-        self.n_reviewed = int(self._said.reviewed[self._given].sum())
+        self.reviewed, self.n_labels = self._said.reviewed.copy(), len(self._given)
+        self.n_reviewed = int(self.reviewed[self._given].sum())
         self.unjudged_classes = findings.classes[findings.unjudged]
         self.agreement_with_graph, without = findings.agreement
         self.agreement_without_graph = None if problem.features is None else without
@@ -118,11 +131,12 @@ class AuditReport:
             places = recode(np.arange(len(self.classes)), self.classes, classes)
             corrector = corrector.widened(places, len(classes))
         problem = replace(self._problem, classes=classes, annotations=said)
-        return AuditReport(problem, corrector, self._findings, self._edges, self._settings)
+        unchanged = self._findings, self._edges, self._settings
+        return AuditReport(problem, corrector, corrector.after(said), *unchanged)
 
     @cached_property
     def model(self) -> DiffusionClassifier:
-        fitted = self._predictor, self.probabilities.copy(), self._corrector.held_out(self._said)
+        fitted = self._predictor, self.probabilities.copy(), self._checks
         return DiffusionClassifier(**self._settings)._adopt(self._problem, *fitted)
 
     @cached_property
@@ -155,7 +169,7 @@ class AuditReport:
             other[part] = np.where(own, -1, belief[part]).argmax(axis=1)
         if not self.positives_only:
             error = np.where(
-                self._said.reviewed, error, self._corrector.suspicion(error, self.n_reviewed)
+                self.reviewed, error, self._corrector.suspicion(error, self.n_reviewed)
             )
         error[belief[np.arange(n), codes] == 0] = 1
         return np.where(codes < 0, np.nan, np.minimum(error, 1)), self.classes[other]
@@ -165,40 +179,48 @@ class AuditReport:
         counts = (membership(self._first + 1, len(self.classes) + 1) @ self.probabilities)[1:].T
         return counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
 
-    @cached_property
+    @property
     def noise_rate(self) -> float:
-        return float(np.clip(self._first_error[self._given].mean(), *self.noise_interval))
+        return self._wrong_labels.value / self.n_labels
+
+    @property
+    def noise_interval(self) -> tuple[float, float]:
+        return self._wrong_labels.low / self.n_labels, self._wrong_labels.high / self.n_labels
 
     @cached_property
-    def noise_interval(self) -> tuple[float, float]:
-        is_rough = self._findings.overlapping or (self._said.made_by != "people").any()
-        has_labels = len(self._said.nodes) > 0  # A model's own doubts prove no error.
-        low, high = self._strata.interval(has_labels * (_ROUGH_CREDIT if is_rough else _CREDIT))
-        if self._findings.look_like_a_model and self.rate_is_lower_bound:
-            high = max(high, 1 - 1 / len(self.classes))  # An unnamed model may be no good at all.
-        return low, high
+    def accuracy_interval(self) -> tuple[float, float]:
+        wrong, n = self._checks.wrong_predictions(), self.graph.n_nodes
+        return 1 - wrong.high / n, 1 - wrong.low / n
+
+    @property
+    def n_spot_checks(self) -> int:
+        return int(np.count_nonzero(self._checks.drawn & self.reviewed))
 
     @property
     def rate_is_lower_bound(self) -> bool:
-        return self._strata.is_lower_bound
+        return not (self._checks.drawn[self._given].any() or self.reviewed[self._given].all())
 
     @property
     def rate_is_rough(self) -> bool:
         return self._findings.overlapping and self.rate_is_lower_bound
 
     @cached_property
-    def _first_error(self) -> np.ndarray:
-        return 1 - self.probabilities[np.arange(len(self._first)), self._first]
+    def _checks(self) -> SpotChecks:
+        return self._corrector.spot_checks(self._said, self.probabilities)
 
     @cached_property
-    def _strata(self) -> Strata:
-        rows, corrector = self._given, self._corrector
-        believed = corrector.context.known["belief"][
-            rows, np.searchsorted(corrector.moved, self._first[rows])
-        ]
-        settled, wrong = self._said.reviewed[rows], self._first_error[rows] > 0.5
-        random = corrector.random(self._said)[rows]
-        return Strata(1.0 - believed, random & ~self._said.vouched[rows], settled, settled & wrong)
+    def _wrong_labels(self) -> Count:
+        """Until there are spot checks, the model's doubts about people's labels give a floor."""
+        value, low, high = self._checks.wrong_labels(self._first)
+        if self.rate_is_lower_bound and not self._said.by_machines:
+            doubt = self._corrector.label_doubt()[(self._first >= 0) & ~self.reviewed]
+            seen = (_ROUGH_CREDIT if self.rate_is_rough else _CREDIT) * doubt.sum(dtype=float)
+            low += max(seen - max(2 * np.sqrt(seen), _LEAST_DOUBT * len(doubt)), 0)
+        return Count(float(max(value, low)), float(low), high)
+
+    @cached_property
+    def _acceptance(self) -> Acceptance:
+        return Acceptance(self._checks)
 
     @cached_property
     def edge_error(self) -> sp.csr_array:
@@ -212,11 +234,57 @@ class AuditReport:
         """Return the ids of k labels to check next, none of which has a verdict.
 
         Half are the rows whose verdicts would teach the model most. The others are spot checks,
-        drawn at random, which narrow `noise_interval`. The two alternate. Ten rounds of ten, with
-        an `update` after each, teach more than one list of a hundred.
+        drawn at random, which narrow the intervals. The two alternate. Ten rounds of ten, with an
+        `update` after each, teach more than one list of a hundred.
         """
-        state = self._corrector, self.probabilities, self._said.reviewed
-        return self.graph.ids_of(to_review(*state, check_count(k, "k", 0)))
+        return self.review_table(k)["id"]
+
+    def spot_checks(self, k: int) -> np.ndarray:
+        """Return the ids of the next k spot checks, among all the nodes. Take them in order."""
+        return self.review_table(0, check_count(k, "k", 0))["id"]
+
+    def review_table(self, k: int, n_spot_checks: int = 0) -> Table:
+        """Return the ids of `to_review(k)` and then more spot checks, with which are which."""
+        state, order = (self._corrector, self._said, self.probabilities), self._corrector.order
+        rows, is_spot = to_review(*state, check_count(k, "k", 0))
+        taken = self.reviewed.copy()
+        taken[rows] = True
+        more = order[~taken[order]][: check_count(n_spot_checks, "n_spot_checks", 0)]
+        spot_check = np.append(is_spot, np.ones(len(more), bool))
+        return {"id": self.graph.ids_of(np.append(rows, more)), "spot_check": spot_check}
+
+    def accept(self, error: float = USUAL_ERROR) -> np.ndarray:
+        """Mark the entries of `suggested` that can be used without looking at them.
+
+        With 95% confidence, at most the share `error` of the marked ones is wrong. Verified nodes
+        are marked, and count towards that share. If the spot checks are too few to mark any other,
+        a warning says how many more would do.
+        """
+        accepted = self._acceptance.accepted(_checked_error(error))
+        if not (accepted.any() or self.reviewed.all()):
+            _log.warning(summary.usable(self, error)[1])
+        return accepted | self._checks.settled
+
+    def checks_needed(self, error: float = USUAL_ERROR) -> int | None:
+        """Return about how many more spot checks `accept` needs to mark an unchecked label.
+
+        That is 0 if it needs none, and None if it would take more checks than it would save.
+        """
+        return self._acceptance.checks_needed(_checked_error(error))
+
+    def cleaned_table(self, error: float = USUAL_ERROR) -> Table:
+        """Return every node with its first label, its cleaned one, and that one's probability.
+
+        Its status is "verified", "accepted" as by `accept(error)`, or "open".
+        """
+        accepted = self._acceptance.accepted(_checked_error(error))
+        return {
+            "id": self.graph.ids,
+            "first_label": self.given_labels,
+            "cleaned_label": self.suggested,
+            "probability": self.probabilities.max(axis=1),
+            "status": np.select([self._checks.settled, accepted], ["verified", "accepted"], "open"),
+        }
 
     def label_table(self, top: int | None = None, nodes: Iterable[Hashable] | None = None) -> Table:
         """Return the labelled nodes, worst first, with what their features and neighbours say.
@@ -227,7 +295,7 @@ class AuditReport:
         findings, codes = self._findings, self._codes[rows]
         notes = {
             "verified": self._said.verified[rows] >= 0,
-            "found wrong": self.label_error[rows] * self._said.reviewed[rows] == 1,
+            "found wrong": self.label_error[rows] * self.reviewed[rows] == 1,
             "too few labels of this class to judge": (codes >= 0)
             & np.isin(self.classes, self.unjudged_classes)[codes],
         }
@@ -279,7 +347,9 @@ class AuditReport:
         if groups is None or names is None:
             groups, names = np.full(self.graph.n_nodes, -1), np.empty(0, object)
         rows = rows[groups[rows] >= 0]
-        counts, rates = _means(groups[rows], self._first_error[rows], len(names))
+        counts, rates = _means(
+            groups[rows], 1 - self.probabilities[rows, self._first[rows]], len(names)
+        )
         order = _ranking(rates, None)
         return {"group": names[order], "n_labels": counts[order], "noise_rate": rates[order]}
 
@@ -305,26 +375,7 @@ class AuditReport:
     @property
     def rate_summary(self) -> str:
         """What is known of the noise rate, in words."""
-        (low, high), m = self.noise_interval, len(self._given)
-        if self.positives_only:
-            likely = self.probabilities[self._codes == 0, 1].sum()
-            return (
-                f"By a cautious count, {likely:,.0f} of the unlabelled nodes are hidden positives. "
-                f"If the known ones are typical, {max(self._findings.most_hidden, likely):,.0f} is "
-                "an upper bound."
-            )
-        if not self.rate_is_lower_bound:
-            return (
-                f"About {self.noise_rate:.1%} of the {m:,} labels are wrong (95% interval "
-                f"{low:.1%} to {high:.1%}, from {self.n_reviewed:,} verdicts)."
-            )
-        return (
-            f"Of the {m:,} labels, at least {low:.1%} are wrong. The model sees "
-            f"{self.noise_rate:.1%}, but some mistakes look right to it, so the rate may be as "
-            f"high as {high:.0%}."
-            + " The classes overlap so much that what it sees is a rough guess."
-            * self.rate_is_rough
-        )
+        return summary.label_quality(self)[1]
 
     def __repr__(self) -> str:
         low, high = self.noise_interval
@@ -336,68 +387,7 @@ class AuditReport:
         return notebook_html(self)
 
     def __str__(self) -> str:
-        k, flagged = min(len(self._given), 100), int((self.label_error > 0.5).sum())
-        lines = [
-            self.rate_summary,
-            f"{flagged:,} labels are more likely wrong than right. Expect "
-            f"{self.expected_errors(k):.0f} errors in the top {k}.",
-        ]
-        if self.rate_is_lower_bound:
-            lines.append(
-                "To narrow that down, check the rows of to_review(50) and give your verdicts."
-            )
-        if self._findings.look_like_a_model:
-            lines.append(
-                "These labels follow the features more than the neighbours, as a model's do. If a "
-                'model made them, say so with made_by="model" (--made-by model) to correct them.'
-            )
-        if self.graph.n_edges:
-            lines += self._edge_lines()
-        if len(self.unjudged_classes):
-            names = ", ".join(map(str, self.unjudged_classes[:10]))
-            more = ", ..." * (len(self.unjudged_classes) > 10)
-            lines.append(f"Classes with too few labels to judge: {names}{more}.")
-        sources, groups = self.source_table(), self.group_table()
-        if len(sources["source"]) > 1:
-            order = _ranking(-sources["accuracy"], _N_SHOWN)
-            lines.append(
-                _listed(
-                    "Least accurate sources",
-                    sources["source"][order],
-                    sources["accuracy"][order],
-                    "right",
-                )
-            )
-        if len(groups["group"]):
-            lines.append(
-                _listed("Worst groups", groups["group"][:_N_SHOWN], groups["noise_rate"], "wrong")
-            )
-        if flagged:
-            lines.append("Most suspect labels:")
-            table = self.label_table(min(flagged, _N_SHOWN))
-            columns = (table[name] for name in ("id", "label", "best_other", "error_probability"))
-            for node, label, other, chance in zip(*columns, strict=True):
-                lines.append(f"  {node}: {label}, probably {other} ({chance:.0%} wrong)")
-        return "\n".join(lines)
-
-    def _edge_lines(self) -> list[str]:
-        without, likely = self.agreement_without_graph, int((self._spurious > 0.5).sum())
-        lines = [
-            f"About {self._spurious.sum():,.0f} of the {self.graph.n_edges:,} edges look like "
-            f"random pairs, and {likely:,} are more likely spurious than not.",
-            f"The graph {'helps' if self.graph_helps else 'does not clearly help'}: "
-            f"{self.agreement_with_graph:.1%} of the labels are predicted with it"
-            + ("." if without is None else f", and {without:.1%} from features alone."),
-        ]
-        if self.graph_helps and self.agreement_with_graph < (without or 0) + 0.01:
-            lines[-1] = (
-                "The graph helps: it seldom changes the likeliest class, but it ranks better."
-            )
-        if len((relations := self.relation_table())["type"]):
-            order = _ranking(relations["n_edges"], 2 * _N_SHOWN)
-            names = [f"{relations['type'][k]} ({relations['direction'][k]})".strip() for k in order]
-            lines.append(_listed("Types of edge", names, relations["trust"][order], "trust"))
-        return lines
+        return "\n".join(summary.lines(self))
 
     def _worst_labels(self, top: int | None) -> np.ndarray:
         rows = np.flatnonzero(~np.isnan(self.label_error))
@@ -414,6 +404,7 @@ def _means(codes: np.ndarray, values: np.ndarray, n_codes: int) -> tuple[np.ndar
     return counts, np.bincount(codes, values, n_codes) / np.where(counts > 0, counts, np.nan)
 
 
-def _listed(title: str, names: Iterable[Any], shares: np.ndarray, word: str) -> str:
-    pairs = ((name, share) for name, share in zip(names, shares, strict=False) if share == share)
-    return f"{title}: {', '.join(f'{name} ({share:.0%} {word})' for name, share in pairs)}."
+def _checked_error(error: float) -> float:
+    if not 0 < error < 1:
+        raise ValueError(f"error is {error!r}; give a share between 0 and 1, such as 0.05")
+    return error

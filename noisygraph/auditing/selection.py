@@ -10,6 +10,7 @@ from numpy import ndarray
 
 from noisygraph.backends import HOST
 from noisygraph.backends.memory import sample_rows
+from noisygraph.data.labels import Annotations
 from noisygraph.labels.verdicts import Corrector
 
 _CANDIDATES = 1000  # drawn by their doubt; and as many verdicts so far as are looked at
@@ -19,9 +20,12 @@ _PRIOR_SCALE = 2.5  # of the slopes; between the scales that `labels.verdicts` a
 _PRECISION, _USUAL_DOUBT, _DOUBT_POWER = 0.15, 0.3, 0.35
 
 
-def to_review(corrector: Corrector, p: ndarray, reviewed: ndarray, k: int) -> ndarray:
-    """Return k labelled rows without a verdict: in turns one that teaches, and a spot check."""
-    done, waiting = np.flatnonzero(reviewed), corrector.order[~reviewed[corrector.order]]
+def to_review(
+    corrector: Corrector, said: Annotations, p: ndarray, k: int
+) -> tuple[ndarray, ndarray]:
+    """Return k labelled rows without a verdict, and a mask of the spot checks: every other one."""
+    done, is_waiting = np.flatnonzero(said.reviewed), corrector.labelled(said) & ~said.reviewed
+    waiting = corrector.order[is_waiting[corrector.order]]
     is_spot = (len(done) + np.arange(min(k, len(waiting)))) % 2 == 1
     spots, others = np.split(waiting, [is_spot.sum()])
     rows, rng = np.empty(len(is_spot), np.int64), np.random.default_rng(len(done))
@@ -35,7 +39,7 @@ def to_review(corrector: Corrector, p: ndarray, reviewed: ndarray, k: int) -> nd
         answered = answered[sample_rows(len(answered), _CANDIDATES, rng)]
         candidates, known = (corrector.features(x) for x in (others[drawn], answered))
         rows[~is_spot] = others[drawn[most_teaching(candidates, known, doubt[drawn], n_teaching)]]
-    return rows
+    return rows, is_spot
 
 
 def _doubt(corrector: Corrector, p: ndarray, rows: ndarray, n_verdicts: int) -> ndarray:

@@ -18,6 +18,7 @@ from noisygraph.data.ids import make_ids, restore_ids
 from noisygraph.data.problem import Problem, check_problem, check_validation
 from noisygraph.data.rows import graph_for, has_names
 from noisygraph.estimators.accuracy import AccuracyEstimate, estimate_accuracy
+from noisygraph.labels.estimates import SpotChecks
 from noisygraph.storage.archive import Archive, PathLike, write_archive
 from noisygraph.storage.migrations import model_trees
 from noisygraph.storage.schema import MODEL_PARTS, detach_arrays, from_tree, to_tree
@@ -108,11 +109,11 @@ class Estimator(ABC):
         return self._adopt(problem, *self._fit(problem, codes, backend, rng))
 
     def _adopt(
-        self, problem: Problem, state: Any, probabilities: np.ndarray, held_out: np.ndarray | None
+        self, problem: Problem, state: Any, probabilities: np.ndarray, checks: SpotChecks | None
     ) -> Self:
         """Take on a finished fit. Nothing is assigned before, so an interrupt changes nothing."""
         nodes = FittedNodes.of(problem)
-        self._accuracy = estimate_accuracy(probabilities, problem.annotations, held_out)
+        self._accuracy = estimate_accuracy(probabilities, checks)
         self._state, self._probabilities = state, probabilities
         self._encoder, self._fitted_nodes = problem.encoder, nodes
         self.classes_, self.ids_ = problem.classes, problem.graph.ids
@@ -159,9 +160,9 @@ class Estimator(ABC):
     def estimate_accuracy(self) -> AccuracyEstimate:
         """Estimate how many of the fitted nodes without a verdict `predict()` gets right.
 
-        The result says what it rests on. Ten or more classes given to `fit` as `verified` measure
-        the accuracy, with an interval. Without them it is the model's own mean confidence, and
-        the interval runs from 0 to 1.
+        The result says what it rests on. Spot checks among the verdicts measure the accuracy, with
+        an interval: those of an audit, or your own with `sampled=True`. Without them it is the
+        model's own mean confidence, and the interval runs from 0 to 1.
         """
         self._require_fit()
         return self._accuracy
@@ -235,10 +236,10 @@ class Estimator(ABC):
         validation: np.ndarray | None,
         backend: Backend,
         rng: np.random.Generator,
-    ) -> tuple[Any, np.ndarray, np.ndarray | None]:
+    ) -> tuple[Any, np.ndarray, SpotChecks | None]:
         """Return a record of host arrays, and the fitted nodes' probabilities.
 
-        Third come the verified nodes' probabilities without their own verdicts, or None.
+        Third is what any verdicts measure of those, or None.
         """
 
     @abstractmethod

@@ -18,6 +18,7 @@ from noisygraph.estimators.network.hyperparameters import Hyperparameters
 from noisygraph.estimators.network.inputs import table_memory
 from noisygraph.estimators.network.published import PublishedModel, fit_published
 from noisygraph.estimators.network.training import Outcome, training_memory
+from noisygraph.labels.estimates import SpotChecks
 from noisygraph.labels.fitting import memory_needed
 from noisygraph.storage.schema import record
 
@@ -151,15 +152,15 @@ class RNCGLN(Estimator):
         validation: np.ndarray | None,
         backend: Backend,
         rng: np.random.Generator,
-    ) -> tuple[_Fitted, np.ndarray, np.ndarray | None]:
+    ) -> tuple[_Fitted, np.ndarray, SpotChecks | None]:
         hyper, n_nodes = Hyperparameters.of(self), problem.graph.n_nodes
         needed = memory_needed(problem) + training_memory(n_nodes, problem.n_classes, hyper)
         needed += self.closed_form_start * table_memory(problem)
         backend.require_memory(needed, "this fit")
         fit = fit_blend if self.closed_form_start else fit_published
         with progress_bar("RNCGLN", " epochs", self.progress) as bar:
-            model, outcome, p, held_out = fit(problem, validation, hyper, backend, rng, bar.update)
-        return _Fitted(model, outcome), p, held_out
+            model, outcome, p, checks = fit(problem, validation, hyper, backend, rng, bar.update)
+        return _Fitted(model, outcome), p, checks
 
     def _predict(
         self, graph: Graph, features: Features | None, seen: np.ndarray, backend: Backend

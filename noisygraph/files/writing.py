@@ -10,6 +10,7 @@ import numpy as np
 from noisygraph.files.header import plain
 
 PREDICTION_COLUMNS = ("id", "label", "probability")
+CLEANED_COLUMNS = ("id", "first_label", "cleaned_label", "probability", "status")
 MEMBER_COLUMNS = ("id", "score")
 
 # A spreadsheet runs a cell that starts with one of these. A plain negative number is harmless.
@@ -41,7 +42,8 @@ def written_here(names: Sequence[str]) -> bool:
         "share",
         "path",
     )
-    return header == PREDICTION_COLUMNS or is_cluster or "verdict" in header
+    is_result = header in (PREDICTION_COLUMNS, tuple(map(plain, CLEANED_COLUMNS)))
+    return is_result or is_cluster or "verdict" in header
 
 
 def write_csv(file: TextIO, table: Mapping[str, np.ndarray]) -> None:

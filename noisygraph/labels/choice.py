@@ -13,6 +13,8 @@ _THOROUGH = 10  # Rows were taken from the list with their share at its top, to 
 _STRENGTH = 6.0  # of the belief in how often a pattern occurs by chance, in verdicts
 _MISLED = 1.5  # imagined verdicts against a pattern, for each other outcome
 _PARTLY = 0.25  # the odds, among many classes, that a search for one made only most of the list
+_SKIPPED = 0.1  # the share of the spot checks that a reviewer is expected to leave unanswered
+_CLEAR_ODDS = 1000.0  # for spot checks, against rows that lead the random order by chance
 
 
 def spot_order(ids: ndarray, seed: int) -> ndarray:
@@ -26,6 +28,20 @@ def spot_order(ids: ndarray, seed: int) -> ndarray:
     for factor in 0xBF58476D1CE4E5B9, 0x94D049BB133111EB:  # the mixing steps of SplitMix64
         keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(factor)
     return np.argsort(keys, kind="stable")
+
+
+def drawn_rows(order: ndarray, reviewed: ndarray) -> ndarray:
+    """Return the start of `order` that was given out as spot checks, with any that were skipped.
+
+    It is the start that has most clearly more verdicts than rows picked in another way would give.
+    """
+    answered = reviewed[order]
+    if answered.all() or not answered.any():
+        return order[answered]
+    share = answered.mean()
+    odds = np.log([_SKIPPED, (1 - _SKIPPED * (1 - share)) / share])
+    evidence = np.cumsum(odds[answered.view(np.int8)])
+    return order[: evidence.argmax() + 1 if evidence.max() > np.log(_CLEAR_ODDS) else 0]
 
 
 def named_classes(allowed: ndarray) -> ndarray:

@@ -23,6 +23,7 @@ from noisygraph.data.problem import Problem
 from noisygraph.labels.calibration import Prior, maximise
 from noisygraph.labels.choice import blind_chance, spot_order
 from noisygraph.labels.degrees import Degrees
+from noisygraph.labels.estimates import SpotChecks
 from noisygraph.labels.experts import Context, Linear, Stored, TrainingLabels
 from noisygraph.labels.folds import NO_FOLD, find_units
 from noisygraph.labels.lookalikes import lookalike_scores
@@ -52,11 +53,11 @@ _MOST_DOUBT = 0.4  # in a label that cannot be judged, which keeps it the likeli
 
 
 class Fitted(NamedTuple):
-    """A predictor, every node's probabilities, and the verified ones' without their verdicts."""
+    """A predictor, every node's probabilities, and what any verdicts measure of them."""
 
     predictor: Predictor
     probabilities: ndarray
-    held_out: ndarray | None
+    checks: SpotChecks | None
 
 
 @dataclass(frozen=True)
@@ -127,8 +128,7 @@ class LabelFit:
 
     def corrector(self) -> Corrector:
         """Return what takes in verdicts."""
-        said, labelled = self.problem.annotations, np.flatnonzero(self.codes >= 0)
-        order = labelled[spot_order(self.problem.graph.ids[labelled], self.seed)]
+        said, order = self.problem.annotations, spot_order(self.problem.graph.ids, self.seed)
         return Corrector.of(self.believed(), self.imitation, said, self.codes, self.learnt, order)
 
     def conclude(self) -> Fitted:
@@ -138,9 +138,8 @@ class LabelFit:
             predictor = self.believed()
             return Fitted(predictor, predictor.probabilities(self.context), None)
         predictor = (corrector := self.corrector()).after(said)
-        return Fitted(
-            predictor, predictor.probabilities(corrector.context), corrector.held_out(said)
-        )
+        p = predictor.probabilities(corrector.context)
+        return Fitted(predictor, p, corrector.spot_checks(said, p))
 
     def _with_lookalikes(self, panel: Panel, rows: ndarray, log_prior: ndarray) -> ndarray:
         """Return the logits of the labelled `rows`, weighed together with their lookalikes."""
@@ -234,7 +233,9 @@ def people_votes(said: Annotations, n_classes: int) -> tuple[Votes, ndarray]:
         learnt = ~voted & (said.verified == 1)
         return Votes.of(np.arange(n), np.zeros(n, int), voted | learnt, n, 2), learnt
 
-    learnt = ~voted & (said.verified >= 0) & ~said.vouched & (len(nodes) > 0 or not said.by_machines)
+    learnt = (
+        ~voted & (said.verified >= 0) & ~said.vouched & (len(nodes) > 0 or not said.by_machines)
+    )
     rows = np.flatnonzero(learnt)
     if len(nodes) and len(rows):  # As many serve as were likely chosen blind to their classes.
         shares = np.tile(np.bincount(codes, minlength=n_classes) / len(codes), (len(rows), 1))

@@ -20,7 +20,8 @@ from numpy import ndarray
 from noisygraph.backends import HOST
 from noisygraph.backends.memory import sample_rows
 from noisygraph.data.labels import UNLABELLED, Annotations, indicators
-from noisygraph.labels.choice import blind_chance, named_classes
+from noisygraph.labels.choice import blind_chance, drawn_rows, named_classes
+from noisygraph.labels.estimates import SpotChecks
 from noisygraph.labels.experts import Context, Linear, Stored
 from noisygraph.labels.folds import copy_weights
 from noisygraph.labels.machines import Imitation
@@ -45,7 +46,8 @@ _UNTOLD = 0.03  # the chance that a model made the labels, though the user did n
 _STAND_INS, _STAND_IN_WEIGHT, _WEIGHT_IF_LISTED = 32, 0.5, 0.25
 _MOST_VERDICTS = 20_000
 _NEGLIGIBLE = 1e-4  # the chance of an account that is not worth a fit
-_N_FOLDS = 5
+_NEARLY_ALL = 0.98  # of the spot checks; a chosen row may follow them in the order by chance
+_MOST_FOLDS, _FOLD_WORK = 10, 5000  # Many verdicts get fewer folds: this number over theirs, or 3.
 
 
 class Review(NamedTuple):
@@ -94,7 +96,7 @@ class Corrector:
         learnt: ndarray,
         order: ndarray,
     ) -> Corrector:
-        """`order` has the labelled rows, spot checks first."""
+        """`order` has all the rows, spot checks first."""
         context, n_classes = imitation.context, predictor.n_classes
         views, classes = context.views, np.eye(n_classes, dtype=np.float32)
         picker = np.eye(views.width + 1, dtype=np.float32)[None, :, views.columns[3]]
@@ -140,18 +142,23 @@ class Corrector:
         allowed[np.searchsorted(rows, rejected[wrong >= 0]), wrong[wrong >= 0]] = False
         if not allowed.any(axis=1).all():
             raise ValueError("every class of a node is rejected; give its true class in verified")
-        random = self.random(said)
+        random = self.drawn(said)
         chosen = said.reviewed & ~random
         worst = self._suspects[~random[self._suspects]][: np.count_nonzero(chosen)]
         return Review(
             rows, allowed, random[rows], np.isin(rows, worst), ~(said.vouched | self.learnt)[rows]
         )
 
-    def random(self, said: Annotations) -> ndarray:
-        """Mark the reviewed nodes that are spot checks, or that the user sampled."""
-        random = said.sampled.copy()
-        random[self.order[np.logical_and.accumulate(said.reviewed[self.order])]] = True
-        return random
+    def labelled(self, said: Annotations) -> ndarray:
+        """Mark the nodes with a label, which is not one that a verdict stands in for."""
+        return (self.codes >= 0) & (len(said.nodes) > 0 or said.by_machines)
+
+    def drawn(self, said: Annotations) -> ndarray:
+        """Mark the spot checks, among the labelled nodes and the rest; and the user's sample."""
+        drawn, labelled = said.sampled.copy(), self.labelled(said)[self.order]
+        for order in self.order[labelled], self.order[~labelled]:
+            drawn[drawn_rows(order, said.reviewed)] = True
+        return drawn
 
     def after(self, said: Annotations) -> Predictor:
         """Return the predictor that ends in the probabilities after the verdicts."""
@@ -163,15 +170,28 @@ class Corrector:
         last = Layer("posterior", ["informed correction", "verdicts"], [1.0, 1.0], "softmax")
         return self._corrected(review).then(verdicts, last)
 
-    def held_out(self, said: Annotations) -> ndarray:
-        """Return the probabilities of the verified nodes, each without its own verdict."""
-        review = self.review(said)
-        logits = np.empty(review.allowed.shape, np.float32)
-        folds = np.arange(len(logits)) % _N_FOLDS
-        for k in np.unique(folds):
+    def spot_checks(self, said: Annotations, p: ndarray) -> SpotChecks:
+        """Return what measures the probabilities `p`, which are those after the verdicts."""
+        review, drawn = self.review(said), self.drawn(said)
+        held_out, m = p[review.rows], len(review.rows)
+        folds = np.arange(m) % np.clip(_FOLD_WORK // max(m, 1), 3, _MOST_FOLDS)
+        for k in np.unique(folds) if drawn.any() else ():
             predictor, rows = self._corrected(review.select(folds != k)), review.rows[folds == k]
-            logits[folds == k] = predictor.scores("informed correction", self.context, rows)
-        return HOST.softmax(logits[said.verified[review.rows] >= 0])
+            logits = predictor.scores("informed correction", self.context, rows)
+            held_out[folds == k] = HOST.softmax(logits)
+        return SpotChecks(
+            p, review.rows, review.allowed, held_out, drawn, self._strata(said, drawn)
+        )
+
+    def _strata(self, said: Annotations, drawn: ndarray) -> list[ndarray]:
+        """Return all the nodes if they were sampled alike, and else the labelled and the rest."""
+        labelled, alike = self.labelled(said), np.zeros(len(drawn), bool)
+        alike[self.order] = np.logical_and.accumulate(drawn[self.order])
+        if len(np.unique(labelled[said.sampled])) == 2:
+            alike |= said.sampled
+        if alike.sum() >= _NEARLY_ALL * drawn.sum():
+            return [np.ones(len(drawn), bool)]
+        return [nodes for nodes in (labelled, ~labelled) if nodes.any()]
 
     def if_model_made(self, n_verdicts: int) -> tuple[ndarray, float]:
         """Return the belief if a model made the labels, and how far verdicts leave that open."""
@@ -187,11 +207,15 @@ class Corrector:
         smooth, share = self.if_model_made(n_verdicts)
         return error + _UNTOLD * share * (1 - smooth[np.arange(len(error)), self.codes] - error)
 
+    def label_doubt(self) -> ndarray:
+        """Return the chance that each node's label is wrong, before any verdict."""
+        belief = self._widen(self.context.known["belief"])
+        return 1.0 - belief[np.arange(len(belief)), self.codes]
+
     @cached_property
     def _suspects(self) -> ndarray:
         """The labelled rows, worst first, as a report without verdicts ranks them."""
-        belief, rows = self._widen(self.context.known["belief"]), np.flatnonzero(self.codes >= 0)
-        error = self.suspicion(1.0 - belief[np.arange(len(belief)), self.codes], 0)
+        error, rows = self.suspicion(self.label_doubt(), 0), np.flatnonzero(self.codes >= 0)
         return rows[np.argsort(-error[rows], kind="stable")]
 
     def features(self, rows: ndarray) -> ndarray:

@@ -15,7 +15,7 @@ import numpy as np
 
 from noisygraph.auditing.report import AuditReport, Table
 from noisygraph.files.writing import FORMULA
-from noisygraph.markup import Markup, clip, percent
+from noisygraph.markup import Markup, clip, percent, short_names
 from noisygraph.report.sheets import Cells, Subject, naming_cells, subject_of
 from noisygraph.report.titles import Titles
 from noisygraph.report.verdicts import CLASS_PREFIX, Verdicts, Vocabulary
@@ -26,25 +26,29 @@ Card = dict[str, Any]
 _LABEL_BYTES, _EDGE_BYTES, _EARLIER_BYTES = 1_500_000, 500_000, 1_500_000
 # What can be taken in at a glance: neighbours' classes, names in each, and sources.
 _N_GROUPS, _N_NAMES, _N_SOURCES, _N_KINDS = 4, 5, 12, 4
-_NAME_LENGTH = 80
+_NAME_LENGTH, _BUTTON_LENGTH = 80, 28
+REMOVED = -2  # on a card, in place of a class
 
 
 def script_data(
     report: AuditReport,
     heading: str,
     titles: Titles,
+    labels: Table,
     edges: Table,
+    n_edges: int,
     verdicts: Verdicts,
-    n_cards: int,
 ) -> Markup:
     """Return, as JSON, the cards and all that the script needs to write a sheet of verdicts."""
     maker, words = _CardMaker(report, titles, verdicts.carried), Vocabulary(report.classes.tolist())
     earlier = _within(_EARLIER_BYTES, (list(cells.items()) for cells in verdicts.carried.values()))
     shown = ["title", "details"][: bool(titles) + titles.has_details]
     data = {
-        "labels": _within(_LABEL_BYTES, maker.labels(n_cards)),
-        "edges": _within(_EDGE_BYTES, islice(maker.edges(edges), n_cards // 2)),
+        "labels": _within(_LABEL_BYTES, maker.labels(labels)),
+        "edges": _within(_EDGE_BYTES, islice(maker.edges(edges), n_edges)),
         "classes": [str(label) for label in report.classes.tolist()],
+        "shortClasses": short_names(report.classes, _BUTTON_LENGTH),
+        "newClass": _new_class_pattern(report),
         "classVerdicts": [words.write(label) for label in report.classes.tolist()],
         "rejection": words.write(None),
         "classPrefix": CLASS_PREFIX,
@@ -56,6 +60,18 @@ def script_data(
     digest = hashlib.sha256(_to_json([heading, data, report.graph.n_edges]).encode())
     digest.update(np.ascontiguousarray(report.label_error).data)
     return Markup(_to_json(data | {"fingerprint": digest.hexdigest()}))
+
+
+def removed_labels(report: AuditReport) -> np.ndarray:
+    """Mark the labels that a reviewer found wrong, without naming the class."""
+    return report.reviewed & (report.label_error == 1)
+
+
+def _new_class_pattern(report: AuditReport) -> str | None:
+    """Return what the name of a new class must match for the next audit to take it, if any can."""
+    if report.positives_only or report.classes.dtype == bool:
+        return None
+    return r"\S" if isinstance(report.classes.item(0), str) else r"^\d+$"
 
 
 def _to_json(value: Any) -> str:
@@ -75,27 +91,30 @@ def _within(budget: int, items: Iterable[Any]) -> list[Any]:
 
 
 class _CardMaker:
-    """On a card a class is its position in `report.classes`, and -1 is no class."""
+    """On a card a class is its position in `report.classes`, -1 is none, or it is `REMOVED`."""
 
     def __init__(
         self, report: AuditReport, titles: Titles, earlier: Mapping[Subject, Cells]
     ) -> None:
         self.report, self.graph, self.titles, self.earlier = report, report.graph, titles, earlier
         self.codes = {label: code for code, label in enumerate(report.classes.tolist())}
+        self.removed = removed_labels(report)
 
-    def labels(self, n_cards: int) -> Iterator[Card]:
-        report, ids = self.report, self.report.to_review(n_cards).tolist()
+    def labels(self, table: Table) -> Iterator[Card]:
+        """A spot check's card has no suggestion and no chance, which would sway its verdict."""
+        report, ids = self.report, table["id"].tolist()
         has_sources = len(report.source_table()["source"]) > 1
-        for node, row, said in zip(
-            ids, self.graph.rows_of(ids), report.said_about(ids), strict=True
+        for node, row, said, is_spot_check in zip(
+            ids, self.graph.rows_of(ids), report.said_about(ids), table["spot_check"], strict=True
         ):
-            card, error = self._node(row), report.label_error[row]
-            other = report.best_other[row]
+            card, error = self._node(row), np.nan if is_spot_check else report.label_error[row]
+            other = None if is_spot_check else report.best_other[row]
             cells = naming_cells([node]) | {name: card[name] for name in ("title", "details")}
             cells["label"] = str(report.labels[row]) if card["label"] >= 0 else ""
             cells["best_other"] = str(other) if other in self.codes else ""
             said = said if has_sources else []
             yield card | {
+                "isSpotCheck": bool(is_spot_check),
                 "other": self.codes.get(other, -1),
                 "chance": percent(error) if np.isfinite(error) else "",
                 "said": [
@@ -126,7 +145,7 @@ class _CardMaker:
         """Describe a node, with its neighbours in groups by label, the largest group first."""
         around = self._neighbours(row)
         around = around[around != without]
-        codes = np.array([self.codes.get(c, -1) for c in self.report.labels[around].tolist()], int)
+        codes = self._labels(around)
         sizes = Counter(codes.tolist())
         # The unlabelled say least, however many they are.
         shown = sorted(sizes, key=lambda code: (code < 0, -sizes[code]))[:_N_GROUPS]
@@ -142,10 +161,14 @@ class _CardMaker:
             "id": clip(self._id(row), _NAME_LENGTH),
             "title": self.titles.title(row),
             "details": self.titles.details(row),
-            "label": self.codes.get(self.report.labels[row], -1),
+            "label": self._labels(np.array([row])).item(),
             "degree": len(around),
             "neighbours": groups,
         }
+
+    def _labels(self, rows: np.ndarray) -> np.ndarray:
+        codes = [self.codes.get(label, -1) for label in self.report.labels[rows].tolist()]
+        return np.where(self.removed[rows], REMOVED, np.array(codes, int))
 
     def _neighbours(self, row: int) -> np.ndarray:
         """Return the neighbours by falling weight, and among equals those with most edges first."""

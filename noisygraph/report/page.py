@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 
 from noisygraph.auditing import html
-from noisygraph.auditing.html import N_ROWS, NAME_LENGTH
+from noisygraph.auditing.html import N_ROWS, NAME_LENGTH, class_names
 from noisygraph.auditing.report import AuditReport, Table
+from noisygraph.auditing.summary import USUAL_ERROR
 from noisygraph.backends.checks import check_count
-from noisygraph.markup import GENERATOR, Markup, clip, join, tag
-from noisygraph.report.cards import script_data
+from noisygraph.markup import GENERATOR, Markup, clip, join, table, tag
+from noisygraph.report.cards import removed_labels, script_data
 from noisygraph.report.titles import Titles
 from noisygraph.report.verdicts import Verdicts
 
 N_CARDS = 50  # About ten minutes of work.
-_N_CLASSES = 20
+_N_CLASSES, _N_DECISIONS = 20, 500
 
 
 def render_report(
@@ -29,6 +30,8 @@ def render_report(
     titles: Any = None,
     verdicts: Verdicts | None = None,
     n_cards: int = N_CARDS,
+    n_spot_checks: int = 0,
+    error: float = USUAL_ERROR,
 ) -> str:
     """Return the page on which the result of `noisygraph.audit` is read and reviewed.
 
@@ -46,12 +49,17 @@ def render_report(
         Those of earlier rounds, which the saved sheet then carries too.
     n_cards : int
         How many labels to review. There are half as many edges.
+    n_spot_checks : int
+        How many more cards follow them, which are all spot checks.
+    error : float
+        The share of wrong labels that is allowed among the accepted ones.
     """
     graph, n_cards = report.graph, check_count(n_cards, "n_cards", 0)
     verdicts, shown = verdicts or Verdicts(graph), Titles(graph, titles)
     if edges is None:
         edges = report.edge_table(n_cards + len(verdicts.edges))
-    data = script_data(report, title, shown, edges, verdicts, n_cards)
+    labels = report.review_table(n_cards, n_spot_checks)
+    data = script_data(report, title, shown, labels, edges, n_cards // 2, verdicts)
     script = join(_resource("view.js"), _resource("review.js"))
     without_script = tag(
         "noscript",
@@ -59,12 +67,12 @@ def render_report(
         html.suspects(report, shown.title),
     )
     begin = tag("button", "Go to the review", id="begin", class_="due")  # On a narrow screen.
-    findings = tag(
-        "aside", *html.rate(report), begin, *html.tables(report), *html.graph_section(report)
-    )
+    details = *html.tables(report), *html.graph_section(report)
+    findings = tag("aside", *html.questions(report, error), begin, *details)
     body = [
         tag("h1", title),
         tag("main", findings, tag("div", _resource("review.html"), without_script)),
+        *_decided(report, shown, verdicts),
         _confusion(report),
         tag("script", data, type="application/json", id="audit"),
         tag("script", script),
@@ -88,8 +96,42 @@ def _metadata(script: str) -> Markup:
     )
 
 
+def _decided(report: AuditReport, titles: Titles, verdicts: Verdicts) -> list[Markup]:
+    """Return what earlier rounds decided, with the changes first."""
+    rows, names, graph = np.flatnonzero(report.reviewed), class_names(report), report.graph
+    if not len(rows) + len(verdicts.edges):
+        return []
+    first, now, removed = (
+        x[rows] for x in (report.given_labels, report.labels, removed_labels(report))
+    )
+    changed = first != now
+    kept, n_cut = ~changed & ~removed, sum(not is_real for is_real in verdicts.edges.values())
+
+    def name(row: int) -> str:
+        return clip(titles.title(row) or graph.ids_of([row]).item(0), 2 * NAME_LENGTH)
+
+    def decision(k: int) -> str:
+        return "kept" if kept[k] else "removed" if removed[k] else f"changed to {names[now[k]]}"
+
+    labels = np.argsort(kept, kind="stable")[:_N_DECISIONS]
+    edges = sorted(verdicts.edges.items(), key=lambda edge: edge[1])[:_N_DECISIONS]
+    lines = [(name(rows[k]), names.get(first[k], "no label"), decision(k)) for k in labels]
+    lines += [
+        (f"{name(i)} and {name(j)}", "an edge", "kept" if is_real else "removed")
+        for (i, j), is_real in edges
+    ]
+    counts = (
+        f"Labels: {kept.sum():,} kept, {changed.sum():,} changed, {removed.sum():,} removed. "
+        f"Edges: {len(verdicts.edges) - n_cut:,} kept, {n_cut:,} removed."
+    )
+    listing = table(["Node", "At first", "Verdict"], lines)
+    parts = tag("p", counts), tag("details", tag("summary", f"Show {len(lines):,}"), listing)
+    return [tag("section", tag("h2", "Decided so far"), *parts, id="decided")]
+
+
 def _confusion(report: AuditReport) -> Markup:
-    matrix, names = report.confusion, [clip(label, NAME_LENGTH) for label in report.classes]
+    matrix, short = report.confusion, class_names(report)
+    names = list(short.values())
     counts = Counter(report.suggested[np.isfinite(report.label_error)].tolist())
     sizes = np.array([counts[label] for label in report.classes.tolist()])
     shown = np.sort(np.argsort(-sizes, kind="stable")[:_N_CLASSES])
@@ -117,7 +159,7 @@ def _confusion(report: AuditReport) -> Markup:
     if mix_ups:
         parts += [tag("p", "The commonest mix-ups:"), tag("ul", *mix_ups)]
     if len(rare := report.unjudged_classes):
-        listed = ", ".join(clip(label, NAME_LENGTH) for label in rare[:_N_CLASSES])
+        listed = ", ".join(short[label] for label in rare[:_N_CLASSES])
         more = f" and {len(rare) - _N_CLASSES:,} more" * (len(rare) > _N_CLASSES)
         parts.append(tag("p", f"Classes with too few labels to judge: {listed}{more}."))
     return tag("section", *parts, id="confusion")

@@ -1,6 +1,7 @@
 """What a reviewer decided: the words of a verdict, gathering verdicts, and applying them."""
 
 import os
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -67,7 +68,9 @@ class Verdicts:
     def rejected(self) -> dict[Any, Any] | None:
         """Return what `fit` and `audit` take as `rejected`: ids, and the classes they are not."""
         rows = [row for row, label in self.classes.items() if label is None]
-        return {self.graph.ids.item(row): self.wrong.get(row, True) for row in rows} or None
+        # True stands for a node's label, and so does a class that is itself True or False.
+        named = {row: label for row, label in self.wrong.items() if not isinstance(label, bool)}
+        return {self.graph.ids.item(row): named.get(row, True) for row in rows} or None
 
     def kept_graph(self) -> Graph:
         """Return the graph without the edges that were marked wrong."""
@@ -145,6 +148,10 @@ def _filled_rows(
     sheet = Sheet(path, encoding)
     if sheet.has("verdict"):
         return list(sheet.filled_rows(nodes))
+    if sheet.has("cleaned_label"):
+        if is_named:
+            raise ValueError(f"{path} is an audit's result, and has no verdicts; give its folder")
+        return []
     if any(map(sheet.has, ("suggested", "best_other", "spurious_probability"))):
         raise ValueError(f"{path} has lost its column 'verdict'; {sheet.describe()}")
     if not is_named:
@@ -267,7 +274,9 @@ class _Review:
         self.words = Vocabulary(sorted(named, key=str))
         for label in new_classes:
             self.words.confirm(label)
-        self._places: dict[object, str] = {}
+        # By node or edge: each verdict with its place, and a name for those that conflict.
+        self._said: dict[object, list[str]] = defaultdict(list)
+        self._conflicts: dict[object, str] = {}
 
     @cached_property
     def rows(self) -> dict[str, int]:
@@ -286,6 +295,14 @@ class _Review:
                 cells[name] = _both_notes(cells.get(name, ""), text)
             if row.verdict:
                 (self._label if len(row.ids) == 1 else self._edge)(row, cells)
+        if self._conflicts:
+            lines = (
+                f"\n- {name}: {'; '.join(self._said[k])}" for k, name in self._conflicts.items()
+            )
+            raise ValueError(
+                f"verdicts contradict each other on {len(self._conflicts):,} of the rows; keep one "
+                f"verdict for each:{''.join(lines)}"
+            )
 
     def _label(self, row: FilledRow, cells: Cells) -> None:
         place, found = f"{row.place}, id {row.ids[0]!r}", self.verdicts.classes
@@ -297,15 +314,16 @@ class _Review:
             if verdict is None:  # What was rejected is gone.
                 cells["note"] = _both_notes(cells.get("note", ""), f"the label {seen} was rejected")
                 return
-        earlier = found.get(node, verdict)
+        earlier, told = found.get(node, verdict), "wrong" if verdict is None else repr(verdict)
+        self._said[node].append(f"{told} in {row.place}")
         if earlier != verdict:
             # "The label is wrong" agrees with any class but the label.
             named = verdict if earlier is None else earlier
             is_label = named == label or self.words.shows(seen or cells.get("label", ""), named)
             if None not in (earlier, verdict) or is_label:
-                raise self._contradiction(node, place)
+                self._conflicts[node] = f"id {row.ids[0]!r}"
             verdict = named
-        found[node], self._places[node] = verdict, place
+        found[node] = verdict
         shown = seen or cells.get("label", "") if label is None else str(label)
         if verdict is None and len(named := self.words.matches(shown)) == 1:
             self.verdicts.wrong[node] = named[0]
@@ -318,9 +336,9 @@ class _Review:
         is_real = word in _RIGHT
         i, j = sorted(self._node(node, place) for node in row.ids)
         if self.graph.adjacency[i, j]:
+            self._said[i, j].append(f"{word} in {row.place}")
             if self.verdicts.edges.setdefault((i, j), is_real) != is_real:
-                raise self._contradiction((i, j), place)
-            self._places[i, j] = place
+                self._conflicts[i, j] = f"edge {examples(row.ids)}"
         elif is_real:
             raise ValueError(f"{place}: that edge is not in the edge list; add it there")
         cells["verdict"] = _RIGHT[0] if is_real else _WRONG[0]
@@ -333,11 +351,6 @@ class _Review:
                 f"{place}: {node!r} is not a node; the graph has {examples(self.rows)}"
             )
         return self.rows[node]
-
-    def _contradiction(self, subject: object, place: str) -> ValueError:
-        return ValueError(
-            f"{place}: this contradicts the verdict in {self._places[subject]}; keep one of the two"
-        )
 
 
 def _both_notes(first: str, second: str) -> str:

@@ -15,9 +15,12 @@ function element(name, properties, ...children) {
 const tone = (code, pair) =>
   code < 0 ? "none" : (["first", "second"][pair.indexOf(code)] ?? "rest");
 
-function chip(code, pair) {
-  const name = element("bdi", {}, audit.classes[code] ?? "no label");
-  return element("span", { className: `class ${tone(code, pair)}` }, name);
+const NO_CLASS = { [-1]: "no label", [-2]: "label removed" };
+
+function chip(code, pair, names = audit.classes) {
+  const name = element("bdi", {}, names[code] ?? NO_CLASS[code]);
+  const title = audit.classes[code] ?? "";
+  return element("span", { className: `class ${tone(code, pair)}`, title }, name);
 }
 
 // Long text is set smaller or lower down, so that the classes stay in view.
@@ -68,6 +71,7 @@ function labelCard(card) {
       card.other >= 0 &&
         fact(card.label < 0 ? "Best class" : "Best other class", chip(card.other, pair)),
       card.chance && fact("Chance it is wrong", card.chance),
+      card.isSpotCheck && fact("Spot check", "Drawn at random"),
       said.length && fact("What each source said", ...said),
     ),
     longDetails(card),
@@ -104,11 +108,10 @@ function noteField(place) {
     ariaLabel: "Note",
     autocomplete: "off",
   });
-  field.value = work.notes[place] ?? "";
+  field.value = noteOf(place);
   field.oninput = () => {
-    work.notes[place] = field.value;
-    work.isSaved = false;
-    store();
+    share(`note ${place}`, field.value);
+    share("isSaved", false);
     showProgress();
   };
   field.onkeydown = (event) => {
@@ -133,16 +136,15 @@ function lastCard() {
   ];
 }
 
-function standing(place) {
-  const step = stepOf(place);
+function standing(place, step = stepOf(place)) {
   const name = step?.newClass ?? audit.classes[step?.code];
   return { keep: "kept", change: `changed to ${name}`, remove: "removed", skip: "skipped" }[
-    outcome(place)
+    outcome(place, step)
   ];
 }
 
 function button({ key, text, code, run }, pair) {
-  const name = code !== undefined && chip(code, pair);
+  const name = code !== undefined && chip(code, pair, audit.shortClasses);
   const properties = { id: `key-${key}`, onclick: run, ariaKeyShortcuts: key };
   return element("button", properties, element("kbd", {}, key.toUpperCase()), text, name);
 }
@@ -156,7 +158,7 @@ function showProgress() {
     const done = places.filter((place) => isVerdict(stepOf(place))).length;
     const marks = places.map((place) =>
       element("i", {
-        className: outcome(place) + (place === work.place ? " here" : ""),
+        className: outcome(place) + (place === tab.place ? " here" : ""),
         onclick: () => go(place),
       }),
     );
@@ -164,36 +166,42 @@ function showProgress() {
     byId(`${kind}-marks`).replaceChildren(...marks);
     byId(kind).hidden = !places.length;
   }
-  const last = work.steps.at(-1);
+  const last = tab.history.at(-1);
   const node = last && cards[last.place];
   const name = last && (node.ends ?? [node]).map((end) => end.title || end.id).join(" – ");
   byId("last").replaceChildren(
-    ...(last ? [element("bdi", {}, name), `: ${standing(last.place)}`] : []),
+    ...(last ? [element("bdi", {}, name), `: ${standing(last.place, last.given)}`] : []),
   );
   byId("undo").disabled = !last;
-  byId("save").classList.toggle("due", !work.isSaved);
+  byId("save").classList.toggle("due", !isSaved());
   byId("options").textContent = nextOptions();
   byId("unstored").hidden = isStored;
 }
 
-function show() {
-  const { place } = work;
+function showCard() {
+  const { place } = tab;
   const card = cards[place];
-  const focused = document.activeElement.id;
-  const pair = [card?.label, card?.other];
+  const mark = standing(place) + (isContested ? " in another tab" : "");
   const content = card
     ? [
-        stepOf(place) && element("p", { className: `standing ${outcome(place)}` }, standing(place)),
+        stepOf(place) && element("p", { className: `standing ${outcome(place)}` }, mark),
         ...(isEdge(place) ? edgeCard(card) : labelCard(card)),
         card.earlierNote &&
           element("p", { className: "warning" }, `Earlier note: ${card.earlierNote}`),
       ]
     : lastCard();
   byId("card").replaceChildren(...content.filter(Boolean));
+  showProgress();
+}
+
+function show() {
+  const card = cards[tab.place];
+  const focused = document.activeElement.id;
+  const pair = [card?.label, card?.other];
+  showCard();
   byId("card").scrollTop = 0;
   byId("answers").replaceChildren(...answers().map((action) => button(action, pair)));
   byId("digits").replaceChildren(...digits().map((action) => button(action, pair)));
-  byId("writing").replaceChildren(...(card ? [noteField(place)] : []));
-  showProgress();
+  byId("writing").replaceChildren(...(card ? [noteField(tab.place)] : []));
   if (focused.startsWith("key-")) byId(focused)?.focus({ preventScroll: true });
 }

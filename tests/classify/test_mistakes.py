@@ -119,7 +119,7 @@ def test_without_verdicts_there_is_no_all_clear():
     report = ng.audit(*GIVEN, merged())
     assert report.noise_interval[0] < 0.01 < 0.25 < report.noise_interval[1]
     assert report.rate_is_lower_bound
-    assert "at least" in str(report)
+    assert "not known before spot checks" in str(report)
     assert "to_review" in str(report)
 
 
@@ -128,7 +128,7 @@ def test_verdicts_on_the_rows_to_review_reveal_a_hidden_class(backend):
     assert right(fit(*GIVEN, merged(), verified=verdicts(rows), backend=backend)) > 0.95
     report = ng.audit(*GIVEN, merged(), verified=verdicts(rows))
     low, high = report.noise_interval
-    assert 0.05 < low < 0.25 < high < 0.6
+    assert 0.05 < low < 0.25 < high < 0.5
     assert not report.rate_is_lower_bound
     assert report.source_table()["accuracy"][0] == pytest.approx(0.75, abs=0.06)
     later = report.to_review(2000)

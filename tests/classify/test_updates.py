@@ -42,7 +42,6 @@ def test_the_report_s_model_predicts_its_suggestions_also_once_saved(first, tmp_
     model = ng.load(tmp_path / "m")
     assert model.classes_.tolist() == [0, 1, 2, 3, 7]
     np.testing.assert_allclose(model.predict_proba(*GIVEN), report.probabilities, atol=1e-3)
-    assert model.estimate_accuracy().n_verdicts == 41
 
 
 @pytest.mark.parametrize("search", ["wrong labels", "right labels", "one class"])

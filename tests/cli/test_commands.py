@@ -14,6 +14,7 @@ from noisygraph.cli.inputs import read_problem
 from noisygraph.data.problem import check_problem
 from noisygraph.files.writing import unescape
 from tests.cli.conftest import read_rows, write_rows
+from tests.review.conftest import data_of
 
 FILES = "edges.csv --labels labels.csv --features features.csv"
 CLASSIFY = f"classify {FILES} --model diffusion"
@@ -119,6 +120,7 @@ def test_cluster_takes_classes_flags_or_scores(shop, run):
 def test_a_review_goes_back_in_and_is_carried_on(shop, run):
     assert run(f"audit {FILES} -o one").status == 0
     assert {path.name for path in Path("one").iterdir()} == {
+        "cleaned.csv",
         "labels.csv",
         "edges.csv",
         "report.html",
@@ -221,16 +223,29 @@ def test_each_help_has_an_example_that_parses(run, command):
     assert build_parser().parse_args(example[1:]).run.__name__ == command
 
 
-def test_the_demo_beats_its_baselines_without_any_extra():
+def test_the_demo_beats_its_baselines_without_any_extra_and_its_next_step_works(
+    tmp_path, monkeypatch, run
+):
+    monkeypatch.chdir(tmp_path)
+    Path("noisygraph-demo").mkdir()
     blocked = "import sys; sys.modules.update(pyarrow=None, matplotlib=None, dask=None)"
     script = f"{blocked}; import runpy; runpy.run_module('noisygraph', run_name='__main__')"
     done = subprocess.run(
         [sys.executable, "-c", script, "demo"], capture_output=True, text=True, check=True
     )
     scores = list(map(float, re.findall(r" (\d\.\d{3})$", done.stdout, re.MULTILINE)))
-    spreading, closed_form, network, flags, plain, weighted = scores
+    spreading, closed_form, network, flags, plain, weighted, given, cleaned = scores
     assert min(closed_form, network) > spreading + 0.1
     assert weighted > max(flags, plain) + 0.1
+    assert cleaned > given + 0.1
+
+    assert "noisygraph-demo-2/report.html" in done.stdout
+    assert "not empty" in run("demo -o noisygraph-demo-2").err
+    monkeypatch.chdir("noisygraph-demo-2")
+    page = data_of(Path("report.html").read_text("utf-8"))
+    write_rows("verdicts.csv", [card["row"] | {"verdict": "Garden"} for card in page["labels"][:2]])
+    result = run(done.stdout.split("  noisygraph ")[1].replace("\\", ""))
+    assert (result.status, "from 1 spot check" in result.err) == (0, True)
 
 
 def test_predict_reads_each_column_as_the_fit_did(shop, run):

@@ -1,7 +1,9 @@
 """The page in a real browser. It opens only files that the tests wrote."""
 
 import os
+import re
 from importlib.util import find_spec
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,7 @@ from tests.review.conftest import HOSTILE, data_of
 from tests.review.standin import StandInReport
 
 AUDIT = "audit edges.csv --labels labels.csv --features features.csv"
+SECONDS = count(10**9)
 
 
 @pytest.fixture(scope="module")
@@ -48,8 +51,14 @@ def visit(page, path, html=None):
     return data_of(Path(path).read_text("utf-8"))
 
 
+def pause(page):
+    """Let a second pass. The page's clock stands still otherwise."""
+    page.clock.set_fixed_time(next(SECONDS))
+
+
 def press(page, keys):
     for key in keys.split():
+        pause(page)
         page.keyboard.press(key)
 
 
@@ -74,7 +83,7 @@ def test_verdicts_given_by_keyboard_survive_a_reload_and_reach_the_command(shop,
     assert run(f"{AUDIT} -o one").status == 0
     data = visit(page, "one/report.html")
     labels, edges = ([card["row"] for card in data[kind]] for kind in ("labels", "edges"))
-    press(page, "k a r s k u 3 n")  # The fifth card is kept, and then given the third class.
+    press(page, "a k r s k u 3 n")  # The fifth card is kept, and then given the third class.
     page.keyboard.type("=ask, kaur")  # While a note is typed, its letters are no verdicts.
     press(page, "Enter c")
     page.keyboard.type("Socks")
@@ -90,8 +99,8 @@ def test_verdicts_given_by_keyboard_survive_a_reload_and_reach_the_command(shop,
     options = page.text_content("#options").replace("verdicts.csv", "saved.csv")
     assert run(f"{AUDIT} {options} -o two").status == 0
     expected = {
-        labels[0]["key"]: labels[0]["label"],
-        labels[1]["key"]: labels[1]["best_other"],
+        labels[0]["key"]: labels[0]["best_other"],
+        labels[1]["key"]: labels[1]["label"],
         labels[2]["key"]: "wrong",
         labels[4]["key"]: data["classes"][2],
         labels[5]["key"]: "new class: Socks",
@@ -109,7 +118,7 @@ def test_verdicts_given_by_keyboard_survive_a_reload_and_reach_the_command(shop,
     assert [row["note"] for row in read_rows("three/labels.csv") if row["note"]] == ["'=ask, kaur"]
     command = "classify edges.csv --labels labels.csv --model diffusion --verified both.csv"
     predicted = {unescape(row["id"]): unescape(row["label"]) for row in run(command).rows}
-    assert [predicted[labels[k]["id"]] for k in (0, 5)] == [labels[0]["label"], "Socks"]
+    assert [predicted[labels[k]["id"]] for k in (1, 5)] == [labels[1]["label"], "Socks"]
 
 
 def test_work_stays_with_its_audit_and_is_shared_by_its_tabs(page, tmp_path):
@@ -125,9 +134,99 @@ def test_work_stays_with_its_audit_and_is_shared_by_its_tabs(page, tmp_path):
     visit(other, path)
     press(other, "a")
     page.wait_for_selector("#labels-count:text-is('3 of 50')")
+    press(page, "ArrowRight")
     page.keyboard.down("k")
+    pause(page)
     page.keyboard.down("k")  # A held key repeats.
     assert counts(page)[0] == "4 of 50"
+
+
+def test_two_tabs_keep_their_own_places_notes_and_answers(page, tmp_path):
+    visit(page, path := tmp_path / "report.html", render_report(StandInReport(200, 3)))
+    visit(other := page.context.new_page(), path)
+    press(page, "ArrowRight ArrowRight n")
+    page.keyboard.type("looks ")
+    press(other, "a k")
+    page.wait_for_selector("#labels-count:text-is('2 of 50')")
+    page.keyboard.type("rather weak")
+    assert (page.input_value("#note"), counts(page)[0]) == ("looks rather weak", "2 of 50")
+
+    press(other, "a")  # on the card that the first tab shows
+    page.wait_for_selector(".standing:has-text('in another tab')")
+    press(page, "Enter r")
+    assert "Another tab judged this card" in page.text_content("#last")
+    press(page, "u")  # This tab has nothing to take back.
+    rows = read_rows(save(page, tmp_path / "saved.csv"))
+    assert [(row["verdict"], row["note"]) for row in rows] == [
+        ("Class 1", ""),
+        ("Class 0", ""),
+        ("Class 1", "looks rather weak"),
+    ]
+
+
+def test_a_double_tap_judges_one_card(page, tmp_path):
+    visit(page, tmp_path / "report.html", render_report(StandInReport(200, 3)))
+    pause(page)
+    page.dblclick("#key-k")
+    assert counts(page)[0] == "1 of 50"
+    press(page, "a")
+    page.keyboard.press("a")
+    assert counts(page)[0] == "2 of 50"
+
+
+def test_undo_after_a_skip_takes_back_no_verdict(page, tmp_path):
+    visit(page, tmp_path / "report.html", render_report(StandInReport(200, 3)))
+    press(page, "k a ArrowLeft ArrowLeft s u")
+    assert (counts(page)[0], page.text_content("#card h3")) == ("2 of 50", "0")
+    press(page, "u")
+    assert (counts(page)[0], page.text_content("#card h3")) == ("1 of 50", "1")
+
+
+def test_the_picker_says_what_it_leaves_out_and_offers_no_class_that_is_refused(page, tmp_path):
+    visit(page, tmp_path / "report.html", render_report(StandInReport(2000, 80)))
+    press(page, "c")
+    assert "50 of 80 classes" in page.text_content("#picker-hint")
+    for name in "-1", " -1.0", "\uff0d1.":
+        page.fill("#query", name)
+        assert page.locator("#matches li").count() == 0
+        assert "means no label" in page.text_content("#picker-hint")
+
+
+@pytest.mark.parametrize(
+    "name", ["Home and garden > Kitchen and dining > {}", "{} " + "word " * 20]
+)
+def test_on_a_phone_long_classes_differ_and_buttons_fit_a_finger(page, tmp_path, name):
+    page.set_viewport_size({"width": 360, "height": 720})
+    visit(page, tmp_path / "report.html", render_report(StandInReport(200, 3, name)))
+    chips = page.locator("#answers .class")
+    assert [re.sub(r"\D", "", text) for text in chips.all_text_contents()] == ["0", "1"]
+    assert chips.evaluate_all("all => all.every(e => e.scrollWidth <= e.clientWidth + 1)")
+    assert len(set(page.locator(".matrix tbody th").all_text_contents())) == 3
+    press(page, "c")
+    for target in page.locator("button:visible, input:visible, #matches li").all():
+        assert target.bounding_box()["height"] >= 44
+
+
+def test_a_whole_loop_from_the_audit_to_cleaned_labels(shop, run, page):
+    assert run(f"{AUDIT} --cards 10 --spot-checks 45 -o one").status == 0
+    data = visit(page, "one/report.html")
+    assert page.locator("aside .rate").all_text_contents()[1] == "None yet"
+    for card in data["labels"]:
+        shown = page.text_content("#review")
+        assert card["isSpotCheck"] == ("Chance" not in shown) == ("Accept" not in shown)
+        press(page, str(data["classes"].index(shop.truth[card["row"]["id"]]) + 1))
+
+    result = run(f"{AUDIT} --verified {save(page, 'verdicts.csv')} --error 0.1 -o two")
+    assert re.search(r"from 5\d spot checks", result.err)
+    rows = {unescape(row["id"]): row for row in read_rows("two/cleaned.csv")}
+    statuses = [row["status"] for row in rows.values()]
+    assert rows.keys() == shop.truth.keys()
+    assert (statuses.count("verified"), statuses.count("accepted") > 100) == (55, True)
+    used = [node for node, row in rows.items() if row["status"] != "open"]
+    assert sum(unescape(rows[x]["cleaned_label"]) != shop.truth[x] for x in used) <= len(used) / 10
+    visit(page, "two/report.html")
+    assert page.locator("aside .rate").all_text_contents()[1] == f"{len(used)} of 240"
+    assert page.locator("#decided tbody tr").count() == 55
 
 
 def test_the_review_works_and_warns_where_nothing_can_be_stored(page, tmp_path):
@@ -143,7 +242,7 @@ def test_text_stays_text_on_the_page_and_in_the_saved_sheet(hostile, page, tmp_p
     visit(page, tmp_path / "report.html", render_report(hostile, HOSTILE, titles=titles))
     assert page.text_content("#card h3") == " ".join(f"{HOSTILE} title".split())
     assert page.locator(".said").count() == 2
-    press(page, "k a c Escape n")
+    press(page, "a k c Escape n")
     page.keyboard.insert_text("@note")
     page.click("#edges-start")
     assert "(first " in page.text_content("#card")
@@ -153,7 +252,7 @@ def test_text_stays_text_on_the_page_and_in_the_saved_sheet(hostile, page, tmp_p
     saved = save(page, tmp_path / "saved.csv")
     assert not any(cell.startswith(("=", "@")) for row in read_rows(saved) for cell in row.values())
     verdicts = read_verdicts(saved, hostile.graph, hostile.labels)
-    kept, changed = hostile.graph.rows_of(hostile.to_review(50)[:2])
+    changed, kept = hostile.graph.rows_of(hostile.to_review(50)[:2])
     assert verdicts.classes == {kept: hostile.labels[kept], changed: hostile.best_other[changed]}
     assert verdicts.kept_graph().n_edges == hostile.graph.n_edges - 1
 

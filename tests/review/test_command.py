@@ -53,6 +53,16 @@ def test_a_review_goes_back_in_and_is_carried_on(shop, run):
     assert predicted[labels[0]["id"]] == labels[0]["label"]
 
 
+def test_cleaned_labels_are_no_verdicts_and_an_edited_copy_is_kept(shop, run):
+    assert "--spot-checks" in run(f"{AUDIT} -o one").err
+    assert "is an audit's result" in run(f"{AUDIT} --verified one/cleaned.csv").err
+    read = ng.read_labels("one/cleaned.csv", label="cleaned_label")
+    assert set(read.values) == set(shop.truth.values())
+    fill("one/cleaned.csv", status=["mine"])
+    assert "has been edited" in run(f"{AUDIT} -o one").err
+    assert "not a share" in run(f"{AUDIT} --error 5").err
+
+
 def test_a_rejected_label_counts_as_an_error_found(shop, run, monkeypatch):
     reports, audit = [], ng.audit
     monkeypatch.setattr(ng, "audit", lambda **given: reports.append(audit(**given)) or reports[-1])
@@ -127,7 +137,7 @@ def test_a_reviewers_work_is_never_overwritten(shop, run, edit, encoding, cause)
     assert snapshot() == before
 
 
-@pytest.mark.parametrize("name", ["edges.csv", "report.html"])
+@pytest.mark.parametrize("name", ["edges.csv", "cleaned.csv", "report.html"])
 def test_an_audit_keeps_files_that_only_share_its_names(shop, run, name):
     Path("data").mkdir()
     Path("data", name).write_text("from,to\n")

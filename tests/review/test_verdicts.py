@@ -194,12 +194,12 @@ def test_notes_from_several_sheets_are_all_kept(write):
         ("id,verdict,Verdict\n7,red,rare\n", "columns 'verdict'"),
         (
             "id,verdict\n7,red\n7,wrong\n",
-            "line 3, id '7': this contradicts the verdict in .*line 2",
+            "id '7': 'Red' in .*line 2; wrong in .*line 3",
         ),
-        ("id,verdict\n7,red\n7,rare\n", "contradicts"),
+        ("id,verdict\n7,red\n7,rare\n", "contradict each other"),
         ("id,label\n7,rde\n", "'rde' is not a class.*--new-class 'rde'"),
         ("source,target,verdict\n7,007,no\n", "write ok or wrong"),
-        ("source,target,verdict\n7,007,ok\n007,7,wrong\n", "contradicts"),
+        ("source,target,verdict\n7,007,ok\n007,7,wrong\n", "contradict each other"),
         ("source,target,verdict\n007,'=1+1,ok\n", "not in the edge list"),
     ],
     ids=lambda value: value[-12:],
@@ -207,6 +207,24 @@ def test_notes_from_several_sheets_are_all_kept(write):
 def test_an_unclear_review_is_refused(write, text, message):
     with pytest.raises(ValueError, match=message):
         read(write(text))
+
+
+def test_all_conflicts_are_listed_with_what_each_reviewer_said(write):
+    ann = write("id,verdict\n7,red\np8,rare\nNA,red\n", "ann.csv")
+    bob = write("id,verdict\n7,rare\np8,red\nNA,red\n", "bob.csv")
+    with pytest.raises(ValueError, match="on 2 of the rows") as refusal:
+        read(ann, bob)
+    assert str(refusal.value).splitlines()[1:] == [
+        f"- id '7': 'Red' in {ann}, line 2; 'rare' in {bob}, line 2",
+        f"- id 'p8': 'rare' in {ann}, line 3; 'Red' in {bob}, line 3",
+    ]
+
+
+@pytest.mark.parametrize("label", [True, False])
+def test_a_rejected_label_of_false_stays_rejected(write, label):
+    labels = np.array([label] * 5 + [not label] * 5)
+    rejected = read(write("id,verdict\n7,wrong\n"), labels=labels).rejected()
+    assert ng.audit(GRAPH, None, labels, rejected=rejected).label_error[1] == 1
 
 
 def test_no_verdicts_change_nothing():

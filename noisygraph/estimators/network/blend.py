@@ -28,6 +28,7 @@ from noisygraph.estimators.network.model import TrainedNetwork
 from noisygraph.estimators.network.neighbourhoods import ties_kept
 from noisygraph.estimators.network.training import Outcome, Trainer
 from noisygraph.labels.calibration import Optimum, calibrate, maximise
+from noisygraph.labels.estimates import SpotChecks
 from noisygraph.labels.experts import TrainingLabels
 from noisygraph.labels.fitting import LabelFit, fit_labels
 from noisygraph.labels.noise import Noise
@@ -101,11 +102,10 @@ def fit_blend(
     backend: Backend,
     rng: np.random.Generator,
     on_epoch: Callable[[], object],
-) -> tuple[Blend, Outcome, ndarray, ndarray | None]:
+) -> tuple[Blend, Outcome, ndarray, SpotChecks | None]:
     """Return the model, and how the last network's training went.
 
-    The other two results are every node's probabilities, and those that the verified nodes would
-    have without their own verdicts.
+    The other two results are every node's probabilities, and what any verdicts measure of them.
     """
     start = fit_labels(problem, backend, rng)
     context, labels = start.context, (start.panel or start.imitation).labels
@@ -120,8 +120,8 @@ def fit_blend(
         start = _blended(start, start.panel)
     if validation is not None:
         start = _calibrated_on(validation, start)
-    predictor, p, held_out = start.conclude()
-    return Blend(predictor, networks), outcome or training.embed(p), p, held_out
+    predictor, p, checks = start.conclude()
+    return Blend(predictor, networks), outcome or training.embed(p), p, checks
 
 
 def _blended(start: LabelFit, panel: Panel) -> LabelFit:
