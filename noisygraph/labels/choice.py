@@ -1,18 +1,20 @@
 """How rows came to be reviewed: as spot checks, blind to their answers, or for their answers."""
 
 import zlib
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
-from scipy.special import betaln, expit, logsumexp
+from scipy.special import betaln, expit, logsumexp, rel_entr
 
 _SEARCH = 60.0  # rows that a search lists for what it was after, to one that it lists otherwise
 _PRIOR_ODDS = 0.1  # of each kind of search
 _LEAST_UNASKED = 0.01  # of those odds, where the rows look like a list that the audit made
 _THOROUGH = 10  # Rows were taken from the list with their share at its top, to this power.
 _STRENGTH = 6.0  # of the belief in how often a pattern occurs by chance, in verdicts
-_MISLED = 1.5  # imagined verdicts against a pattern, for each other outcome
-_PARTLY = 0.25  # the odds, among many classes, that a search for one made only most of the list
+# The odds that rows were picked in a way that shows in how they look, and the standard errors by
+# which it typically does.
+_PICKED_ODDS, _TYPICAL_SHIFT = 0.05, 4.0
 _SKIPPED = 0.1  # the share of the spot checks that a reviewer is expected to leave unanswered
 _CLEAR_ODDS = 1000.0  # for spot checks, against rows that lead the random order by chance
 
@@ -50,14 +52,20 @@ def named_classes(allowed: ndarray) -> ndarray:
 
 
 def blind_chance(
-    allowed: ndarray, labels: ndarray, belief: ndarray, random: ndarray, listed: ndarray
+    allowed: ndarray,
+    labels: ndarray,
+    belief: ndarray,
+    random: ndarray,
+    listed: ndarray,
+    shift: float = -np.inf,
 ) -> float:
     """Return the probability that the rows which are not `random` were chosen blind.
 
     The other accounts are searches: for wrong labels, for right ones, or for one class. `allowed`
     (m, C) marks the classes that each verdict leaves, `labels` has the rows' labels or -1, and
     `belief` is what was expected of them. Going down the list of suspects is blind, however many
-    of them are wrong; `listed` marks the rows at its top.
+    of them are wrong; `listed` marks the rows at its top. A search that made only a part of the
+    rows shows in their `shift`, from `shift_evidence`.
     """
     rows, has_label = np.arange(len(labels)), labels >= 0
     named = named_classes(allowed)
@@ -73,17 +81,42 @@ def blind_chance(
     def log_chance(a: ndarray | float, b: ndarray | float) -> ndarray:
         return np.asarray(betaln(k + a, m - k + b) - betaln(a, b))
 
-    # A belief may be no guide. Few labels are then wrong or right, and no class is the only one.
-    n_classes, is_class = allowed.shape[1], np.arange(len(k)) > 1
-    misled = log_chance(1.0, 1 + _MISLED * np.where(is_class, n_classes - 1, 1))
-    blind = np.logaddexp(log_chance(1 + _STRENGTH * rate, 1 + _STRENGTH * (1 - rate)), misled)
+    blind = log_chance(1 + _STRENGTH * rate, 1 + _STRENGTH * (1 - rate))
+    n_classes, searched = allowed.shape[1], log_chance(_SEARCH, 1)
     common = np.minimum(n_classes * rate[2:], 1)  # Users look for the classes that labels lack.
-    searched = log_chance(_SEARCH, 1)
-    searched[2:] = np.logaddexp(
-        searched, np.log(_PARTLY * (1 - 2 / n_classes) + 1e-9) + log_chance(3, 1)
-    )[2:] - np.log1p((n_classes - 1) * common)
-    ratios = searched - blind + np.log(2)
+    searched[2:] -= np.log1p((n_classes - 1) * common)
     # A list from `to_review` has a spot check for each other row, and is blind.
-    unasked = max(1 - random.sum() / m, _LEAST_UNASKED)
-    search = expit(logsumexp(ratios, b=_PRIOR_ODDS * unasked))
+    unasked = max(1 - random.sum() / m, 0)
+    by_answers = expit(logsumexp(searched - blind, b=_PRIOR_ODDS * max(unasked, _LEAST_UNASKED)))
+    by_looks = unasked * expit(shift + np.log(_PICKED_ODDS))
+    search = 1 - (1 - by_answers) * (1 - by_looks)
     return float(1 - search * (1 - (listed.sum() / m) ** _THOROUGH))
+
+
+class Looks(NamedTuple):
+    """What is seen of some rows before a verdict: measures of `doubt`, and classes' `shares`."""
+
+    doubt: ndarray
+    shares: ndarray
+
+
+def shift_evidence(chosen: Looks, typical: Looks) -> float:
+    """Return the log Bayes factor for the `chosen` rows not being a sample like the `typical`.
+
+    They would differ in the mean rank of one doubt, or in the share of one class.
+    """
+    if not (m := len(chosen.doubt)):
+        return -np.inf
+    ranks = [
+        np.mean([np.searchsorted(np.sort(usual), seen, side) for side in ("left", "right")])
+        for seen, usual in zip(chosen.doubt.T, typical.doubt.T, strict=True)
+    ]
+    p, q = (x.shares.mean(axis=0, dtype=float).clip(1e-9, 1 - 1e-9) for x in (chosen, typical))
+    of_doubt = 12 * (np.array(ranks) / len(typical.doubt) - 0.5) ** 2
+    of_classes = 2 * (rel_entr(p, q) + rel_entr(1 - p, 1 - q))
+    variance, n_each = 1 + _TYPICAL_SHIFT**2, 1 / (1 / m + 1 / len(typical.doubt))
+    logs = [
+        logsumexp(n_each * squares * (1 - 1 / variance) / 2, b=0.5 / len(squares))
+        for squares in (of_doubt, of_classes)
+    ]
+    return float(np.logaddexp(*logs) - np.log(variance) / 2)

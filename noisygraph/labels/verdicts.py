@@ -5,7 +5,9 @@ sources' votes. Its features F join a node's PageRank view, its label, the smoot
 probabilities and a constant, so it can learn a source's confusion and the shares of the classes.
 
 The fit is conditional on all that a reviewer can see, so it holds for any rows that were chosen
-blind to their answers; see `choice`. Where no verdict speaks, imagined ones uphold the belief.
+blind to their answers; see `choice`. A search for classes or for wrong labels moves only the odds
+of those (Prentice and Pyke 1979), so under that account the rows get offsets that no other node
+has. Where no verdict speaks, imagined ones uphold the belief.
 """
 
 from __future__ import annotations
@@ -20,7 +22,7 @@ from numpy import ndarray
 from noisygraph.backends import HOST
 from noisygraph.backends.memory import sample_rows
 from noisygraph.data.labels import UNLABELLED, Annotations, indicators
-from noisygraph.labels.choice import blind_chance, drawn_rows, named_classes
+from noisygraph.labels.choice import Looks, blind_chance, drawn_rows, named_classes, shift_evidence
 from noisygraph.labels.estimates import SpotChecks
 from noisygraph.labels.experts import Context, Linear, Stored
 from noisygraph.labels.folds import copy_weights
@@ -42,8 +44,11 @@ _FLOOR = 0.007  # of the belief goes to every node, since the labels may all err
 _IMAGINED = 10.0  # verdicts that weigh as much as what was believed before them
 _LABEL_SAY = 0.3  # the power of the belief beside the smooth map, for labels that a model made
 _UNTOLD = 0.03  # the chance that a model made the labels, though the user did not say so
-# Imagined verdicts: on this many nodes, with this weight in all, and more for each listed verdict.
-_STAND_INS, _STAND_IN_WEIGHT, _WEIGHT_IF_LISTED = 32, 0.5, 0.25
+# Imagined verdicts: on this many nodes, with this weight in all, and more for each verdict on a
+# row that was listed or searched for, since such rows are like no others.
+_STAND_INS, _STAND_IN_WEIGHT, _WEIGHT_IF_LISTED, _WEIGHT_IF_SEARCHED = 32, 0.5, 0.25, 0.1
+_SEARCH_SPREAD = 30.0  # of a search's offsets
+_TYPICAL_ROWS = 4096  # that chosen rows are compared with
 _MOST_VERDICTS = 20_000
 _NEGLIGIBLE = 1e-4  # the chance of an account that is not worth a fit
 _NEARLY_ALL = 0.98  # of the spot checks; a chosen row may follow them in the order by chance
@@ -195,9 +200,7 @@ class Corrector:
 
     def if_model_made(self, n_verdicts: int) -> tuple[ndarray, float]:
         """Return the belief if a model made the labels, and how far verdicts leave that open."""
-        known = self.context.known
-        logits = _LABEL_SAY * np.log(known["belief"] + np.float32(_FLOOR)) + known["smooth map"]
-        return self._widen(HOST.softmax(logits)), _IMAGINED / (_IMAGINED + n_verdicts)
+        return self._smooth_belief(slice(None)), _IMAGINED / (_IMAGINED + n_verdicts)
 
     def suspicion(self, error: ndarray, n_verdicts: int) -> ndarray:
         """Return the chance that each label is wrong, allowing for a model that was not named.
@@ -232,7 +235,9 @@ class Corrector:
         review = review.select(sample_rows(len(review.rows), limit, np.random.default_rng(0)))
         rows, allowed, random, listed, _ = review
         belief = self._widen(self.context.known["belief"][rows])
-        blind = blind_chance(allowed, self.codes[rows], belief, random, listed)
+        chosen = self._looks(rows[~random & (self.codes[rows] >= 0)])
+        shift = shift_evidence(chosen, self._typical_looks)
+        blind = blind_chance(allowed, self.codes[rows], belief, random, listed, shift)
 
         counts = np.where(random, 1, blind) @ named_classes(allowed)
         shares = (counts + _IMAGINED * self._widen(self._shares)) / (counts.sum() + _IMAGINED)
@@ -243,10 +248,9 @@ class Corrector:
 
         names = ["smooth map", "full map", *self.sources]
         a, slopes = np.eye(1 + len(names))[0], np.zeros((sum(self._widths), self.n_classes), "f4")
-        # If the user searched for their rows, only the random ones teach.
-        for chance, some in (blind, review), (1 - blind, review.select(random)):
-            if chance > _NEGLIGIBLE and len(some.rows):
-                change, learnt = self._learn(start, names, some)
+        for chance, searched in (blind, np.zeros_like(random)), (1 - blind, ~random):
+            if chance > _NEGLIGIBLE and len(rows):
+                change, learnt = self._learn(start, names, review, searched)
                 a += chance * change
                 slopes += chance * learnt
         *maps, constant = np.split(slopes, np.cumsum(self._widths[:-1]))
@@ -256,20 +260,42 @@ class Corrector:
         correction = Layer("correction", inputs, weights, bias=bias)
         return start.then(correction, Product("informed correction", ["correction", "informed"]))
 
-    def _learn(self, start: Predictor, names: list[str], review: Review) -> tuple[ndarray, ndarray]:
+    def _learn(
+        self, start: Predictor, names: list[str], review: Review, searched: ndarray
+    ) -> tuple[ndarray, ndarray]:
         """Return how the verdicts change the coefficients of the scores, and the slopes of F."""
         others, classes = self._stand_ins
         imagined = _STAND_IN_WEIGHT + _WEIGHT_IF_LISTED * review.listed.sum()
+        imagined += _WEIGHT_IF_SEARCHED * searched.sum()
         once = copy_weights(self.units, review.rows)
         weights = np.append(once, np.full(len(others), imagined / len(others)))
         rows, allowed = np.append(review.rows, others), np.vstack([review.allowed, classes])
         scores = [start.scores("log belief", self.context, rows)]
         scores += [self._widen(start.scores(name, self.context, rows)) for name in names]
-        spreads = np.append(_SPREADS, [_VOTE_SPREAD] * len(self.sources))
-        joint = np.append(_TOWARDS_MODEL, [0] * len(self.sources))
+        # The last score and the last feature carry a search's offsets.
+        marker = np.append(searched, np.zeros(len(others)))[:, None]
+        scores.append(marker * indicators(self.codes[rows], self.n_classes))
+        features = np.hstack([self.features(rows), marker])
+        spreads = np.r_[_SPREADS, [_VOTE_SPREAD] * len(self.sources), _SEARCH_SPREAD]
+        joint = np.append(_TOWARDS_MODEL, [0] * (len(self.sources) + 1))
         covariance = np.diag(spreads**2) + np.outer(joint, joint)
-        scales = np.repeat(_SCALES, self._widths, axis=1)
-        return regress(np.stack(scores), self.features(rows), allowed, weights, covariance, scales)
+        scales = np.repeat([[*k, _SEARCH_SPREAD] for k in _SCALES], [*self._widths, 1], axis=1)
+        change, slopes = regress(np.stack(scores), features, allowed, weights, covariance, scales)
+        return change[:-1], slopes[:-1]
+
+    def _looks(self, rows: ndarray) -> Looks:
+        belief, smooth = self._widen(self.context.known["belief"][rows]), self._smooth_belief(rows)
+        at = np.arange(len(rows)), self.codes[rows]
+        return Looks(1 - np.column_stack([belief[at], smooth[at]]), smooth)
+
+    @cached_property
+    def _typical_looks(self) -> Looks:
+        rows = np.flatnonzero(self.codes >= 0)
+        return self._looks(rows[sample_rows(len(rows), _TYPICAL_ROWS, np.random.default_rng(0))])
+
+    def _smooth_belief(self, rows: ndarray | slice) -> ndarray:
+        belief, smooth = (self.context.known[name][rows] for name in ("belief", "smooth map"))
+        return self._widen(HOST.softmax(_LABEL_SAY * np.log(belief + np.float32(_FLOOR)) + smooth))
 
     @cached_property
     def _stand_ins(self) -> tuple[ndarray, ndarray]:

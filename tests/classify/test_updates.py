@@ -53,6 +53,14 @@ def test_rows_that_were_chosen_for_their_answers_do_no_harm(first, search):
     assert report.noise_interval[0] <= wrong.mean() <= report.noise_interval[1]
 
 
+@pytest.mark.parametrize("search", ["wrong labels", "one class", "two classes"])
+def test_a_search_that_made_only_most_of_the_rows_does_little_harm(first, search):
+    found = {"wrong labels": first.given_labels != TRUTH, "one class": TRUTH == 0}
+    rows, rng = ROWS[found.get(search, TRUTH < 2)], np.random.default_rng(0)
+    lists = ([*rng.permutation(rows)[:40], *rng.permutation(ROWS)[:10]] for _ in range(5))
+    assert np.mean([right(first.update(truths(some))) for some in lists]) > right(first) - 0.02
+
+
 def test_a_new_class_takes_its_place_among_the_others_and_stays_as_small():
     names = np.array(["a", "c", "d", "e"])
     wrong = names[TRUTH[1] - 1]
