@@ -147,11 +147,16 @@ def intervals(folder, seeds):
             for rows in reviews
         ]
         low, high = np.array([report.noise_interval for report in (first, *reports)]).T
-        rate = np.mean(labels != truth)
-        return [*((low <= rate) & (rate <= high)), *(high - low)]
+        rate, (least, most) = np.mean(labels != truth), reports[-1].accuracy_interval
+        holds = least <= np.mean(reports[-1].suggested == truth) <= most
+        last = reports[-1].update({row: truth[row] for row in reports[-1].spot_checks(200)})
+        accepted = last.cleaned_table()["status"] != "open"
+        promise = np.mean((last.suggested != truth)[accepted]) <= 0.05, accepted.mean()
+        return [*((low <= rate) & (rate <= high)), *(high - low), holds, most - least, *promise]
 
     reviews = "no verdict", "50 random", "50 worst", "to_review(50)"
     head = ["Mistakes", *(f"{what}: {how}" for what in ("holds", "width") for how in reviews)]
+    head += ["accuracy: holds", "accuracy: width", "promise kept", "accepted"]
     kinds, draws = (
         ("random", "weak model", "batches"),
         [10 * s + k for s in seeds for k in range(10)],

@@ -9,8 +9,8 @@ That is unbiased however poor the model is, and precise where it is good. Verdic
 improve g, and are no part of the mean.
 
 A normal interval fails where mistakes are rare. So the residuals of the other nodes are drawn from
-a Polya urn (Ghosh and Meeden 1997). It holds those of the spot checks, and half a typical mistake
-of the model in each direction. For a constant g that is Jeffreys' interval.
+a Polya urn. It holds those of the spot checks, and half a typical mistake of the model in each
+direction. For a constant g that is Jeffreys' interval.
 """
 
 from __future__ import annotations
