@@ -9,12 +9,12 @@ That is unbiased however poor the model is, and precise where it is good. Verdic
 improve g, and are no part of the mean.
 
 A normal interval fails where mistakes are rare. So the residuals of the other nodes are drawn from
-a Polya urn. It holds those of the spot checks, and half a typical mistake of the model in each
-direction. For a constant g that is Jeffreys' interval.
+a Polya urn. It holds those of the spot checks, and one imagined mistake of the model.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -22,7 +22,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-_IMAGINED = 0.5  # the weight of each of the two mistakes
+# The part of that mistake which widens an end of the interval; the rest pulls it in. For a constant
+# g these give the intervals of Jeffreys, and of Clopper and Pearson. Predictions need the wider,
+# since they move with the spot checks that they learn from.
+_FOR_LABELS, _FOR_PREDICTIONS = 0.5, 1.0
 _TAIL = 0.025
 _N_DRAWS, _STEP = 4000, 0.1  # from the urn, which groups residuals that are this close
 
@@ -88,23 +91,25 @@ class SpotChecks:
         """Count the wrong ones among the labels `codes` (n,), where -1 is none."""
         errors, seen = self.errors(codes), self.reviewed & (codes >= 0)
         known = [x[seen].sum() for x in (errors.chance, errors.least, errors.most)]
-        return Count(*np.add(known, self._unreviewed(errors, [codes >= 0])).tolist())
+        return Count(*np.add(known, self._unreviewed(errors, [codes >= 0], _FOR_LABELS)).tolist())
 
     def wrong_predictions(self) -> Count:
         """Count the nodes whose likeliest class is wrong."""
         unsettled = self.p[self.reviewed & ~self.settled]
         known = (1 - unsettled.max(axis=1)).sum(), 0, len(unsettled)
-        return Count(*np.add(known, self._unreviewed(self.of_predictions, self.strata)).tolist())
+        others = self._unreviewed(self.of_predictions, self.strata, _FOR_PREDICTIONS)
+        return Count(*np.add(known, others).tolist())
 
-    def _unreviewed(self, errors: Errors, strata: list[ndarray]) -> Count:
+    def _unreviewed(self, errors: Errors, strata: list[ndarray], caution: float) -> Count:
         """Count the errors of the nodes in `strata` that have no verdict."""
         rng = np.random.default_rng(0)
-        values, fewest, most = zip(*(self._draws(errors, x, rng) for x in strata), strict=True)
+        parts = (self._draws(errors, nodes, caution, rng) for nodes in strata)
+        values, fewest, most = zip(*parts, strict=True)
         low, high = np.quantile(sum(fewest), _TAIL), np.quantile(sum(most), 1 - _TAIL)
         return Count(float(np.clip(sum(values), low, high)), float(low), float(high))
 
     def _draws(
-        self, errors: Errors, nodes: ndarray, rng: np.random.Generator
+        self, errors: Errors, nodes: ndarray, caution: float, rng: np.random.Generator
     ) -> tuple[float, ndarray, ndarray]:
         """Return that count for one stratum; and draws of it, with each unknown z at 0 and at 1."""
         doubt, chance, least, most = (x[nodes] for x in errors)
@@ -116,21 +121,27 @@ class SpotChecks:
         def count(residuals: ndarray, z: ndarray) -> ndarray:
             return np.asarray(np.clip(doubt.sum() + residuals - z[seen].sum(), 0, n_unseen))
 
-        mean = (chance - doubt)[drawn].sum() / (drawn.sum() + 2 * _IMAGINED)
-        low, high = (
-            count(urn_totals((z - doubt)[drawn], mistakes, len(z), rng), z) for z in (least, most)
-        )
+        def draws(z: ndarray, upwards: float) -> ndarray:
+            imagined = mistakes, (upwards, 1 - upwards)
+            return count(urn_totals((z - doubt)[drawn], *imagined, len(z), rng), z)
+
+        mean = (chance - doubt)[drawn].sum() / (drawn.sum() + 1)
+        low, high = draws(least, 1 - caution), draws(most, caution)
         # Spot checks that found no error prove none.
         return float(count(len(doubt) * mean, chance)), low * least[drawn].any(), high
 
 
 def urn_totals(
-    sample: ndarray, imagined: tuple[float, float], size: int, rng: np.random.Generator
+    sample: ndarray,
+    imagined: Sequence[float],
+    weights: Sequence[float],
+    size: int,
+    rng: np.random.Generator,
 ) -> ndarray:
     """Return draws of the total of a population of that `size`, which has the `sample`."""
     _, groups, counts = np.unique(np.round(sample / _STEP), return_inverse=True, return_counts=True)
     values = np.append(np.bincount(groups, sample) / counts, imagined)
-    shares = rng.dirichlet(np.append(counts, [_IMAGINED] * 2), _N_DRAWS)
+    shares = rng.dirichlet(np.append(counts, weights), _N_DRAWS)
     return np.asarray(sample.sum() + rng.multinomial(size - len(sample), shares) @ values)
 
 
