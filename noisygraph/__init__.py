@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from noisygraph.data.graph import Graph
     from noisygraph.estimators import RNCGLN, DiffusionClassifier
     from noisygraph.estimators.accuracy import AccuracyEstimate
+    from noisygraph.estimators.explaining import Explanation
     from noisygraph.estimators.saving import load
     from noisygraph.files import read_data, read_features, read_graph, read_labels
 
@@ -34,6 +35,7 @@ __all__ = [
     "AuditReport",
     "Cluster",
     "DiffusionClassifier",
+    "Explanation",
     "Graph",
     "Ring",
     "audit",
@@ -65,6 +67,7 @@ _HOMES = {
     "data.graph": "Graph",
     "estimators": "RNCGLN DiffusionClassifier",
     "estimators.accuracy": "AccuracyEstimate",
+    "estimators.explaining": "Explanation",
     "estimators.saving": "load",
     "files": "read_data read_features read_graph read_labels",
 }

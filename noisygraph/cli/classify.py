@@ -1,7 +1,7 @@
 """The commands `classify` and `predict`."""
 
 import sys
-from argparse import Namespace
+from argparse import BooleanOptionalAction, Namespace
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,15 @@ def register(commands: Any) -> None:
     add_edges(parser, required=False)
     parser.set_defaults(needs_one_of=("edges", "features"))
     add_features(parser)
+    parser.add_argument(
+        "--node", action="append", metavar="ID", help="score only this node; may be repeated"
+    )
+    parser.add_argument("--explain", action="store_true", help="say why each --node got its class")
+    parser.add_argument(
+        "--same-ids",
+        action=BooleanOptionalAction,
+        help="whether ids that only number the rows are those of the fit; default: if the data is",
+    )
     add_output(parser, "FILE", "the CSV of id, label, probability")
     add_backend(parser)
     add_scheduler(parser)
@@ -61,13 +70,15 @@ def classify(options: Namespace) -> None:
 
     inputs = read_problem(options)
     model.fit(**inputs.arguments)
-    table = _predictions(inputs.data.graph, model.classes_, model.predict_proba())
+    table = _predictions(inputs.data.graph.ids, model.classes_, model.predict_proba())
     outputs.emit(table, options.output, {options.save: model.save} if options.save else None)
 
 
 def predict(options: Namespace) -> None:
     """Classify new nodes with a saved model."""
     outputs.check_table_path(options.output, [options.model, *input_paths(options)])
+    if options.explain and not options.node:
+        raise ValueError("--explain needs --node, to say which nodes")
     model = ng.load(options.model, backend=options.backend)
     if isinstance(model, ng.Graph):
         raise ValueError(f"{options.model} holds a graph; give a file from classify --save")
@@ -75,15 +86,16 @@ def predict(options: Namespace) -> None:
         fitted, remedy = ("with", "give") if model.n_features_in_ else ("without", "leave out")
         raise ValueError(f"{options.model} was fitted {fitted} features, so {remedy} --features")
     data = read_inputs(options, {str(name): kind for name, kind in model.feature_kinds_.items()})
-    # Ids in files are text, but a model fitted in Python may know its nodes as numbers.
-    fitted_ids = {str(node): node for node in model.ids_.tolist()}
-    graph = ng.Graph(data.graph, ids=[fitted_ids.get(node, node) for node in data.graph.ids])
-    probabilities = model.predict_proba(graph, data.features, client=options.client)
-    outputs.emit(_predictions(data.graph, model.classes_, probabilities), options.output)
+    given, nodes, same_ids = (data.graph, data.features), options.node, options.same_ids
+    p = model.predict_proba(*given, nodes=nodes, same_ids=same_ids, client=options.client)
+    for explanation in model.explain(nodes, *given, same_ids=same_ids) if options.explain else ():
+        print(explanation, file=sys.stderr)
+    ids = data.graph.ids if nodes is None else np.array(nodes, object)
+    outputs.emit(_predictions(ids, model.classes_, p), options.output)
 
 
 def _predictions(
-    graph: ng.Graph, classes: np.ndarray, probabilities: np.ndarray
+    ids: np.ndarray, classes: np.ndarray, probabilities: np.ndarray
 ) -> dict[str, np.ndarray]:
-    columns = graph.ids, classes[probabilities.argmax(axis=1)], probabilities.max(axis=1)
+    columns = ids, classes[probabilities.argmax(axis=1)], probabilities.max(axis=1)
     return dict(zip(PREDICTION_COLUMNS, columns, strict=True))

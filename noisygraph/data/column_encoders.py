@@ -63,9 +63,15 @@ class Calendar:
     width: int
 
     @classmethod
-    def cycles(cls, name: str) -> list[Calendar]:
-        """Return the month of the year, the day of the week and the hour of the day."""
-        return [cls(name, "M", 12), cls(name, "D", 7), cls(name, "h", 24)]
+    def cycles(cls, name: str, sample: np.ndarray) -> list[Calendar]:
+        """Return the month of the year, the day of the week and the hour, if they come round twice.
+
+        Over a shorter time a cycle only restates the date, and would misread every later one.
+        """
+        dates, widths = as_dates(sample, name), {"M": 12, "D": 7, "h": 24}
+        known = dates[~np.isnat(dates)]
+        spans = {unit: np.ptp(known.astype(f"datetime64[{unit}]").astype(int)) for unit in widths}
+        return [cls(name, unit, k) for unit, k in widths.items() if spans[unit] + 1 >= 2 * k]
 
     def apply(self, values: np.ndarray) -> sp.csr_array:
         steps = as_dates(values, self.name).astype(f"datetime64[{self.unit}]")

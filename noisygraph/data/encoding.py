@@ -14,16 +14,17 @@ import scipy.sparse as sp
 from noisygraph.backends.memory import blocks, sample_rows
 from noisygraph.data import columns
 from noisygraph.data.column_encoders import keep_columns
-from noisygraph.data.columns import as_texts, column_values, kind_of
-from noisygraph.data.features import Features, Matrix, check_features, dense
+from noisygraph.data.columns import as_texts, column_values, gaps_in, kind_of
+from noisygraph.data.features import Features, Matrix, as_matrix, check_features, dense, take_rows
 from noisygraph.data.graph import Graph
 from noisygraph.data.labels import Annotations
 from noisygraph.data.mixed_table import Cells, MixedTable, number_matrix, take
 from noisygraph.data.relevance import sample_edges, targets
-from noisygraph.data.rows import ID, node_table, table_rows
+from noisygraph.data.rows import ID, as_table, located, node_table, table_rows
 from noisygraph.storage.schema import record
 
 _SAMPLE = 50_000  # rows, from which the kinds, the categories and the vocabulary are learnt
+_MOST_BLANKED = 1000  # columns of one node that an explanation tells apart
 _WORDING = {
     columns.NUMBER: "read as numbers",
     columns.CATEGORY: "read as categories",
@@ -77,11 +78,57 @@ class Encoder:
         names = self.names or []
         return dict(zip(names, self.kinds or [columns.NUMBER] * len(names), strict=True))
 
-    def apply(self, graph: Graph, features: Any) -> Features | None:
-        """Read the features of a later graph as those of the fit were read."""
-        table = node_table(graph, features)
-        if table is None:
-            return self._read_matrix(check_features(features, graph.n_nodes))
+    def apply(
+        self,
+        graph: Graph,
+        features: Any,
+        rows: np.ndarray | None = None,
+        new: np.ndarray | None = None,
+    ) -> Features | None:
+        """Read the features of a later graph, or of its `rows`, as those of the fit were read.
+
+        `new` marks the nodes that may not have been in the fit.
+        """
+        if as_table(features) is not None:
+            return self.encode(*self._cells(graph, features, rows), new)
+        if features is not None and rows is not None:
+            features = take_rows(as_matrix(features, graph.n_nodes), rows)
+        return self._read_matrix(
+            check_features(features, graph.n_nodes if rows is None else len(rows))
+        )
+
+    def blanked(
+        self, graph: Graph, features: Any, row: int
+    ) -> tuple[list[tuple[Any, Any]], Features | None]:
+        """Return the names and values of a node's columns; and its features without each in turn.
+
+        A last row has all the columns.
+        """
+        if features is None:
+            return [], None
+        if as_table(features) is not None:
+            cells, places = self._cells(graph, features, np.array([row]))
+            names = [x for x in cells if places[0] >= 0 and not gaps_in(cells[x])[0]][
+                :_MOST_BLANKED
+            ]
+            copies = {x: values.repeat(len(names) + 1, axis=0) for x, values in cells.items()}
+            copies |= {name: _with_gap(copies[name], k) for k, name in enumerate(names)}
+            rows = np.where(places >= 0, np.arange(len(names) + 1), -1)
+            return [(name, cells[name][0]) for name in names], self.encode(copies, rows)
+        own = take_rows(as_matrix(features, graph.n_nodes), np.array([row]))
+        values, gap = dense(own)[0], 0 if sp.issparse(own) else np.nan
+        used = np.flatnonzero((values == values) & (values != gap))[:_MOST_BLANKED]
+        matrix = own[np.zeros(len(used) + 1, int)]
+        matrix[np.arange(len(used)), used] = gap
+        names = self.names or list(range(len(values)))
+        found = [(names[k], values[k]) for k in used.tolist()]
+        return found, self._read_matrix(check_features(matrix, len(used) + 1))
+
+    def _cells(
+        self, graph: Graph, features: Any, rows: np.ndarray | None
+    ) -> tuple[Cells, np.ndarray]:
+        """Return the columns in use of a later table, and each node's row in them."""
+        table, places = located(graph, features, rows)
         given = _columns_of(table)
         wanted = self._names_in_use()
         if self.names is None:
@@ -92,13 +139,14 @@ class Encoder:
                 f"features lacks {_listed(missing)}, which the model was fitted on; columns are "
                 f"matched by name, and this table has {_listed(list(given))}"
             )
-        cells = {name: column_values(given[name]) for name in wanted}
-        return self.encode(cells, table_rows(graph, table))
+        return {name: column_values(given[name]) for name in wanted}, places
 
-    def encode(self, cells: Cells, rows: np.ndarray) -> Features | None:
+    def encode(
+        self, cells: Cells, rows: np.ndarray, new: np.ndarray | None = None
+    ) -> Features | None:
         """Return the features of the table's `rows`, from the `cells` of its columns in use."""
         if self.mixed is not None:
-            return self.mixed.apply(cells, rows)
+            return self.mixed.apply(cells, rows, new)
         if not cells:
             return None
         single = all(np.can_cast(values.dtype, np.float32) for values in cells.values())
@@ -196,6 +244,13 @@ def _fit_table(
         if mixed.parts or mixed.drowns(shares):
             encoder = replace(encoder, mixed=mixed.weighed(few, shares))
     return encoder, encoder.encode(cells, rows)
+
+
+def _with_gap(values: np.ndarray, row: int) -> np.ndarray:
+    kind = values.dtype.kind
+    values = values.astype(values.dtype if kind in "fmM" else object)
+    values[row] = None if kind != "f" else np.nan
+    return values
 
 
 def _sample(cells: Cells, rows: np.ndarray, limit: int, rng: np.random.Generator) -> Cells:

@@ -26,6 +26,8 @@ _GAP = 0.3  # marks a gap, and is about the size of a scaled measurement
 _RAMP = 0.4  # is a ramp's height, at which a column's ramps together vary about as much as it does
 _FEWEST_PIECES, _MOST_PIECES = 4, 8  # ramps a column
 _RAMP_COLUMNS = 96  # at most, so that the embedding keeps them all. Wider matrices get none.
+# A value fades into a gap between these distances from the fitted range, in widths of that range.
+_NEAR, _FAR = 0.05, 0.25
 _SAMPLE = 30_000  # rows, which place a median to within 1% of the spread
 _FEW_COLUMNS = 32  # Up to here, columns that are mostly zero are flags and not words.
 _LARGEST = float(np.finfo(np.float32).max)
@@ -131,8 +133,9 @@ class Scaling:
     inverse document frequency. Measurements become asinh((x - centre) / scale), followed by a
     mark for each column in which the fit saw `gaps`. Where they are few, they are also cut at
     their quantiles into `ramps`, so that a linear model can bend (Gorishniy, Rubachev and Babenko
-    2022). A gap takes its column's mean, which is in `fill`. Rows then get length 1, and a row
-    with no value stays zero. An `Encoded` table needs nothing more.
+    2022). A gap takes its column's mean, which is in `fill`. So does a value far outside the
+    fitted `limits`, of which the model knows nothing. Rows then get length 1, and a row with no
+    value stays zero. An `Encoded` table needs nothing more.
     """
 
     scale: np.ndarray
@@ -141,6 +144,7 @@ class Scaling:
     gaps: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     ramps: np.ndarray = field(default_factory=lambda: np.empty((3, 0)))  # column, start, end
     fill: np.ndarray = field(default_factory=lambda: np.zeros(1))
+    limits: np.ndarray | None = None  # (2, d), after asinh
 
     @classmethod
     def fit(cls, features: Features, rng: np.random.Generator, ramps: bool = True) -> Scaling:
@@ -166,7 +170,8 @@ class Scaling:
         bent = replace(plain, ramps=cuts, fill=np.full(1, np.nan))
         columns = dense(bent.columns(sample))
         n_known = np.maximum(1, np.sum(columns == columns, axis=0))
-        return replace(bent, fill=np.nansum(columns, axis=0) / n_known)
+        limits = plain._tamed(_extremes(features))
+        return replace(bent, fill=np.nansum(columns, axis=0) / n_known, limits=limits)
 
     @property
     def origins(self) -> np.ndarray:
@@ -216,7 +221,21 @@ class Scaling:
         marks = np.isnan(tamed[:, self.gaps])
         columns = np.hstack([tamed, _GAP * marks, _RAMP * ramps], dtype=np.float32)
         np.copyto(columns, self.fill, where=np.isnan(columns))
+        if len(rows := np.flatnonzero((fading := self._fading(tamed)).any(axis=1))):
+            columns[rows] += fading[rows][:, self.origins] * (self.fill - columns[rows])
         return columns
+
+    def outside(self, block: np.ndarray) -> np.ndarray:
+        """Mark the measurements that lie clearly outside the fitted range."""
+        return self._fading(self._tamed(block)) > 0
+
+    def _fading(self, tamed: np.ndarray) -> np.ndarray:
+        """Return how far each value has become a gap, from 0 to 1."""
+        if self.limits is None:
+            return np.zeros_like(tamed)
+        low, high = self.limits
+        beyond = np.fmax(low - tamed, tamed - high) / (high - low + 1e-30)
+        return np.fmax((beyond - _NEAR) / (_FAR - _NEAR), 0).clip(max=1)
 
     def _tamed(self, block: np.ndarray) -> np.ndarray:
         assert self.centre is not None
@@ -271,6 +290,13 @@ def _as_counts(block: Matrix) -> sp.csr_array:
     if isinstance(block, np.ndarray):
         return sp.csr_array(np.nan_to_num(block.astype(np.float32), copy=False))
     return block
+
+
+def _extremes(features: Matrix) -> np.ndarray:
+    """Return the least and the largest value of each column, or NaN."""
+    parts = (dense(features[part]) for part in blocks(*features.shape))
+    ends = np.array([(np.fmin.reduce(x), np.fmax.reduce(x)) for x in parts], np.float64)
+    return np.array([np.fmin.reduce(ends[:, 0]), np.fmax.reduce(ends[:, 1])])
 
 
 def _centre_and_spread(column: np.ndarray) -> tuple[float, float]:

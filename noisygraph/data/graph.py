@@ -26,7 +26,16 @@ from noisygraph.data.graph_inputs import (
     labelled_matrix,
     matrix_arguments,
 )
-from noisygraph.data.ids import Ids, RowIds, id_array, make_ids, number_ids, restore_ids
+from noisygraph.data.ids import (
+    Ids,
+    RowIds,
+    are_numbering,
+    id_array,
+    make_ids,
+    number_ids,
+    restore_ids,
+)
+from noisygraph.data.surroundings import MOST_NODES, among, nearest, runs
 from noisygraph.storage.archive import Archive, PathLike, write_archive
 
 
@@ -120,7 +129,8 @@ class Graph:
             if len(values) != self.n_nodes:
                 raise ValueError(f"ids has {len(values)} entries for {self.n_nodes} nodes")
             self._ids, self.path = make_ids(values, "ids"), None
-            vars(self).pop("ids", None)
+            for cached in "ids", "_is_numbered":
+                vars(self).pop(cached, None)
 
     @classmethod
     def from_edges(
@@ -298,6 +308,36 @@ class Graph:
         if self.n_merged or self.n_loops:
             text += f"; {self.n_merged:,} merged, {self.n_loops:,} self-loops dropped"
         return f"Graph({text})"
+
+    @cached_property
+    def _is_numbered(self) -> bool:
+        return isinstance(self._ids, RowIds) or are_numbering(self.ids)
+
+    def _around(self, rows: np.ndarray) -> tuple[Graph, np.ndarray] | None:
+        """Return the surroundings of `rows` and the rows that they have, unless all may be read."""
+        if len(rows) * MOST_NODES >= self.n_nodes:
+            return None
+        kept = np.unique(np.concatenate([nearest(self.adjacency, row)[0] for row in rows]))
+        matrix, ids = among(self.adjacency, kept), make_ids(self.ids_of(kept), "nodes")
+        if self._edges is None:
+            part = Graph.__new__(Graph)
+            part._keep(matrix, ids)
+            part.n_merged = part.n_loops = 0
+            return part, kept
+        i, j = matrix.nonzero()
+        pairs = kept[i].astype(np.int64) * self.n_nodes + kept[j]
+        first, last = (np.searchsorted(self._edge_pairs, pairs, x) for x in ("left", "right"))
+        owners, ranks = runs(last - first)
+        edges = self._edges.select(first[owners] + ranks)
+        return self._with(
+            edges._replace(sources=i[owners], targets=j[owners]), len(kept), ids
+        ), kept
+
+    @cached_property
+    def _edge_pairs(self) -> np.ndarray:
+        """A number for the source and target of each of `typed_edges`, which is sorted."""
+        edges = self.typed_edges()
+        return edges.sources * np.int64(self.n_nodes) + edges.targets
 
     def _with(self, edges: EdgeList, n: int | None = None, ids: Ids | None = None) -> Graph:
         graph = Graph.__new__(Graph)

@@ -1,6 +1,7 @@
 """Users' node ids, and the way between them and row numbers."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import Counter
@@ -13,6 +14,8 @@ import numpy as np
 
 from noisygraph.storage.archive import json_value
 
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,99}")
+
 
 class Ids(ABC):
     """Distinct ids in row order. Looking up a few costs little, however many there are."""
@@ -24,6 +27,16 @@ class Ids(ABC):
     @abstractmethod
     def find(self, node: Any) -> int | None:
         """Return the row of the id `node`, or None."""
+
+    def find_all(self, nodes: np.ndarray) -> np.ndarray:
+        """Return the row of each of `nodes`, or -1. A whole number matches its text."""
+
+        def find(node: Any) -> int:
+            row = self.find(node)
+            row = self.find(_respelt(node)) if row is None else row
+            return -1 if row is None else row
+
+        return np.fromiter(map(find, nodes.tolist()), np.int64, len(nodes))
 
     @abstractmethod
     def arrays(self) -> dict[str, np.ndarray]:
@@ -41,6 +54,10 @@ class RowIds(Ids):
 
     def find(self, node: Any) -> int | None:
         return int(node) if _is_integer(node) and 0 <= node < self.n else None
+
+    def find_all(self, nodes: np.ndarray) -> np.ndarray:
+        nodes, valid = _as_integers(nodes)
+        return np.where(valid & (nodes >= 0) & (nodes < self.n), nodes, -1)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {}
@@ -61,6 +78,15 @@ class IntegerIds(Ids):
         place = bisect_left(self.order, int(node), key=self.values.item)
         found = place < len(self.order) and self.values.item(self.order[place]) == int(node)
         return int(self.order[place]) if found else None
+
+    def find_all(self, nodes: np.ndarray) -> np.ndarray:
+        nodes, valid = _as_integers(nodes)
+        rows = self.order[np.searchsorted(self._sorted, nodes).clip(max=len(self.order) - 1)]
+        return np.where(valid & (self.values[rows] == nodes), rows, -1)
+
+    @cached_property
+    def _sorted(self) -> np.ndarray:
+        return self.values[self.order]
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {"id_values": self.values, "id_order": self.order}
@@ -197,6 +223,31 @@ def positions_in(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 def are_row_numbers(ids: np.ndarray) -> bool:
     """Tell whether `ids` are 0, ..., n - 1, which is what rows have when nobody named them."""
     return ids.dtype.kind in "iu" and np.array_equal(ids, np.arange(len(ids)))
+
+
+def are_numbering(ids: np.ndarray) -> bool:
+    """Tell whether `ids` only number the rows: from 0 or 1, in any order, with few left out."""
+    if not _as_integers(ids[:100])[1].all():
+        return False
+    numbers, valid = _as_integers(ids)
+    return bool(valid.all() and numbers.min() in (0, 1) and numbers.max() <= 2 * len(ids))
+
+
+def _as_integers(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return `ids` as int64, and a mask of those that are whole numbers or their text."""
+    if ids.dtype != object:
+        return ids, np.ones(len(ids), bool)
+    items = [_respelt(node) if isinstance(node, str) else node for node in ids.tolist()]
+    valid = [_is_integer(node) and abs(node) < 2**63 for node in items]
+    numbers = [node if is_valid else 0 for node, is_valid in zip(items, valid, strict=True)]
+    return np.array(numbers, np.int64), np.array(valid, bool)
+
+
+def _respelt(node: Any) -> Any:
+    """Return a whole number as text, and the text of one as that number."""
+    if isinstance(node, str):
+        return int(node) if _WHOLE_NUMBER.fullmatch(node) else node
+    return str(node) if isinstance(node, int) else node
 
 
 def factorise(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

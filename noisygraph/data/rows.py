@@ -112,12 +112,13 @@ def _with_unlinked_nodes(given: Any, features: Any) -> Graph:
 
 def has_names(graph: Graph, given: Any, features: Any) -> bool:
     """Tell whether the user chose the ids of `graph`, which came from `given` and `features`."""
-    ids = graph.ids
-    if ids.dtype == object:
-        return True
-    if (ids.min(), ids.max()) == (0, len(ids) - 1):
+    if graph._is_numbered:
         return False
-    if given is None and ID not in getattr(as_table(features), "columns", ()):
+    if (
+        given is None
+        and graph.ids.dtype != object
+        and ID not in getattr(as_table(features), "columns", ())
+    ):
         # A pandas index with no name is what sorting and filtering left of the row numbers.
         return bool(getattr(getattr(features, "index", None), "name", None))
     return True
@@ -207,6 +208,27 @@ def table_rows(graph: Graph, table: nw.DataFrame[Any]) -> np.ndarray:
     elif spare:
         _log.info(f"features has {len(table) - n:,} rows of no node in the graph; left out")
     return rows
+
+
+def located(
+    graph: Graph, features: Any, rows: np.ndarray | None = None
+) -> tuple[nw.DataFrame[Any], np.ndarray]:
+    """Return a table of features, and the row in it of each node of `rows`, or -1.
+
+    A pandas index of the ids finds a few nodes without a pass over the table.
+    """
+    if rows is not None and is_pandas_like_dataframe(features) and ID not in features.columns:
+        index = features.index
+        if index.is_unique and len(index) and [*index[[0, -1]]] != [0, len(index) - 1]:
+            places = index.get_indexer(graph.ids_of(rows))
+            if (places >= 0).all():
+                return nw.from_native(features.iloc[places], eager_only=True), np.arange(len(rows))
+    table = node_table(graph, features)
+    assert table is not None
+    places = table_rows(graph, table)
+    if rows is None:
+        return table, places
+    return table[places[rows].clip(0)], np.where(places[rows] >= 0, np.arange(len(rows)), -1)
 
 
 def _index(value: Any, name: str) -> np.ndarray | None:

@@ -4,24 +4,30 @@ from __future__ import annotations
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from noisygraph.backends import Backend, get_backend
-from noisygraph.data.features import Features
-from noisygraph.data.fitted_nodes import FittedNodes
-from noisygraph.data.graph import Graph
-from noisygraph.data.ids import make_ids, restore_ids
+from noisygraph.backends.checks import check_count
+from noisygraph.data.fitted_nodes import FittedNodes, Later
+from noisygraph.data.ids import id_array, make_ids, restore_ids
+from noisygraph.data.labels import as_array, indicators
 from noisygraph.data.problem import Problem, check_problem, check_validation
-from noisygraph.data.rows import graph_for, has_names
 from noisygraph.estimators.accuracy import AccuracyEstimate, estimate_accuracy
+from noisygraph.estimators.asking import Question, may_be_a_graph
+from noisygraph.estimators.explaining import Explainer, Explanation
 from noisygraph.labels.estimates import SpotChecks
+from noisygraph.labels.experts import Context
+from noisygraph.labels.predictor import Predictor
 from noisygraph.storage.archive import Archive, PathLike, write_archive
 from noisygraph.storage.migrations import model_trees
 from noisygraph.storage.schema import MODEL_PARTS, detach_arrays, from_tree, to_tree
+
+_NOT_GIVEN: Any = object()
 
 
 class Estimator(ABC):
@@ -49,7 +55,7 @@ class Estimator(ABC):
         self,
         graph: Any,
         features: Any,
-        labels: Any,
+        labels: Any = _NOT_GIVEN,
         validation: Any = None,
         verified: Any = None,
         feature_names: Sequence[str] | None = None,
@@ -65,7 +71,8 @@ class Estimator(ABC):
 
         An argument with an entry for each node follows the order of `graph.ids`, unless it
         carries ids: as a mapping's keys, a pandas index, or a table's column "id".
-        `docs/tables.md` shows every form.
+        `docs/tables.md` shows every form. With two arguments, as scikit-learn calls it, they are
+        the features and the labels.
 
         Parameters
         ----------
@@ -101,6 +108,12 @@ class Estimator(ABC):
         client : dask.distributed.Client, optional
             Spreads the work on a large graph over its workers.
         """
+        if labels is _NOT_GIVEN:
+            if may_be_a_graph(graph):
+                raise TypeError(
+                    "fit takes a graph, features and labels; write None for any you lack"
+                )
+            graph, features, labels = None, graph, features
         said = labels, verified, groups, probabilities, rejected, made_by, sampled
         problem, backend = check_problem(graph, features, *said), get_backend(self.backend, client)
         if feature_names is not None:
@@ -117,6 +130,7 @@ class Estimator(ABC):
         self._state, self._probabilities = state, probabilities
         self._encoder, self._fitted_nodes = problem.encoder, nodes
         self.classes_, self.ids_ = problem.classes, problem.graph.ids
+        self._ids, self._shares = problem.graph._ids, probabilities.mean(axis=0)
         return self
 
     @property
@@ -135,27 +149,130 @@ class Estimator(ABC):
         return self._encoder.column_kinds()
 
     def predict_proba(
-        self, graph: Any = None, features: Any = None, *, client: Any = None
+        self,
+        graph: Any = None,
+        features: Any = None,
+        *,
+        nodes: Iterable[Hashable] | None = None,
+        same_ids: bool | None = None,
+        client: Any = None,
     ) -> np.ndarray:
         """Return the probability (n_nodes, n_classes) of each node's true class.
 
         With no argument the nodes are the fitted ones. Otherwise they are those of `graph`, or
         the rows of `features` with no edges if `graph` is None. Fitted nodes that appear in
-        `graph`, under the same ids, bring their labels with them.
+        `graph` bring their labels with them.
+
+        Parameters
+        ----------
+        nodes : sequence of ids, optional
+            Only these are scored, from at most 4,000 nodes around each.
+        same_ids : bool, optional
+            Whether a node with a fitted id is that node. By default it is, unless the ids only
+            number the rows, and most of those nodes have kept neither their features nor their
+            edges.
         """
         self._require_fit()
         if graph is None and features is None:
-            return self._probabilities.copy()
-        later = graph_for(graph, features)
-        encoded = self._encoder.apply(later, features)
-        named = has_names(later, graph, features)
-        seen = self._fitted_nodes.recognise(self.ids_, later, encoded, named)
-        return self._predict(later, encoded, seen, get_backend(self.backend, client))
+            return self._probabilities[self._fitted_rows(nodes)]
+        backend = get_backend(self.backend, client)
+        later, rows = self._question(graph, features, same_ids).about(nodes)
+        return self._answer(backend, later, rows, plain=False)
 
-    def predict(self, graph: Any = None, features: Any = None, *, client: Any = None) -> np.ndarray:
+    def predict(
+        self,
+        graph: Any = None,
+        features: Any = None,
+        *,
+        nodes: Iterable[Hashable] | None = None,
+        same_ids: bool | None = None,
+        client: Any = None,
+    ) -> np.ndarray:
         """Return each node's likeliest class. The arguments are those of `predict_proba`."""
-        codes = self.predict_proba(graph, features, client=client).argmax(axis=1)
-        return self.classes_[codes]
+        p = self.predict_proba(graph, features, nodes=nodes, same_ids=same_ids, client=client)
+        return self.classes_[p.argmax(axis=1)]
+
+    def score(self, features: Any, labels: Any) -> float:
+        """Return the share of `labels` that is predicted from `features`, for scikit-learn."""
+        return float(np.mean(self.predict(None, features, same_ids=False) == as_array(labels)))
+
+    def recognise(
+        self, graph: Any = None, features: Any = None, *, same_ids: bool | None = None
+    ) -> np.ndarray:
+        """Mark the nodes that `predict` takes for fitted ones, whose labels they bring along."""
+        return self._question(graph, features, same_ids).about(None)[0].seen >= 0
+
+    def explain(
+        self,
+        nodes: Iterable[Hashable],
+        graph: Any = None,
+        features: Any = None,
+        *,
+        same_ids: bool | None = None,
+        top: int = 3,
+    ) -> list[Explanation]:
+        """Say why each of `nodes` gets its class from `predict(graph, features, nodes=[it])`.
+
+        An explanation names the `top` columns, neighbours and labelled nodes that count most.
+        """
+        if graph is None and features is None:
+            raise TypeError("a model does not keep its data; give explain the graph and features")
+        question = self._question(graph, features, same_ids)
+        predict, top = partial(self._answer, get_backend(self.backend)), check_count(top, "top", 0)
+        labels, found = self._predictor and self._predictor.labels, []
+        classes = self.classes_, self._shares, self._fitted_nodes.positives_only
+        for node in id_array(nodes, "nodes").tolist():
+            later, (row,) = question.about([node])
+            codes = Context(None, later).labels(labels).codes if labels else later.confirmed
+            explainer = Explainer(predict, later, row, codes, *classes)
+            whole_row = question.graph.rows_of([node]).item()
+            columns = self._encoder.blanked(question.graph, question.features, whole_row)
+            found.append(explainer.explain(*columns, top))
+        return found
+
+    def add_verified(self, verified: Any) -> Self:
+        """Take in classes that were confirmed after the fit, as a mapping or Series from ids.
+
+        The nodes may be fitted or new. In any later graph they have those classes, and count as
+        labels for the nodes around them. Nothing else is learnt from them until the next fit.
+        """
+        self._require_fit()
+        if not hasattr(verified, "items"):
+            raise TypeError("verified must be a mapping or a Series from ids to their classes")
+        given, known = dict(verified.items()), self.classes_.tolist()
+        if unknown := [label for label in given.values() if label not in known]:
+            raise ValueError(
+                f"verified has the class {unknown[0]!r}, and the model has {known[:10]}; a new "
+                "class needs a new fit"
+            )
+        ids, codes = id_array(given, "verified"), [*map(known.index, given.values())]
+        added = dict(zip(map(str, ids.tolist()), codes, strict=True))
+        self._fitted_nodes, rows = self._fitted_nodes.with_added(added), self._ids.find_all(ids)
+        self._probabilities[rows[rows >= 0]] = indicators(np.array(codes, int), len(known))[
+            rows >= 0
+        ]
+        return self
+
+    def _question(self, graph: Any, features: Any, same_ids: bool | None) -> Question:
+        self._require_fit()
+        is_local = self._predictor is None or self._predictor.is_local
+        model = self._encoder, self._fitted_nodes, self._ids, is_local
+        return Question.of(graph, features, same_ids, *model)
+
+    def _answer(self, backend: Backend, later: Later, rows: np.ndarray, plain: bool) -> np.ndarray:
+        p, confirmed = self._predict(later, rows, backend, plain), later.confirmed[rows]
+        stands = (confirmed >= 0) & ~later.hidden[rows]
+        p[stands] = indicators(confirmed[stands], p.shape[1])
+        return p
+
+    def _fitted_rows(self, nodes: Iterable[Hashable] | None) -> np.ndarray:
+        if nodes is None:
+            return np.arange(len(self.ids_))
+        if ((rows := self._ids.find_all(ids := id_array(nodes, "nodes"))) < 0).any():
+            raise ValueError(
+                f"nodes: {ids.item(rows.argmin())!r} was not in the fit; give its data too"
+            )
+        return rows
 
     def estimate_accuracy(self) -> AccuracyEstimate:
         """Estimate how many of the fitted nodes without a verdict `predict()` gets right.
@@ -195,6 +312,7 @@ class Estimator(ABC):
         model._probabilities, n = arrays["probabilities"].copy(), len(arrays["probabilities"])
         model.classes_ = np.array(classes, object if isinstance(classes[0], str) else None)
         model.ids_ = restore_ids(arrays, n).take(np.arange(n))
+        model._ids, model._shares = make_ids(model.ids_, "ids"), model._probabilities.mean(axis=0)
         return model
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -242,11 +360,14 @@ class Estimator(ABC):
         Third is what any verdicts measure of those, or None.
         """
 
+    @property
     @abstractmethod
-    def _predict(
-        self, graph: Graph, features: Features | None, seen: np.ndarray, backend: Backend
-    ) -> np.ndarray:
-        """Return probabilities for a graph whose node i was row `seen[i]` of the fit, or -1."""
+    def _predictor(self) -> Predictor | None:
+        """The closed form, if the model has one."""
+
+    @abstractmethod
+    def _predict(self, later: Later, rows: np.ndarray, backend: Backend, plain: bool) -> np.ndarray:
+        """Return the probabilities of `rows`; if `plain`, before they are calibrated."""
 
 
 class NotFittedError(ValueError, AttributeError):

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from noisygraph.backends import Backend
-from noisygraph.data.features import Features
-from noisygraph.data.graph import Graph
+from noisygraph.data.fitted_nodes import Later
 from noisygraph.data.problem import Problem
 from noisygraph.estimators.base import Estimator
 from noisygraph.labels.fitting import Fitted, fit_labels, memory_needed
+from noisygraph.labels.predictor import Predictor
 
 
 @dataclass(eq=False, repr=False)
@@ -48,7 +48,9 @@ class DiffusionClassifier(Estimator):
         backend.require_memory(memory_needed(problem), "this fit")
         return fit_labels(problem, backend, rng).conclude()
 
-    def _predict(
-        self, graph: Graph, features: Features | None, seen: np.ndarray, backend: Backend
-    ) -> np.ndarray:
-        return self._state.probabilities(self._state.context(graph, features, seen, backend))
+    @property
+    def _predictor(self) -> Predictor:
+        return self._state
+
+    def _predict(self, later: Later, rows: np.ndarray, backend: Backend, plain: bool) -> np.ndarray:
+        return self._predictor.probabilities(self._predictor.context(later, backend), rows, plain)

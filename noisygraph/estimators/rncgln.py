@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from noisygraph.backends import Backend
+from noisygraph.backends import Backend, get_backend
 from noisygraph.backends.progress import progress_bar
-from noisygraph.data.features import Features
-from noisygraph.data.graph import Graph
+from noisygraph.data.fitted_nodes import Later
 from noisygraph.data.problem import Problem
 from noisygraph.estimators.base import Estimator
 from noisygraph.estimators.network.blend import Blend, fit_blend
@@ -20,6 +20,7 @@ from noisygraph.estimators.network.published import PublishedModel, fit_publishe
 from noisygraph.estimators.network.training import Outcome, training_memory
 from noisygraph.labels.estimates import SpotChecks
 from noisygraph.labels.fitting import memory_needed
+from noisygraph.labels.predictor import Predictor
 from noisygraph.storage.schema import record
 
 # docs/benchmarks-network.md sets these beside the authors' values.
@@ -90,6 +91,9 @@ class RNCGLN(Estimator):
 
     Attributes
     ----------
+    networks_kept_ : bool
+        Whether the networks have a say. If not, the answer is that of `DiffusionClassifier`
+        whatever the settings are, and the fit's log says why.
     embedding_ : ndarray of shape (n_nodes, width)
         The output of the last network's first layer, with unit rows. Where the networks gained
         nothing, the last is a brief one that learns the closed form's answer.
@@ -135,6 +139,25 @@ class RNCGLN(Estimator):
         """Return Algorithm 1 with no closed-form start. `params` override the preset."""
         return cls(**(_PAPER | params))
 
+    def transform(
+        self,
+        graph: Any = None,
+        features: Any = None,
+        *,
+        nodes: Iterable[Hashable] | None = None,
+        same_ids: bool | None = None,
+    ) -> np.ndarray:
+        """Return rows like those of `embedding_`. The arguments are those of `predict_proba`."""
+        if graph is None and features is None:
+            return self.embedding_[self._fitted_rows(nodes)]
+        later, rows = self._question(graph, features, same_ids).about(nodes)
+        return np.asarray(self._state.model.embed(later, rows, get_backend(self.backend)))
+
+    @property
+    def networks_kept_(self) -> bool:
+        self._require_fit()
+        return self._predictor is None or self._state.model.networks is not None
+
     @property
     def embedding_(self) -> np.ndarray:
         self._require_fit()
@@ -162,7 +185,12 @@ class RNCGLN(Estimator):
             model, outcome, p, checks = fit(problem, validation, hyper, backend, rng, bar.update)
         return _Fitted(model, outcome), p, checks
 
-    def _predict(
-        self, graph: Graph, features: Features | None, seen: np.ndarray, backend: Backend
-    ) -> np.ndarray:
-        return self._state.model.predict(graph, features, seen, backend)
+    @property
+    def _predictor(self) -> Predictor | None:
+        return self._state.model.predictor if isinstance(self._state.model, Blend) else None
+
+    def _predict(self, later: Later, rows: np.ndarray, backend: Backend, plain: bool) -> np.ndarray:
+        model = self._state.model
+        if isinstance(model, Blend):
+            return model.predict(later, rows, backend, plain)
+        return model.predict(later, rows, backend)

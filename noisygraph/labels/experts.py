@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,7 +20,8 @@ from noisygraph.backends import HOST, Array, Backend, Sparse
 from noisygraph.backends.base import entry_rows
 from noisygraph.backends.executors import executor_of
 from noisygraph.backends.memory import blocks
-from noisygraph.data.labels import indicators
+from noisygraph.data.fitted_nodes import Later
+from noisygraph.data.labels import UNLABELLED, indicators
 from noisygraph.labels.folds import NO_FOLD
 from noisygraph.labels.views import Views
 from noisygraph.storage.schema import record
@@ -36,6 +38,14 @@ class TrainingLabels:
     units: ndarray | None
     n_folds: int
 
+    @cached_property
+    def class_weights(self) -> ndarray:
+        """The mean weight of each class's labels, and last the mean of all."""
+        codes, weights = (x[self.codes >= 0] for x in (self.codes, self.weights))
+        means = np.bincount(codes, weights) / np.maximum(np.bincount(codes), 1)
+        usual = weights.sum() / max(len(weights), 1)
+        return np.append(np.where(means > 0, means, usual), usual).astype(np.float32)
+
     def matrix(self, n_classes: int) -> sp.csr_array:
         """Return (n, C), with each label's weight in the column of its class."""
         rows = np.flatnonzero(self.codes >= 0)
@@ -45,14 +55,14 @@ class TrainingLabels:
 
 @dataclass(frozen=True)
 class Context:
-    """What may be read of one graph. Node i was row `seen[i]` of the fit, or -1; None: row i.
+    """What may be read of one graph. It is the fitted one, unless it is a `later` one.
 
     `known` has scores of every node, by name, that need not be computed. Without `graph_views`,
     only those and the stored tables can be read.
     """
 
     graph_views: Views | None
-    seen: ndarray | None = None
+    later: Later | None = None
     backend: Backend = HOST
     known: dict[str, ndarray] = field(default_factory=dict)
     walks: dict[str, Any] = field(default_factory=dict)
@@ -64,31 +74,38 @@ class Context:
 
     def carried(self, values: ndarray, rows: ndarray | slice, missing: int = -1) -> ndarray:
         """Return the `values`, one for each fitted node, that these rows bring along."""
-        if self.seen is None:
+        if self.later is None:
             return values[rows]
-        return np.where(self.seen[rows] >= 0, values[self.seen[rows]], missing)
+        seen = self.later.seen[rows]
+        return np.where(seen >= 0, values[seen], missing)
 
-    def labels(self, fitted: TrainingLabels) -> TrainingLabels:
-        """Return the fit's labels as they lie on this graph."""
-        every, units = slice(None), fitted.units
-        return TrainingLabels(
-            self.carried(fitted.codes, every),
-            self.carried(fitted.weights, every, 0),
-            self.carried(fitted.folds, every),
-            None if units is None else self.carried(units, every),
-            fitted.n_folds,
-        )
+    def shown(self, values: ndarray, rows: ndarray | slice, missing: int = -1) -> ndarray:
+        """Return `carried` for values that give a label away, but for the hidden nodes."""
+        values = self.carried(values, rows, missing)
+        return values if self.later is None else np.where(self.later.hidden[rows], missing, values)
+
+    def labels(self, fitted: TrainingLabels, rows: ndarray | slice = slice(None)) -> TrainingLabels:
+        """Return the labels of these rows: the fit's, and those that were confirmed since."""
+        codes, weights = self.shown(fitted.codes, rows), self.shown(fitted.weights, rows, 0)
+        folds = self.carried(fitted.folds, rows)
+        if self.later is not None:
+            confirmed = np.where(self.later.hidden[rows], UNLABELLED, self.later.confirmed[rows])
+            if (new := confirmed >= 0).any():
+                codes[new], folds[new] = confirmed[new], NO_FOLD
+                weights[new] = fitted.class_weights.take(confirmed[new], mode="clip")
+        units = None if fitted.units is None else self.carried(fitted.units, rows)
+        return TrainingLabels(codes, weights, folds, units, fitted.n_folds)
 
     def neighbour_counts(
         self, labels: TrainingLabels, rows: ndarray, n_classes: int
     ) -> sp.csr_array:
         """Return the weight of each row's edges to the labels of each class, outside its unit."""
         edges = self.views.weights[rows]
-        codes = self.carried(labels.codes, edges.indices)
-        weights = edges.data * self.carried(labels.weights, edges.indices, 0) * (codes >= 0)
+        theirs = self.labels(labels, edges.indices)
+        codes, weights = theirs.codes, edges.data * theirs.weights * (theirs.codes >= 0)
         if labels.units is not None:
             own = self.carried(labels.units, rows)[entry_rows(edges)]
-            weights *= own != self.carried(labels.units, edges.indices)
+            weights *= (own != theirs.units) | (own < 0)
         return sp.csr_array((weights, codes.clip(0), edges.indptr), (len(rows), n_classes))
 
 
@@ -273,10 +290,10 @@ class Stored:
 
     def reaches(self, context: Context, rows: ndarray) -> ndarray:
         """Mark the rows that have scores."""
-        return context.carried(self.places, rows) >= 0
+        return context.shown(self.places, rows) >= 0
 
     def scores(self, context: Context, rows: ndarray) -> ndarray:
-        places = context.carried(self.places, rows)
+        places = context.shown(self.places, rows)
         scores = np.zeros((len(rows), self.values.shape[1]), np.float32)
         scores[places >= 0] = self.values[places[places >= 0]]
         return scores

@@ -8,6 +8,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,7 +25,7 @@ from noisygraph.labels.calibration import Prior, maximise
 from noisygraph.labels.choice import blind_chance, spot_order
 from noisygraph.labels.degrees import Degrees
 from noisygraph.labels.estimates import SpotChecks
-from noisygraph.labels.experts import Context, Linear, Stored, TrainingLabels
+from noisygraph.labels.experts import Context, Expert, Linear, Stored, TrainingLabels
 from noisygraph.labels.folds import NO_FOLD, find_units
 from noisygraph.labels.lookalikes import lookalike_scores
 from noisygraph.labels.machines import Imitation, machine_experts, machine_labels, machine_votes
@@ -50,6 +51,8 @@ _SAMPLE = 4096  # nodes that show those mistakes
 _WITH_LOOKALIKES = Prior(np.array([1.0, 0]), np.array([0.15, 0.3]), 0)  # the experts, and those
 _FEWEST_TO_JUDGE = 3.5  # labels of a class, at which the experts have half the say on them
 _MOST_DOUBT = 0.4  # in a label that cannot be judged, which keeps it the likeliest class
+
+_log = logging.getLogger("noisygraph")
 
 
 class Fitted(NamedTuple):
@@ -137,6 +140,7 @@ class LabelFit:
         if not said.reviewed.any():
             predictor = self.believed()
             return Fitted(predictor, predictor.probabilities(self.context), None)
+        _log.info(f"learning from {said.reviewed.sum():,} verdicts")
         predictor = (corrector := self.corrector()).after(said)
         p = predictor.probabilities(corrector.context)
         return Fitted(predictor, p, corrector.spot_checks(said, p))
@@ -186,6 +190,9 @@ def fit_labels(
     extra = None if degrees is None else degrees.view
     views = fit_views(problem.graph, problem.features, best, n_classes, backend, rng, extra)
     context = Context(views, None, backend, masks(views, problem.features, best >= 0))
+    _log.info(
+        f"smoothed {n:,} nodes over {problem.graph.n_edges:,} edges, into {views.width} columns"
+    )
     on_stage()
     units = find_units(views, np.flatnonzero(best >= 0), said.groups, backend, rng)
     teacher = Teacher(context, units, said.positives_only, rng)
@@ -208,9 +215,13 @@ def fit_labels(
         joined = replace(teacher, machines=experts, usual=usual.tolist(), stand_ins=guesses)
     if machine is not None and not votes.matrix.nnz:
         steps = weighted_sum("experts", experts, usual)
+        _log.info(f"weighed the machines' labels: {_leading(experts, usual)}")
     else:
         panel = joined.teach(votes)
         experts, steps = panel.experts, panel.steps()
+        _log.info(f"weighed the experts: {_leading(experts, panel.mixes[0])}")
+        if not said.positives_only:
+            _log.info(f"about {panel.accounts.mean.rate:.0%} of people's votes look wrong")
         codes = first_labels(said, machine, votes, panel.accounts.mean)
         imitation = imitate(codes, 1 - votes.doubt)
     predictor = predictor.then(*(x for x in experts if not isinstance(x, Linear)), *steps)
@@ -218,6 +229,11 @@ def fit_labels(
     context.walks.clear()
     on_stage()
     return LabelFit(problem, context, predictor, teacher, panel, imitation, codes, learnt, seed)
+
+
+def _leading(experts: list[Expert], coefficients: ndarray) -> str:
+    order = np.argsort(-np.abs(coefficients), kind="stable")[:3]
+    return ", ".join(f"{experts[k].name!r} {coefficients[k]:.2f}" for k in order)
 
 
 def people_votes(said: Annotations, n_classes: int) -> tuple[Votes, ndarray]:

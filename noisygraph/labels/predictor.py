@@ -19,9 +19,17 @@ from scipy.sparse.csgraph import connected_components
 from noisygraph.backends import HOST, Backend
 from noisygraph.backends.memory import blocks
 from noisygraph.data.features import Features, has_features
-from noisygraph.data.graph import Graph
+from noisygraph.data.fitted_nodes import Later
 from noisygraph.labels.degrees import Degrees
-from noisygraph.labels.experts import Context, Expert, Linear, Spreading, Stored
+from noisygraph.labels.experts import (
+    Context,
+    Expert,
+    Linear,
+    Neighbours,
+    Spreading,
+    Stored,
+    TrainingLabels,
+)
 from noisygraph.labels.views import ViewModel, Views
 from noisygraph.storage.schema import record
 
@@ -90,14 +98,22 @@ class Predictor:
     n_classes: int
     steps: list[Step]
 
-    def context(
-        self, graph: Graph, features: Features | None, seen: ndarray, backend: Backend
-    ) -> Context:
-        """Return what the steps read of a graph whose node i was row `seen[i]` of the fit."""
-        extra = None if self.degrees is None else self.degrees.view
-        views = self.views.apply(graph, features, seen, backend, extra)
-        labelled = self.labelled[seen] & (seen >= 0)
-        return Context(views, seen, backend, masks(views, features, labelled))
+    def context(self, later: Later, backend: Backend) -> Context:
+        """Return what the steps read of a later graph."""
+        extra, seen = None if self.degrees is None else self.degrees.view, later.seen
+        views = self.views.apply(later.graph, later.features, seen, backend, extra)
+        labelled = (self.labelled[seen] & (seen >= 0)) | (later.confirmed >= 0)
+        return Context(views, later, backend, masks(views, later.features, labelled))
+
+    @property
+    def labels(self) -> TrainingLabels | None:
+        """The labels that a node's neighbours are scored by, if any are."""
+        return next((x.labels for x in self.steps if isinstance(x, Spreading | Neighbours)), None)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether surroundings are enough. Those of formats 1 and 2 may weigh the whole graph."""
+        return not any(isinstance(x, Spreading) and (x.balanced or not x.scale) for x in self.steps)
 
     def then(self, *steps: Step) -> Predictor:
         """Return this predictor with further steps."""
@@ -107,9 +123,15 @@ class Predictor:
         """Return this predictor without the steps after one."""
         return replace(self, steps=self.steps[: list(self._by_name).index(name) + 1])
 
-    def probabilities(self, context: Context) -> ndarray:
-        """Return the last step for every node, in float64."""
-        p = self.scores(self.steps[-1].name, context, dtype=np.float64)
+    def probabilities(
+        self, context: Context, rows: ndarray | None = None, plain: bool = False
+    ) -> ndarray:
+        """Return the last step in float64, for `rows` or for every node.
+
+        If `plain`, return the experts' own probabilities, where a step has them.
+        """
+        names = [name for name in ("prior", "belief") if plain and name in self._by_name]
+        p = self.scores([*names, self.steps[-1].name][0], context, rows, np.float64)
         p /= HOST.row_sums(p)[:, None]
         return p
 

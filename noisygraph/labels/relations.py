@@ -145,7 +145,7 @@ class Relations:
         """Refuse a later graph that lacks the direction or the types that the fit relied on."""
         if graph.n_edges and self.trust.shape[1] == 2 and not graph.directed:
             raise ValueError("the model was fitted on directed edges; give it a directed graph")
-        if graph.n_edges and len(self.types) > 1 and (self._edges(graph).types < 0).all():
+        if graph.n_edges and len(self.types) > 1 and not {*self.types} & {*_names(graph)}:
             raise ValueError(
                 f"the model was fitted on edges of the types {self.types[:10]}, and this graph has "
                 "none of them; build it with the same types"

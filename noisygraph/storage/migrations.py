@@ -22,7 +22,14 @@ def model_trees(archive: Archive) -> list[Tree]:
         trees = [attach_arrays(archive.settings[name], archive.arrays) for name in MODEL_PARTS]
     if archive.version > 2:
         return trees
-    state, nodes, encoder, accuracy = trees
+    state, nodes, encoder, accuracy = map(_without_limits, trees)
+    # Fingerprints of bit patterns cannot be compared with today's, so the edges speak alone.
+    marks = None if nodes["of_bits"] else nodes["fingerprints"]
+    stack = state.get("model", {"start": state}).get("start")
+    positives_only = stack is not None and stack["label_model"]["positives_only"]
+    nodes = _record(
+        "fitted nodes", nodes["named"], nodes["neighbours"], marks, positives_only, [], []
+    )
     if accuracy["low"] is None:
         accuracy |= {"low": 0.0, "high": 1.0}
     if state["record"] == "stack":
@@ -32,8 +39,16 @@ def model_trees(archive: Archive) -> list[Tree]:
         if networks is not None:
             networks = networks | {"labels": blend["start"]["ensemble"]["labels"]}
             del networks["scores_isolated"]
-        state |= {"model": {"record": "blend", "predictor": predictor, "networks": networks}}
+        state |= {"model": _record("blend", predictor, networks, None)}
     return [state, nodes, encoder, accuracy]
+
+
+def _without_limits(tree: Any) -> Any:
+    """Older models take any value as it is, however far outside the fitted range."""
+    if isinstance(tree, dict):
+        parts = {key: _without_limits(part) for key, part in tree.items()}
+        return parts | {"limits": None} if tree["record"] == "scaling" else parts
+    return [*map(_without_limits, tree)] if isinstance(tree, list) else tree
 
 
 class _Steps:

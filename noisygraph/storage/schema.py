@@ -17,7 +17,7 @@ SCHEMA = {
     "accuracy estimate": "accuracy basis low high n_verdicts",
     "rncgln": "model outcome",
     # Features and nodes
-    "scaling": "scale centre rarity gaps ramps fill",
+    "scaling": "scale centre rarity gaps ramps fill limits",
     "categories": "name values",
     "calendar": "name unit width",
     "words": "name token pair n_buckets buckets rarity",
@@ -25,7 +25,7 @@ SCHEMA = {
     "gaps": "name width",
     "mixed table": "numbers dates scaling parts weights worth least_worth",
     "encoder": "n_columns names kinds mixed used zero_rows_are_gaps",
-    "fitted nodes": "named neighbours fingerprints of_bits",
+    "fitted nodes": "named neighbours fingerprints positives_only added_ids added_codes",
     # The closed form
     "feature map": "scaling mean axes",
     "structure": "embedding",
@@ -52,7 +52,7 @@ SCHEMA = {
     "trained network": "sizes values summaries",
     "training outcome": "history embedding",
     "fold networks": "columns labels ramps networks",
-    "blend": "predictor networks",
+    "blend": "predictor networks encoder",
     "plain inputs": "scaling structure centred",
     "published model": "inputs network codes verified",
 }

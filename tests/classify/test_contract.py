@@ -79,9 +79,7 @@ def test_a_verified_label_stands_against_all_evidence_but_not_on_a_stranger(make
     model = make().fit(*GIVEN, verified=verified)
     for p in model.predict_proba(), model.predict_proba(*GIVEN[:2]):
         assert p[[3, 399], verified[[3, 399]]].tolist() == [1, 1]
-    twin = np.flatnonzero(DATA.labels == DATA.labels[3])[-1]
-    stranger = np.vstack([DATA.features[:3], DATA.features[twin], DATA.features[4:]])
-    assert model.predict_proba(DATA.graph, stranger)[3, verified[3]] < 0.5
+    assert model.predict_proba(*GIVEN[:2], same_ids=False)[3, verified[3]] < 0.5
 
 
 def test_text_classes_come_back_as_given(make):

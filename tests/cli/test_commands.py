@@ -248,6 +248,17 @@ def test_the_demo_beats_its_baselines_without_any_extra_and_its_next_step_works(
     assert (result.status, "from 1 spot check" in result.err) == (0, True)
 
 
+def test_predict_scores_and_explains_single_nodes(shop, run):
+    assert "weighed the experts" in run(f"{CLASSIFY} --save m").err
+    predict = "predict m edges.csv --features features.csv"
+    whole, some = run(predict), run(f"{predict} --node p20 --node 007 --explain")
+    assert some.rows == [next(x for x in whole.rows if x["id"] == node) for node in ("p20", "007")]
+    assert "240 of the 240 nodes read were in the fit" in whole.err
+    assert "\n0 of the 240" in run(f"{predict} --no-same-ids").err
+    assert some.err.count("  in all") == 2
+    assert "needs --node" in run(f"{predict} --explain").err
+
+
 def test_predict_reads_each_column_as_the_fit_did(shop, run):
     sizes = dict(zip(sorted(set(shop.truth.values())), ["38", "40", "XL"], strict=True))
     rows = [

@@ -9,6 +9,7 @@ ends and the closed form's answer stands.
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -17,8 +18,7 @@ from numpy import ndarray
 
 from noisygraph.backends import HOST, Backend
 from noisygraph.backends.memory import sample_rows
-from noisygraph.data.features import Features
-from noisygraph.data.graph import Graph
+from noisygraph.data.fitted_nodes import Later
 from noisygraph.data.labels import indicators
 from noisygraph.data.neighbours import multi_hop
 from noisygraph.data.problem import Problem
@@ -29,7 +29,7 @@ from noisygraph.estimators.network.neighbourhoods import ties_kept
 from noisygraph.estimators.network.training import Outcome, Trainer
 from noisygraph.labels.calibration import Optimum, calibrate, maximise
 from noisygraph.labels.estimates import SpotChecks
-from noisygraph.labels.experts import TrainingLabels
+from noisygraph.labels.experts import Context, TrainingLabels
 from noisygraph.labels.fitting import LabelFit, fit_labels
 from noisygraph.labels.noise import Noise
 from noisygraph.labels.people import Panel, prior_of
@@ -51,6 +51,8 @@ _VALIDATION_DOUBT = 0.1  # so that one wrong validation label cannot choose the 
 _FEWEST_ISOLATED = 50  # labelled nodes with no edge, from which the networks can learn of others
 _OFFSET_PRECISION = 1.0  # a class's log odds are expected to move by about 1
 
+_log = logging.getLogger("noisygraph")
+
 
 @record("fold networks")
 @dataclass(frozen=True)
@@ -62,14 +64,18 @@ class FoldNetworks:
     ramps: Ramps
     networks: list[TrainedNetwork]
 
-    def logits(self, table: NodeTable, backend: Backend) -> ndarray:
-        """Return every node's logits, from the networks that did not see its label."""
+    def table(self, later: Later, context: Context) -> NodeTable:
+        return NodeTable(self.columns, later.graph, later.features, context, self.labels)
+
+    def logits(self, table: NodeTable, backend: Backend, wanted: ndarray | None = None) -> ndarray:
+        """Return logits from the networks that did not see a node's label; 0 if not `wanted`."""
         folds, n_networks = table.labels.folds, len(self.networks)
         logits = np.zeros((len(folds), self.networks[0].sizes.n_classes), np.float32)
         shared = (folds < 0) | (folds >= n_networks)
+        wanted = np.arange(len(folds)) if wanted is None else np.unique(wanted)
         for k, network in enumerate(self.networks):
             table.hide(k)
-            rows = np.flatnonzero(shared | (folds == k))
+            rows = wanted[(shared | (folds == k))[wanted]]
             x = RampedRows(table.matrix, self.ramps, backend)
             logits[rows] += network.logits(x, rows, backend)
         logits[shared] /= n_networks
@@ -79,20 +85,30 @@ class FoldNetworks:
 @record("blend")
 @dataclass(frozen=True)
 class Blend:
-    """`predictor` reads the networks' logits by that name. They are None if they gained nothing."""
+    """`predictor` reads the networks' logits by that name.
+
+    They are None if they gained nothing. The `encoder` then embeds nodes in their place.
+    """
 
     predictor: Predictor
     networks: FoldNetworks | None
+    encoder: FoldNetworks | None
 
-    def predict(
-        self, graph: Graph, features: Features | None, seen: ndarray, backend: Backend
-    ) -> ndarray:
-        """Return probabilities for a graph whose node i was row `seen[i]` of the fit, or -1."""
-        context, networks = self.predictor.context(graph, features, seen, backend), self.networks
+    def predict(self, later: Later, rows: ndarray, backend: Backend, plain: bool) -> ndarray:
+        context, networks = self.predictor.context(later, backend), self.networks
         if networks is not None:
-            table = NodeTable(networks.columns, graph, features, context, networks.labels)
-            context.known["networks"] = networks.logits(table, backend)
-        return self.predictor.probabilities(context)
+            table = networks.table(later, context)
+            context.known["networks"] = networks.logits(table, backend, rows)
+        return self.predictor.probabilities(context, rows, plain)
+
+    def embed(self, later: Later, rows: ndarray, backend: Backend) -> ndarray:
+        """Return what the last network makes of these nodes."""
+        if (trained := self.networks or self.encoder) is None:
+            raise ValueError("this model was saved by 0.2.0 without its encoder; fit it again")
+        table = trained.table(later, self.predictor.context(later, backend))
+        table.hide(len(trained.networks) - 1)
+        x = RampedRows(table.matrix, trained.ramps, backend)
+        return trained.networks[-1].on(backend).embedding(x, rows)
 
 
 def fit_blend(
@@ -113,15 +129,19 @@ def fit_blend(
     table = NodeTable(columns, problem.graph, problem.features, context, labels)
     table.hide(0)
     training = _Training(table, start, validation, hyper, backend, rng, on_epoch)
-    networks, outcome = None, None
-    if start.panel is not None and (trained := training.fold_networks(start.panel)):
+    networks, encoder, outcome = None, None, None
+    if start.panel is None:
+        _log.info("trained no networks, which would only copy the machines' labels")
+    elif trained := training.fold_networks(start.panel):
         networks, outcome = trained
         context.known["networks"] = networks.logits(table, backend)
         start = _blended(start, start.panel)
     if validation is not None:
         start = _calibrated_on(validation, start)
     predictor, p, checks = start.conclude()
-    return Blend(predictor, networks), outcome or training.embed(p), p, checks
+    if outcome is None:
+        encoder, outcome = training.encoder(labels, p)
+    return Blend(predictor, networks, encoder), outcome, p, checks
 
 
 def _blended(start: LabelFit, panel: Panel) -> LabelFit:
@@ -164,6 +184,7 @@ class _Training:
         start, networks, (rows, weights) = self.start, [], _judges(self.start, panel)
         folds, n_folds = panel.labels.folds[rows], panel.labels.n_folds
         if len(rows) < _FEWEST_JUDGES * n_folds or len(np.unique(folds)) < n_folds:
+            _log.info(f"trained no networks, since only {len(rows):,} labels could judge them")
             return None
         scores = np.stack([start.logits[rows]] * 2)
         for k in range(n_folds):
@@ -172,17 +193,24 @@ class _Training:
             scores[1, folds == k] = trainer.logits(rows[folds == k])
             so_far = folds <= k
             if not _gains(scores[:, so_far], panel, rows[so_far], weights[so_far], k + 1):
+                _log.info(
+                    f"dropped the networks after {k + 1} of {n_folds}: they did no better on "
+                    "held-out labels than the closed form, whose answer stands"
+                )
                 return None
             networks.append(trainer.trained())
+        _log.info(f"kept all {n_folds} networks, which explain held-out labels better")
         trained = FoldNetworks(self.table.columns, panel.labels, self.ramps, networks)
         return trained, Outcome(history, trainer.embedding())
 
-    def embed(self, beliefs: ndarray) -> Outcome:
+    def encoder(self, labels: TrainingLabels, beliefs: ndarray) -> tuple[FoldNetworks, Outcome]:
         """Briefly train the encoder alone on the closed form's answer, for the embedding's sake."""
         n_epochs = min(self.hyper.max_epochs, _EMBEDDING_EPOCHS)
         brief = replace(self.hyper, n_blocks=0, max_epochs=n_epochs)
+        self.table.hide(0)
         trainer, history = self._train(beliefs.astype(np.float32), 0, brief)
-        return Outcome(history, trainer.embedding())
+        trained = FoldNetworks(self.table.columns, labels, self.ramps, [trainer.trained()])
+        return trained, Outcome(history, trainer.embedding())
 
     def _train(
         self, targets: ndarray, fold: int, hyper: Hyperparameters

@@ -95,10 +95,10 @@ class Network:
             logits[part] = backend.to_host(self.forward(z, None, summaries)[0])
         return logits
 
-    def embedding(self, x: NodeInputs) -> np.ndarray:
-        """Return every node's z on the host, scaled to length 1."""
-        embedding = np.empty((x.shape[0], self.sizes.width), np.float32)
-        for part, z in self._encode_blocks(x, np.arange(len(embedding))):
+    def embedding(self, x: NodeInputs, rows: np.ndarray) -> np.ndarray:
+        """Return the z of these nodes on the host, scaled to length 1."""
+        embedding = np.empty((len(rows), self.sizes.width), np.float32)
+        for part, z in self._encode_blocks(x, rows):
             embedding[part] = self.backend.to_host(self.backend.unit_rows(z))
         return embedding
 
@@ -120,6 +120,9 @@ class TrainedNetwork:
     def logits(self, x: NodeInputs, rows: np.ndarray, backend: Backend) -> np.ndarray:
         """Return the logits of some nodes of any graph."""
         summaries = [backend.to_device(summary) for summary in self.summaries]
+        return self.on(backend).logits(x, rows, summaries)
+
+    def on(self, backend: Backend) -> Network:
         network = Network(self.sizes, backend)
         network.values[...] = backend.to_device(self.values)
-        return network.logits(x, rows, summaries)
+        return network

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,7 @@ import scipy.sparse as sp
 
 from noisygraph.backends import HOST, Backend
 from noisygraph.data.features import Features, Scaling
-from noisygraph.data.graph import Graph
+from noisygraph.data.fitted_nodes import Later
 from noisygraph.data.labels import indicators
 from noisygraph.data.neighbours import multi_hop
 from noisygraph.data.problem import Problem
@@ -30,6 +31,8 @@ from noisygraph.storage.schema import record
 # Centring a row of counts makes it dense. Where fewer cells than this are filled, it would take
 # over four times the memory, and change the cosine of two rows by about that share at most.
 _CENTRED_FROM = 1 / 8
+
+_log = logging.getLogger("noisygraph")
 
 
 @record("plain inputs")
@@ -93,17 +96,26 @@ class PublishedModel:
     codes: np.ndarray
     verified: np.ndarray
 
-    def predict(
-        self, graph: Graph, features: Features | None, seen: np.ndarray, backend: Backend
-    ) -> np.ndarray:
+    def predict(self, later: Later, rows: np.ndarray, backend: Backend) -> np.ndarray:
         """Return the network's own probabilities, except where a verdict stands."""
-        weights, codes = relative_weights(graph, None), np.where(seen >= 0, self.codes[seen], -1)
-        x = self.inputs.apply(weights, features, seen, backend)
-        logits = self.network.logits(x, np.arange(len(seen)), backend)
-        logits[~informed_nodes(weights, features, codes >= 0)] = 0
-        p, verified = HOST.softmax(logits), self.verified[seen] & (seen >= 0)
-        p[verified] = indicators(codes[verified], p.shape[1])
+        weights, seen = relative_weights(later.graph, None), later.seen
+        x = self.inputs.apply(weights, later.features, seen, backend)
+        logits, codes = (
+            self.network.logits(x, rows, backend),
+            np.where(seen >= 0, self.codes[seen], -1),
+        )
+        logits[~informed_nodes(weights, later.features, codes >= 0)[rows]] = 0
+        p, verified = (
+            HOST.softmax(logits),
+            (self.verified[seen] & (seen >= 0) & ~later.hidden)[rows],
+        )
+        p[verified] = indicators(codes[rows[verified]], p.shape[1])
         return p / p.sum(axis=1, keepdims=True, dtype=np.float64)
+
+    def embed(self, later: Later, rows: np.ndarray, backend: Backend) -> np.ndarray:
+        weights = relative_weights(later.graph, None)
+        x = self.inputs.apply(weights, later.features, later.seen, backend)
+        return self.network.on(backend).embedding(x, rows)
 
 
 def fit_published(
@@ -146,4 +158,6 @@ def fit_published(
     history = trainer.train(None if validation is None else accuracy, verified, on_epoch)
     model = PublishedModel(inputs, trainer.trained(), codes, verified)
     outcome = Outcome(history, trainer.embedding())
-    return model, outcome, model.predict(graph, features, nodes, backend), None
+    same = Later(graph, features, nodes, np.full(len(nodes), -1), np.zeros(len(nodes), bool))
+    _log.info(f"trained the published network for {len(history)} epochs")
+    return model, outcome, model.predict(same, nodes, backend), None

@@ -147,7 +147,7 @@ class Trainer:
 
     def embedding(self) -> np.ndarray:
         """Return every node's present embedding, on the host."""
-        return self.averaged.embedding(self.x)
+        return self.averaged.embedding(self.x, np.arange(self.x.shape[0]))
 
     def trained(self) -> TrainedNetwork:
         """Return the present network, on the host."""

@@ -1,0 +1,56 @@
+"""The part of a graph that is read to score a few nodes, at a cost that ignores the rest."""
+
+import numpy as np
+import scipy.sparse as sp
+from numpy import ndarray
+
+MOST_NODES, MOST_EDGES = 4000, 500  # that are read for one node; and of the edges of each of those
+_MOST_HOPS = 10  # No walk of a model is longer.
+
+
+def nearest(matrix: sp.csr_array, row: int) -> tuple[ndarray, ndarray]:
+    """Return the nodes around `row`, hop by hop, and the chance that a walk goes straight there.
+
+    Of the hop that no longer fits, the likeliest nodes are taken.
+    """
+    nodes: list[ndarray] = [np.array([row])]
+    chances: list[ndarray] = [np.ones(1)]
+    for _ in range(_MOST_HOPS):
+        found = np.concatenate(nodes)
+        if len(found) >= MOST_NODES or not len(nodes[-1]):
+            break
+        owners, entries = followed(matrix, nodes[-1])
+        weights = matrix.data[entries]
+        steps = chances[-1][owners] * weights / np.bincount(owners, weights)[owners]
+        reached, places = np.unique(matrix.indices[entries], return_inverse=True)
+        chance = np.bincount(places, steps, len(reached))
+        new = np.flatnonzero(~np.isin(reached, found, assume_unique=True, kind="sort"))
+        new = new[np.argsort(-chance[new], kind="stable")[: MOST_NODES - len(found)]]
+        nodes.append(reached[new])
+        chances.append(chance[new])
+    return np.concatenate(nodes), np.concatenate(chances)
+
+
+def followed(matrix: sp.csr_array, rows: ndarray) -> tuple[ndarray, ndarray]:
+    """Return each edge's position in `rows`, and its entry. Those of a hub are evenly thinned."""
+    starts = matrix.indptr[rows].astype(np.int64)
+    degrees = matrix.indptr[rows + 1] - starts
+    counts = np.minimum(degrees, MOST_EDGES)
+    owners, ranks = runs(counts)
+    return owners, starts[owners] + ranks * degrees[owners] // counts[owners]
+
+
+def runs(counts: ndarray) -> tuple[ndarray, ndarray]:
+    """Return, for runs of these lengths end to end, each item's run and its place in that."""
+    owners = np.repeat(np.arange(len(counts)), counts)
+    return owners, np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
+
+
+def among(matrix: sp.csr_array, rows: ndarray) -> sp.csr_array:
+    """Return `matrix[rows][:, rows]` for sorted rows, less edges that neither end `followed`."""
+    owners, entries = followed(matrix, rows)
+    others = np.searchsorted(rows, ends := matrix.indices[entries]).clip(max=len(rows) - 1)
+    inside = rows[others] == ends
+    pairs = owners[inside], others[inside]
+    part = sp.csr_array((matrix.data[entries[inside]], pairs), shape=(len(rows), len(rows)))
+    return part.maximum(part.T)
