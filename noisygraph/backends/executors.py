@@ -67,9 +67,10 @@ class Executor:
 
     def column_blocks(self, n_rows: int, width: int) -> list[slice]:
         """Cut a float32 matrix into runs of columns."""
-        affordable = int(_COLUMN_SHARE * self.backend.free_memory() / 4)
-        wanted = max(_COLUMN_BLOCK, self._resident // 8, _LINE * n_rows)
-        return _runs(width, min(wanted, affordable) // n_rows)
+        size = max(_COLUMN_BLOCK, self._resident // 8, _LINE * n_rows)
+        if n_rows * width > self._resident // 64:  # A small one fits, and asking takes a while.
+            size = min(size, int(_COLUMN_SHARE * self.backend.free_memory() / 4))
+        return _runs(width, size // n_rows)
 
     def send(self, value: Any) -> Block:
         """Return a large value as a block. It arrives as it is, and not on the device."""
