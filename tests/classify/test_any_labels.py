@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import noisygraph as ng
@@ -63,4 +63,19 @@ def test_a_fit_and_an_audit_give_probabilities_that_respect_the_verdicts(seed):
     assert len(set(report.to_review(7))) == min(
         7, (report.given_labels >= 0).sum() - report.n_reviewed
     )
+    report = report.update(dict.fromkeys(report.spot_checks(20).tolist(), report.classes.item(1)))
     assert "nan" not in str(report) + report._repr_html_()
+    assert 0 <= report.accuracy_interval[0] <= report.accuracy_interval[1] <= 1
+    assert report.accept()[1]
+    assert 0 <= report.model.estimate_accuracy().low <= report.model.estimate_accuracy().high <= 1
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 10**6))
+def test_any_node_can_be_explained(seed):
+    problem = draw_problem(seed)
+    model = ng.DiffusionClassifier().fit(**problem)
+    graph = ng.Graph(np.eye(len(model.ids_)) if problem["graph"] is None else problem["graph"])
+    (found,) = model.explain([0], graph, problem["features"], same_ids=True)
+    assert found.probability == pytest.approx(model.predict_proba()[0].max(), abs=1e-3)
+    assert sum(part.effect for part in found.parts) == pytest.approx(found.log_odds, abs=1e-4)

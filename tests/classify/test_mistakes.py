@@ -137,7 +137,7 @@ def test_verdicts_on_the_rows_to_review_reveal_a_hidden_class(backend):
 
 def test_verdicts_teach_which_mistakes_a_source_makes():
     blind, swapped = np.random.default_rng(0).standard_normal((1200, 3)), np.array([1, 0, 2, 3])
-    assert right(fit(None, blind, swapped[TRUTH], verified=verdicts(ROWS[:40]))) > 0.9
+    assert right(fit(None, blind, swapped[TRUTH], verified=verdicts(ROWS[:40]))) > 0.95
 
 
 @pytest.mark.parametrize("worst_first", [False, True])

@@ -98,7 +98,7 @@ def test_labels_that_nothing_predicts_stay_unpredicted():
     # In a clique, the mean of the other members' labels would give a node's own label away.
     graph = sp.block_diag([np.ones((15, 15))] * 60)
     labels = np.where(np.arange(900) % 5, np.random.default_rng(0).integers(2, size=900), -1)
-    assert ng.RNCGLN().fit(graph, None, labels).predict_proba()[labels < 0].max() < 0.8
+    assert ng.RNCGLN().fit(graph, None, labels).predict_proba()[labels < 0].max() < 0.7
 
 
 @pytest.mark.parametrize("noise", [0, 0.2])
