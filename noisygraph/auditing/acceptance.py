@@ -10,16 +10,19 @@ Strata that were sampled at different rates are tested apart, and share that ris
 
 from __future__ import annotations
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
+from scipy.special import betaincinv
 
 from noisygraph.labels.estimates import SpotChecks
 
 _RISK = 0.05
-_N_CUTS = 100
+_N_CUTS, _N_TRIES = 100, 60  # of the ranking; and of numbers of further spot checks
 _MODEL_WEIGHT = 10  # spot checks that the model's doubt is worth, in a forecast of further ones
+_HOPES = 0.7, 0.05  # quantiles of the error rate for a forecast: the second, if the first fails
 
 
 class Cuts(NamedTuple):
@@ -59,10 +62,11 @@ class Cuts(NamedTuple):
         n_passed = int(np.logical_and.accumulate(passes[start:]).sum())
         return start + n_passed - 1 if n_passed else None
 
-    def after(self, share: float) -> Cuts:
-        """Return what is expected once that share of the unreviewed nodes are spot checks too."""
-        more = np.floor(share * self.unreviewed).astype(int)
-        rate = (self.found + _MODEL_WEIGHT * self.doubt) / (self.drawn + _MODEL_WEIGHT)
+    def after(self, share: float, quantile: float) -> Cuts:
+        """Return a forecast for when that share of the unreviewed nodes are spot checks too."""
+        more, errors = np.floor(share * self.unreviewed).astype(int), _MODEL_WEIGHT * self.doubt
+        errors += self.found + 1e-9
+        rate = betaincinv(errors, self.drawn + _MODEL_WEIGHT - errors + 1e-6, quantile)
         wrong = np.minimum(np.ceil(more * rate + np.sqrt(more * rate)), more).astype(int)
         return self._replace(
             drawn=self.drawn + more,
@@ -91,14 +95,14 @@ class Acceptance:
 
     def checks_needed(self, error: float) -> int | None:
         """Return how many more spot checks are expected to get more labels accepted than that."""
-        n_open, more = np.count_nonzero(~self.checks.reviewed), 10
+        n_open = np.count_nonzero(~self.checks.reviewed)
         if not n_open or self.accepted(error).any():
             return 0
-        while more < n_open / 2:
-            cuts = [stratum.after(more / n_open) for stratum in self.cuts]
+        tries = np.unique(np.geomspace(10, max(n_open / 2, 10), _N_TRIES).round(-1)).astype(int)
+        for quantile, more in product(_HOPES, tries[tries < n_open].tolist()):
+            cuts = [stratum.after(more / n_open, quantile) for stratum in self.cuts]
             if sum(cuts[stratum].unreviewed[cut] for stratum, cut in _passed(cuts, error)) > more:
                 return more
-            more += 10 * (1 + more // 100)
         return None
 
 

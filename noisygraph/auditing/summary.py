@@ -54,7 +54,7 @@ def usable(report: Report, error: float) -> tuple[str, str]:
     if needed:
         return "None yet", (
             f"No unchecked label can be accepted with {target} yet. About {needed:,} more spot "
-            "checks would do, if the labels are as good as they look."
+            "checks would do, if they find few mistakes."
         )
     n_accepted, n = report.accept(error).sum(), report.graph.n_nodes
     return f"{n_accepted:,} of {n:,}", (

@@ -91,6 +91,8 @@ def test_the_spot_checks_that_are_said_to_be_needed_mostly_do():
         assert 50 < needed < 800
         done.append(Acceptance(checks_of(doubt, wrong, order[: 10 + needed])).accepted(0.02).any())
     assert np.mean(done) >= 0.7
+    unlucky = checks_of(np.full(N, 0.05), ROWS == 0, ROWS[:4])
+    assert Acceptance(unlucky).checks_needed(0.05) is not None
     hopeless = checks_of(np.full(N, 0.4), ROWS % 2 == 0, ROWS[:100])
     assert Acceptance(hopeless).checks_needed(0.02) is None
 

@@ -197,11 +197,15 @@ def test_the_picker_says_what_it_leaves_out_and_offers_no_class_that_is_refused(
 )
 def test_on_a_phone_long_classes_differ_and_buttons_fit_a_finger(page, tmp_path, name):
     page.set_viewport_size({"width": 360, "height": 720})
-    visit(page, tmp_path / "report.html", render_report(StandInReport(200, 3, name)))
+    report = StandInReport(200, 3, name)
+    visit(page, tmp_path / "report.html", render_report(report, n_cards=1, n_spot_checks=1))
     chips = page.locator("#answers .class")
     assert [re.sub(r"\D", "", text) for text in chips.all_text_contents()] == ["0", "1"]
     assert chips.evaluate_all("all => all.every(e => e.scrollWidth <= e.clientWidth + 1)")
     assert len(set(page.locator(".matrix tbody th").all_text_contents())) == 3
+    press(page, "ArrowRight")  # a spot check, which has other buttons
+    fits = "all => all.every(e => e.scrollWidth <= e.clientWidth + 1)"
+    assert page.locator("#answers button").evaluate_all(fits)
     press(page, "c")
     for target in page.locator("button:visible, input:visible, #matches li").all():
         assert target.bounding_box()["height"] >= 44
