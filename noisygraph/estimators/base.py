@@ -248,9 +248,8 @@ class Estimator(ABC):
         ids, codes = id_array(given, "verified"), [*map(known.index, given.values())]
         added = dict(zip(map(str, ids.tolist()), codes, strict=True))
         self._fitted_nodes, rows = self._fitted_nodes.with_added(added), self._ids.find_all(ids)
-        self._probabilities[rows[rows >= 0]] = indicators(np.array(codes, int), len(known))[
-            rows >= 0
-        ]
+        classes = indicators(np.array(codes, int), len(known))
+        self._probabilities[rows[rows >= 0]] = classes[rows >= 0]
         return self
 
     def _question(self, graph: Any, features: Any, same_ids: bool | None) -> Question:
