@@ -109,8 +109,8 @@ def test_added_edges_rank_first_on_every_backend(backend, words):
     assert (model.matrix()[j, i] == model.spurious()).all()
 
 
-@pytest.mark.parametrize(("homophily", "expected"), [(1, 0), (0.85, 0.2), (0.25, 0)])
-def test_random_edges_are_counted_unless_nothing_explains_any_edge(homophily, expected):
+@pytest.mark.parametrize(("homophily", "expected"), [(1, 0), (0.85, 0.2), (0.25, 1)])
+def test_random_edges_are_counted(homophily, expected):
     data = ng.generators.block_model(N, 4, homophily=homophily, n_features=0, random_state=0)
     given = relative_weights(data.graph), None, None, np.eye(4)[data.labels], HOST
     spurious = EdgeModel.fit(*given, np.random.default_rng(0)).spurious()
