@@ -1,7 +1,5 @@
 """Reading the files that a command's options name."""
 
-import errno
-import os
 from argparse import Namespace
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -12,6 +10,7 @@ import numpy as np
 
 from noisygraph.backends import get_backend
 from noisygraph.data.labels import UNLABELLED
+from noisygraph.data.names import examples, usual
 from noisygraph.files import (
     Data,
     NodeFeatures,
@@ -21,9 +20,7 @@ from noisygraph.files import (
     read_graph,
     read_labels,
 )
-from noisygraph.files.header import usual
 from noisygraph.files.label_file import as_number
-from noisygraph.files.table_file import examples
 from noisygraph.report.verdicts import Verdicts, read_verdicts, sheet_paths
 
 
@@ -47,8 +44,6 @@ def input_paths(options: Namespace) -> list[Path]:
     paths = [path for path in (*given, options.feature_ids) if path] + sheet_paths(options.verified)
     for path in paths:
         path.stat()
-        if path.is_dir():
-            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(path))
     return paths
 
 
@@ -150,6 +145,7 @@ def _read_files(
             label=options.label_column,
             source=options.label_source_column,
             group=options.group_column,
+            classes=options.classes,
             unlabelled=options.unlabelled,
             nodes=nodes,
             **_table_options(options, "labels"),
@@ -186,7 +182,8 @@ def _table_options(options: Namespace, kind: str) -> dict[str, Any]:
     if kind in options.header and kind in options.no_header:
         raise ValueError(f"--header {kind} contradicts --no-header {kind}")
     header = True if kind in options.header else False if kind in options.no_header else None
-    return {"header": header, "encoding": options.encoding, "sheet": vars(options)[f"{kind}_sheet"]}
+    shared = {"encoding": options.encoding, "separator": options.separator}
+    return shared | {"header": header, "sheet": vars(options)[f"{kind}_sheet"]}
 
 
 def _check_positives(path: Path, label: str, labels: np.ndarray) -> None:

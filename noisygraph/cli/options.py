@@ -2,6 +2,7 @@
 
 import argparse
 import codecs
+import csv
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -85,7 +86,7 @@ def add_edges(parser: argparse.ArgumentParser, required: bool = True) -> None:
         type=Path,
         nargs=None if required else "?",
         metavar="EDGES",
-        help="an edge list (text, .gz, .xlsx, .parquet, .graphml) or a matrix (.mtx, .npy, .npz)"
+        help="an edge list (text, .xlsx, .parquet, .json, .graphml) or a matrix (.mtx, .npy, .npz)"
         + ("" if required else "; leave it out if there is no graph"),
     )
     group = parser.add_argument_group(
@@ -107,12 +108,18 @@ def add_edges(parser: argparse.ArgumentParser, required: bool = True) -> None:
         help="of text files with no byte order mark; default: utf-8",
     )
     group.add_argument(
+        "--separator",
+        type=lambda text: {"tab": "\t", "space": " "}.get(text, text),
+        metavar="MARK",
+        help='between the cells of text files: a character, "tab" or "space"',
+    )
+    group.add_argument(
         "--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,"
     )
 
     group = parser.add_argument_group("reading edges")
-    _add_column(group, "source", "one end of an edge")
-    _add_column(group, "target", "the other end")
+    _add_key(group, "source", "one end of an edge")
+    _add_key(group, "target", "the other end")
     _add_column(group, "weight", 'the weight of an edge; "none" ignores weights')
     _add_column(group, "type", 'the type of an edge; "none" ignores types')
     group.add_argument("--directed", action="store_true", help="keep the direction of edges")
@@ -133,7 +140,7 @@ def add_edges(parser: argparse.ArgumentParser, required: bool = True) -> None:
 def add_labels(parser: argparse.ArgumentParser, content: str, required: bool) -> None:
     parser.add_argument("--labels", type=Path, required=required, metavar="FILE", help=content)
     group = parser.add_argument_group("reading labels")
-    _add_column(group, "id", "the ids")
+    _add_key(group, "id", "the ids")
     group.add_argument(
         "--label-column",
         action="append",
@@ -142,6 +149,13 @@ def add_labels(parser: argparse.ArgumentParser, content: str, required: bool) ->
     )
     _add_column(group, "label-source", "who gave the label, if there is a row for each label")
     _add_column(group, "group", "the batch, such as a supplier, that may be wrong as a whole")
+    group.add_argument(
+        "--classes",
+        type=column_list,
+        action="extend",
+        metavar="CLASSES",
+        help="all the classes, such as Tea,Tools; a cell then gives the one class that it names",
+    )
     group.add_argument(
         "--unlabelled",
         action="append",
@@ -159,7 +173,7 @@ def add_features(parser: argparse.ArgumentParser) -> None:
         help="ids with columns of numbers, words and dates, or a matrix",
     )
     group = parser.add_argument_group("reading features")
-    _add_column(group, "feature-id", "the ids")
+    _add_key(group, "feature-id", "the ids")
     for flag, default, meaning in (
         ("--feature-columns", None, "to read"),
         ("--ignore-columns", [], "to leave out"),
@@ -180,15 +194,23 @@ def add_features(parser: argparse.ArgumentParser) -> None:
 
 
 def column_list(text: str) -> list[str]:
-    return [column.strip() for column in text.split(",")]
+    """Split at commas. A name that holds one is put in double quotes."""
+    return [column.strip() for column in next(csv.reader([text], skipinitialspace=True), [])]
 
 
 def _add_sheet(group: Any, kind: str) -> None:
-    group.add_argument(f"--{kind}-sheet", metavar="NAME", help="the sheet, in a workbook")
+    group.add_argument(
+        f"--{kind}-sheet", metavar="NAME", help="the sheet, in a workbook; the list, in JSON"
+    )
 
 
 def _add_column(group: Any, role: str, meaning: str) -> None:
     group.add_argument(f"--{role}-column", metavar="COLUMN", help=meaning)
+
+
+def _add_key(group: Any, role: str, meaning: str) -> None:
+    meaning += "; repeat it for an id of several columns"
+    group.add_argument(f"--{role}-column", action="append", metavar="COLUMN", help=meaning)
 
 
 def add_output(parser: argparse.ArgumentParser, metavar: str, meaning: str) -> None:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from noisygraph.data.classes import class_key, merge_spellings, respell
 from noisygraph.data.graph import Graph
-from noisygraph.data.ids import are_row_numbers, factorise, id_array, is_missing
+from noisygraph.data.ids import are_row_numbers, as_array, factorise, id_array, is_missing
 from noisygraph.data.labels import (
     UNLABELLED,
     Annotations,
-    as_array,
     indicators,
     is_unlabelled,
     merge_classes,
@@ -42,6 +42,8 @@ def read_annotations(
 ) -> tuple[np.ndarray, Annotations]:
     """Return the sorted classes and all that was said. `Estimator.fit` describes the arguments."""
     labelled, names, (nodes, sources, codes) = _read_sources(graph, labels)
+    if labelled.dtype == object:
+        labelled, codes = merge_spellings(labelled, codes, "labels")
     verdicts = _read_verified(graph, verified, labelled, nodes, codes)
     classes = merge_classes({"labels": labelled, "verified": verdicts[0]})
 
@@ -112,8 +114,13 @@ def _read_verified(
     graph: Graph, verified: Any, labelled: np.ndarray, nodes: np.ndarray, codes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """Return the verdicts' classes, each node's code, and whether they only marked right labels."""
-    checked, truth = read_per_node(graph, verified, "verified")
+    checked, truth = read_per_node(graph, verified, "verified", labelled)
     complete = (truth != UNLABELLED).all()
+    if complete and checked.dtype != bool and checked.tolist() == [0, 1] and len(labelled) > 2:
+        raise ValueError(
+            "verified is 0 or 1 for every node, like a mask, but numbers are read as classes; pass "
+            "the mask as True and False, or give -1 to the nodes that nobody checked"
+        )
     # True and False mark the labels that are right, unless they are classes and leave gaps.
     if checked.dtype != bool or (labelled.dtype == bool and not complete):
         return checked, truth, False
@@ -178,13 +185,18 @@ def _kind(kind: Any) -> str:
     return kind
 
 
-def read_per_node(graph: Graph, column: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Return the sorted classes of a sequence, mapping or Series, and each node's code or -1."""
+def read_per_node(
+    graph: Graph, column: Any, name: str, known: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the classes of a sequence, mapping or Series, and each node's code or -1.
+
+    Those among the `known` classes take their spelling.
+    """
     if column is None:
         return np.empty(0, np.int64), np.full(graph.n_nodes, UNLABELLED)
     keyed, values = _one_column(graph, column, name)
     classes, codes = read_column(values, name)
-    return classes, _place(graph, keyed, codes, name)
+    return classes if known is None else respell(classes, known), _place(graph, keyed, codes, name)
 
 
 def _one_column(graph: Graph, column: Any, name: str) -> tuple[Any, Any]:
@@ -242,7 +254,7 @@ def _read_sources(graph: Graph, labels: Any) -> tuple[np.ndarray, np.ndarray, li
     rows = np.concatenate(given)
     said = np.concatenate([*map(recode, codes, found.values(), [classes] * len(codes))])
     used = np.bincount(rows, minlength=len(own)) > 0
-    if classes.tolist() == [0, 1] and len(columns) > 1 and len(rows) == len(own) * len(columns):
+    if classes.tolist() == [0, 1] and len(columns) > 1 and len(rows) == used.sum() * len(columns):
         _refuse_one_hot(np.bincount(rows, said))
     nodes = node_rows(graph, keyed, "labels", used)[rows]
     order = np.argsort(nodes, kind="stable")
@@ -250,10 +262,11 @@ def _read_sources(graph: Graph, labels: Any) -> tuple[np.ndarray, np.ndarray, li
 
 
 def _refuse_one_hot(ones_in_row: np.ndarray) -> None:
-    if (ones_in_row == 1).all():
+    if ones_in_row.max() == 1:
         raise ValueError(
-            "labels has a single 1 in every row, like one-hot classes, but its columns would be "
-            "read as sources; pass its argmax(axis=1), or pass it as probabilities"
+            "labels has at most one 1 in a row, like one-hot classes, but its columns would be "
+            "read as sources; pass np.where(labels.any(axis=1), labels.argmax(axis=1), -1), or "
+            "for sources a table of id, source and label"
         )
 
 
@@ -310,7 +323,7 @@ def _read_rejected(graph: Graph, rejected: Any, classes: np.ndarray) -> np.ndarr
             "rejected must be True where a label was found wrong, or a mapping from ids to the "
             "classes that they are not; put true classes in verified"
         )
-    others, wrong = read_per_node(graph, named or None, "rejected")
+    others, wrong = read_per_node(graph, named or None, "rejected", classes)
     if unknown := set(others.tolist()) - set(classes.tolist()):
         raise ValueError(f"rejected names {unknown.pop()!r}, which is not one of the classes")
     wrong = recode(wrong, others, classes)
@@ -357,7 +370,8 @@ def _read_probabilities(
             "0 to 1, and not logits or percentages"
         )
     own, columns = read_column(_column_classes(names, values.shape[1], classes), "probabilities")
-    if len(own) < values.shape[1]:
+    own = respell(own, classes)
+    if len(set(own)) < values.shape[1]:
         raise ValueError(f"probabilities has the columns {names}; name each after one class")
     classes = merge_classes({"labels": classes, "the columns of probabilities": own})
     totals = values.sum(axis=1, keepdims=True)
@@ -405,7 +419,7 @@ def _column_classes(names: list[Any] | None, n_columns: int, classes: np.ndarray
     if classes.dtype != object and all(str(name).isdecimal() for name in names):
         names = [int(name) for name in names]
     names = [spelt.get(str(name), name) for name in names]
-    if known and not set(names) & set(known):
+    if known and not {class_key(str(x)) for x in names} & {class_key(str(x)) for x in known}:
         raise ValueError(
             f"probabilities has the columns {names[:5]}, and labels has the classes {known[:5]}; "
             "name each column after its class"

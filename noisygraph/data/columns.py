@@ -1,18 +1,22 @@
 """A table's columns as arrays, and which kind of thing each one holds."""
 
+import logging
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from noisygraph.data.ids import factorise, is_missing
-from noisygraph.data.labels import as_array
-from noisygraph.data.rows import NAMED_AS_ID
+from noisygraph.data.ids import as_array, factorise, is_missing
+from noisygraph.data.names import NAMED_AS_ID, examples
+from noisygraph.data.spelling import DATE, GAPS, NUMBER, PLAIN, UnclearCell, find_form, reader
 
-NUMBER, CATEGORY, TEXT, DATE, EMBEDDING = "number", "category", "text", "date", "embedding"
+CATEGORY, TEXT, EMBEDDING = "category", "text", "embedding"
 # Columns of these kinds are not used.
 IDENTIFIER, EMPTY, LABEL, UNKNOWN = "id", "empty", "label", "unknown"
 USED_KINDS = NUMBER, CATEGORY, TEXT, DATE, EMBEDDING
@@ -27,13 +31,14 @@ TOKEN = rf"[{_UNSPACED}{_EMOJI}]|(?:[^\W_{_UNSPACED}]|[{_MARKS}]){{2,}}"
 PAIR = rf"(?=([{_UNSPACED}]{{2}}))"
 
 _CODE = re.compile(r"(?=.*\d)[\w#:-]+", re.ASCII)
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_PRINTED_VECTOR = re.compile(r"\[\s*-?\d+\.[-+\d.e,\s]+\]")  # as a CSV file holds an embedding
+_PRINTED_VECTOR = re.compile(r"\[\s*-?\d[-+\d.e,\s]*\]")  # as a CSV file holds an embedding
 _FEW_VALUES = 50  # Up to here, values that repeat are categories, however many words they have.
 _FEWEST_IDS = 30  # In fewer rows, any column may have no repeats.
-_NEARLY_ALL = 0.9  # of a column's text must be numbers or dates; the rest, like "n/a", are gaps
+_NEARLY_ALL = 0.9  # of the values in a column of ids are distinct
 
 _Lists = list | tuple | set | frozenset | np.ndarray
+
+_log = logging.getLogger("noisygraph")
 
 
 def column_values(column: nw.Series[Any]) -> np.ndarray:
@@ -46,7 +51,10 @@ def column_values(column: nw.Series[Any]) -> np.ndarray:
 
 
 def kind_of(name: str, column: nw.Series[Any], sample: np.ndarray) -> str:
-    """Say what `column` holds, from its type and from a `sample` of its values."""
+    """Say what `column` holds, from its type and from a `sample` of its values.
+
+    Numbers and dates that are not written plainly have their form after a space: "number 0,0".
+    """
     if sample.ndim == 2:
         return EMBEDDING if sample.dtype.kind in "biuf" else TEXT
     known = sample[~gaps_in(sample)] if sample.dtype == object else sample[sample == sample]
@@ -63,20 +71,27 @@ def kind_of(name: str, column: nw.Series[Any], sample: np.ndarray) -> str:
     if all(issubclass(kind, _Lists) for kind in types):
         return EMBEDDING if _are_vectors(known) else TEXT
     if types == {str} and all(map(_PRINTED_VECTOR.fullmatch, known)):
-        return EMBEDDING if _are_vectors([_vector(text) for text in known[:1000]]) else TEXT
+        return EMBEDDING if are_printed_vectors(known[:1000]) else TEXT
     return _kind_of_text(name, known, declared)
 
 
 def _kind_of_text(name: str, known: np.ndarray, declared: bool) -> str:
-    distinct = list(set(as_texts(known)))
+    uses = Counter(text if isinstance(text, str) else _text(_value(text)) for text in known)
+    distinct = [text.strip() for text in uses]
+    try:
+        counts = np.array(list(uses.values()))
+        found = None if declared else find_form(f"features[{name!r}]", distinct, counts)
+    except UnclearCell as error:
+        raise ValueError(
+            f"features[{name!r}] has {error.text!r}; {error}; correct it, convert the column to "
+            "numbers or dates, or give it a categorical type"
+        ) from None
+    if found is not None:
+        kind, form, values = found
+        if kind == NUMBER and _are_serial_numbers(name, values.repeat(counts)):
+            return IDENTIFIER
+        return kind if form == PLAIN[kind] else f"{kind} {form}"
     unique = len(distinct) >= max(_FEWEST_IDS, _NEARLY_ALL * len(known))
-    # Zeros in front mark a code, such as a postcode, and not a quantity.
-    if not declared and not any(re.fullmatch(r"0\d+", text) for text in distinct):
-        numbers = as_numbers(known, None)
-        if np.mean(numbers == numbers) >= _NEARLY_ALL:
-            return IDENTIFIER if _are_serial_numbers(name, numbers[numbers == numbers]) else NUMBER
-        if np.mean(~np.isnat(as_dates(known, None))) >= _NEARLY_ALL:
-            return DATE
     if unique and all(map(_CODE.fullmatch, distinct)):
         return IDENTIFIER
     if len(distinct) <= min(_FEW_VALUES, len(known) / 2):
@@ -95,6 +110,16 @@ def _are_serial_numbers(name: str, known: np.ndarray) -> bool:
     return bool(NAMED_AS_ID.search(name) or np.mean(np.diff(distinct) == 1) > 0.5)
 
 
+def are_printed_vectors(texts: Sequence[str] | np.ndarray) -> bool:
+    """Tell whether all `texts` are lists of numbers of one length, such as "[0.1, 0.2]"."""
+    if not all(map(_PRINTED_VECTOR.fullmatch, texts)):
+        return False
+    try:
+        return _are_vectors(map(_vector, texts))
+    except ValueError:
+        return False
+
+
 def _are_vectors(lists: Iterable[Any]) -> bool:
     filled = [value for value in lists if len(value)]
     if len(set(map(len, filled))) != 1 or isinstance(filled[0], set | frozenset):
@@ -107,20 +132,46 @@ def gaps_in(values: Iterable[Any]) -> np.ndarray:
     return np.fromiter(map(_is_gap, values), bool)
 
 
-def as_numbers(values: np.ndarray, name: str | None) -> np.ndarray:
-    """Return floats, with NaN for a gap. A column with a `name` must have mostly numbers."""
+def as_kind(values: np.ndarray, name: str, kind: str) -> np.ndarray:
+    """Return numbers or dates as an array of their own type, and other columns as they are.
+
+    `kind` is what `kind_of` said in the fit.
+    """
+    kind, _, form = kind.partition(" ")
+    if kind not in PLAIN or values.dtype.kind in ("biufm" if kind == NUMBER else "M"):
+        return values
+    try:
+        distinct, places = factorise(values)
+    except TypeError:  # A list among the values cannot be hashed.
+        distinct, places = values, np.arange(len(values))
+    read = reader(kind, form or PLAIN[kind])
+    items = [x.strip() if isinstance(x, str) else _value(x) for x in distinct.tolist()]
+    own_type, dtype = (float, "float64") if kind == NUMBER else (date, "datetime64[s]")
+    found = (
+        read(x) if isinstance(x, str) else x if isinstance(x, own_type) else None for x in items
+    )
+    result = np.array(list(found), dtype)
+    stray = [k for k in np.flatnonzero(result != result) if _text(items[k]).lower() not in GAPS]
+    if stray:
+        fault = f"features[{name!r}] held {kind}s in the fit, but has {examples(distinct[stray])}"
+        # A word or two may stand for a gap. More than that is another kind of column.
+        if len(stray) > 2 and np.isin(places, stray).mean() > 0.5:
+            raise ValueError(fault)
+        _log.warning(f"{fault}; such cells are read as gaps")
+    return result[places]
+
+
+def as_numbers(values: np.ndarray, name: str) -> np.ndarray:
+    """Return floats, with NaN for a gap."""
+    values = as_kind(values, name, NUMBER)
     if values.dtype.kind == "m":
         return values / np.timedelta64(1, "s")
-    if values.dtype.kind in "biuf":
-        return values.astype(np.result_type(values.dtype, np.float32), copy=False)
-    return _convert(values, _number, np.float64, name, "numbers")
+    return values.astype(np.result_type(values.dtype, np.float32), copy=False)
 
 
-def as_dates(values: np.ndarray, name: str | None) -> np.ndarray:
-    """Return times to the second, with NaT for a gap. `name` is as in `as_numbers`."""
-    if values.dtype.kind == "M":
-        return values.astype("datetime64[s]")
-    return _convert(values, _date, "datetime64[s]", name, "dates")
+def as_dates(values: np.ndarray, name: str) -> np.ndarray:
+    """Return times to the second, with NaT for a gap."""
+    return as_kind(values, name, DATE).astype("datetime64[s]")
 
 
 def as_texts(values: np.ndarray) -> list[str]:
@@ -141,48 +192,27 @@ def as_vectors(values: np.ndarray, width: int | None, name: str) -> np.ndarray:
     return np.where(np.isinf(vectors), np.nan, vectors)
 
 
-def _convert(values: np.ndarray, read: Any, dtype: Any, name: str | None, what: str) -> np.ndarray:
-    try:
-        distinct, places = factorise(values)
-    except TypeError:  # A list among the values cannot be hashed.
-        distinct, places = values, np.arange(len(values))
-    items = distinct.tolist()
-    result = np.array([None if _is_gap(item) else read(item) for item in items], dtype)
-    stray = (result != result) & ~gaps_in(items)
-    # A word or two may stand for a gap. More than that is another kind of column.
-    if name is not None and stray.sum() > 2 and stray[places].mean() > 0.5:
-        raise ValueError(
-            f"features[{name!r}] held {what} in the fit, but has {items[stray.argmax()]!r}"
-        )
-    return result[places]
-
-
 def _vector(value: Any) -> Any:
     if isinstance(value, str):
         return np.array(value.strip("[] ").replace(",", " ").split(), np.float32)
     return value
 
 
-def _number(value: Any) -> float | None:
-    if isinstance(value, time):
-        return 3600 * value.hour + 60 * value.minute + value.second
-    try:
-        return value.total_seconds() if isinstance(value, timedelta) else float(value)
-    except (TypeError, ValueError):
+def _value(value: Any) -> Any:
+    """Return a cell that is not text as a float, or as a date in UTC, if it is one of those."""
+    if _is_gap(value):
         return None
-
-
-def _date(value: Any) -> date | np.datetime64 | None:
-    if isinstance(value, str) and _ISO_DATE.match(value):
-        try:
-            value = datetime.fromisoformat(value.strip())
-        except ValueError:
-            return None
+    if isinstance(value, time):
+        return 3600.0 * value.hour + 60 * value.minute + value.second
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, np.datetime64):
+        return value.astype("datetime64[s]").item()
     if hasattr(value, "to_timestamp"):  # a pandas Period
         value = value.to_timestamp()
     if isinstance(value, datetime) and value.tzinfo:
         return value.astimezone(UTC).replace(tzinfo=None)
-    return value if isinstance(value, date | np.datetime64) else None
+    return float(value) if isinstance(value, Real | Decimal | np.bool_) else value
 
 
 def _text(value: Any) -> str:

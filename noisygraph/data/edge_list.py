@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.data.ids import id_array, is_missing, number_ids
+from noisygraph.data.ids import as_array, id_array, is_missing, number_ids
 
 MERGE_RULES: dict[str, np.ufunc] = {"max": np.maximum, "sum": np.add}
 NO_TYPE = ""  # the type of an edge that has none, in a graph whose other edges do
@@ -43,7 +43,7 @@ def number_types(types: Any, n_edges: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the distinct types as an object array, and each edge's position among them."""
     if isinstance(types, str | bytes):
         raise TypeError(f"types must give a type for each edge, and {types!r} is only one")
-    given = np.asarray(types) if hasattr(types, "__array__") else np.fromiter(types, object)
+    given = as_array(types) if hasattr(types, "__array__") else np.fromiter(types, object)
     if given.shape != (n_edges,):
         raise ValueError(f"types has shape {given.shape}; give one for each of {n_edges} edges")
     if given.dtype.kind in "iubU":

@@ -13,12 +13,14 @@ import scipy.sparse as sp
 
 from noisygraph.backends.memory import blocks, sample_rows
 from noisygraph.data import columns
+from noisygraph.data.classes import class_key
 from noisygraph.data.column_encoders import keep_columns
-from noisygraph.data.columns import as_texts, column_values, gaps_in, kind_of
+from noisygraph.data.columns import as_kind, as_texts, column_values, gaps_in, kind_of
 from noisygraph.data.features import Features, Matrix, as_matrix, check_features, dense, take_rows
 from noisygraph.data.graph import Graph
 from noisygraph.data.labels import Annotations
 from noisygraph.data.mixed_table import Cells, MixedTable, number_matrix, take
+from noisygraph.data.names import examples
 from noisygraph.data.relevance import sample_edges, targets
 from noisygraph.data.rows import ID, as_table, located, node_table, table_rows
 from noisygraph.storage.schema import record
@@ -50,7 +52,7 @@ class Encoder:
     n_columns : int
         Of the matrix or table, without its ids. 0 for no features.
     names, kinds : lists, or None
-        Each column's name, by which a later table is matched, and how it was read.
+        Each column's name, by which a later table is matched, and its `kind_of`.
     mixed : MixedTable or None
         For a table whose columns are weighed. A table of numbers alone is read as a matrix, unless
         a few of its columns say nearly all.
@@ -76,7 +78,8 @@ class Encoder:
     def column_kinds(self) -> dict[Any, str]:
         """Return how each named column was read."""
         names = self.names or []
-        return dict(zip(names, self.kinds or [columns.NUMBER] * len(names), strict=True))
+        kinds = [kind.partition(" ")[0] for kind in self.kinds or [columns.NUMBER] * len(names)]
+        return dict(zip(names, kinds, strict=True))
 
     def apply(
         self,
@@ -136,10 +139,12 @@ class Encoder:
             wanted = list(given)
         if missing := [name for name in wanted if name not in given]:
             raise ValueError(
-                f"features lacks {_listed(missing)}, which the model was fitted on; columns are "
-                f"matched by name, and this table has {_listed(list(given))}"
+                f"features lacks {examples(missing, 8)}, which the model was fitted on; columns "
+                f"are matched by name, and this table has {examples(given, 8)}"
             )
-        return {name: column_values(given[name]) for name in wanted}, places
+        kinds = dict(zip(map(str, self.names or []), self.kinds or [], strict=False))
+        cells = {name: column_values(given[name]) for name in wanted}
+        return {x: as_kind(cells[x], x, kinds.get(x, columns.NUMBER)) for x in cells}, places
 
     def encode(
         self, cells: Cells, rows: np.ndarray, new: np.ndarray | None = None
@@ -165,7 +170,7 @@ class Encoder:
         if self.mixed is not None and self.mixed.parts:
             raise TypeError(
                 "the model was fitted on a table, so features must be a table with the columns "
-                + _listed(wanted)
+                + examples(wanted, 8)
             )
         self._check_width(0 if matrix is None else matrix.shape[1])
         if matrix is None:
@@ -217,30 +222,32 @@ def _fit_table(
     # The samples are the same in every fit, so that a table is always read the same way.
     rng, rows, given = np.random.default_rng(0), table_rows(graph, table), _columns_of(table)
     cells = {name: column_values(column) for name, column in given.items()}
-    sample = _sample(cells, rows, _SAMPLE, rng)
-    kinds = {name: kind_of(name, given[name], sample[name]) for name in cells}
-    if said is not None:
-        kinds |= dict.fromkeys(_label_columns(cells, rows, *said), columns.LABEL)
+    sample = take(cells, sampled := _sample(rows, _SAMPLE, rng))
+    leaked = [] if said is None else _label_columns(cells, rows, *said)
+    forms = {x: columns.LABEL if x in leaked else kind_of(x, given[x], sample[x]) for x in cells}
+    kinds = {name: form.partition(" ")[0] for name, form in forms.items()}
+    cells = {name: as_kind(cells[name], name, forms[name]) for name in cells}
+    sample = take(cells, sampled)
     mixed = MixedTable.fit(sample, kinds, rng)
     for name in kinds.keys() - {part.name for part in mixed.parts}:
         if kinds[name] in (columns.CATEGORY, columns.TEXT):
-            kinds[name] = columns.IDENTIFIER
+            kinds[name] = forms[name] = columns.IDENTIFIER
     for kind, wording in _WORDING.items():
         if found := [name for name in kinds if kinds[name] == kind]:
-            _log.info(f"columns {wording}: {_listed(found)}")
+            _log.info(f"columns {wording}: {examples(found, 8)}")
 
     cells = {name: cells[name] for name in cells if kinds[name] in columns.USED_KINDS}
     names = [name if isinstance(name, int) else str(name) for name in table.columns if name != ID]
-    encoder = Encoder(len(names), names, list(kinds.values()))
+    encoder = Encoder(len(names), names, list(forms.values()))
     if mixed.parts or len(mixed.origins):
-        few = _sample(cells, rows, _SAMPLE // 10, rng)
+        few = take(cells, _sample(rows, _SAMPLE // 10, rng))
         ends = rows[sample_edges(graph, rng)]
         ends = ends[:, (ends >= 0).all(axis=0)]
-        examples = []
+        taught = []
         for nodes, y in [] if said is None else targets(graph, said[1], len(said[0]), rng):
             if (listed := rows[nodes] >= 0).any():
-                examples.append((take(cells, rows[nodes[listed]]), y[listed]))
-        shares = mixed.shares(few, [take(cells, end) for end in ends if len(end)], examples)
+                taught.append((take(cells, rows[nodes[listed]]), y[listed]))
+        shares = mixed.shares(few, [take(cells, end) for end in ends if len(end)], taught)
         if mixed.parts or mixed.drowns(shares):
             encoder = replace(encoder, mixed=mixed.weighed(few, shares))
     return encoder, encoder.encode(cells, rows)
@@ -253,10 +260,10 @@ def _with_gap(values: np.ndarray, row: int) -> np.ndarray:
     return values
 
 
-def _sample(cells: Cells, rows: np.ndarray, limit: int, rng: np.random.Generator) -> Cells:
+def _sample(rows: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
     """Draw rows in the order of the nodes, so that the table's own order does not matter."""
     rows = rows[rows >= 0]
-    return take(cells, rows[sample_rows(len(rows), limit, rng)])
+    return rows[sample_rows(len(rows), limit, rng)]
 
 
 def _label_columns(
@@ -268,15 +275,11 @@ def _label_columns(
         if isinstance(name, str) and name in cells:
             own = np.flatnonzero((said.sources == source) & (rows[said.nodes] >= 0))[:_SAMPLE]
             labels = as_texts(classes[said.codes[own]])
-            if labels and as_texts(cells[name][rows[said.nodes[own]]]) == labels:
+            pairs = set(zip(as_texts(cells[name][rows[said.nodes[own]]]), labels, strict=True))
+            if pairs and all(class_key(cell) == class_key(label) for cell, label in pairs):
                 found.append(name)
     return found
 
 
 def _columns_of(table: nw.DataFrame[Any]) -> dict[str, nw.Series[Any]]:
     return {str(name): table.get_column(name) for name in table.columns if name != ID}
-
-
-def _listed(names: list[Any], most: int = 8) -> str:
-    shown = ", ".join(map(repr, names[:most]))
-    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown

@@ -47,11 +47,12 @@ class Graph:
 
     Parameters
     ----------
-    adjacency : matrix, mapping of matrices, networkx graph or table
+    adjacency : matrix, mapping of matrices, networkx graph, table or PyG `Data`
         A square matrix of weights, dense or sparse, or a mapping from each edge type to one.
         A networkx graph brings its own ids, and the edge attributes "weight" and "type". A pandas,
         polars or Arrow table has a row for each edge, with the columns "source" and "target", and
-        perhaps "weight" and "type".
+        perhaps "weight" and "type". Any object with `edge_index` and `num_nodes` is read as PyG's
+        `Data`, with its `edge_weight` and `edge_type`.
     ids : sequence, optional
         The id of each row. The default is 0, ..., n - 1.
     types : str, optional

@@ -1,6 +1,8 @@
-"""The forms in which users hold a graph: matrices, networkx graphs and tables of edges."""
+"""The forms in which users hold a graph: matrices, tables of edges, networkx and PyG."""
 
-from collections.abc import Hashable, Mapping
+import logging
+from collections.abc import Hashable, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import narwhals as nw
@@ -8,15 +10,20 @@ import numpy as np
 import scipy.sparse as sp
 
 from noisygraph.backends.checks import on_host
+from noisygraph.data.ids import as_array
+from noisygraph.data.names import examples, usual
 
-_END_COLUMNS = ("source", "target"), ("src", "dst"), ("from", "to")
 _WEIGHT_RULE = "edge weights must be finite and not negative, so correct or remove that edge"
+
+_log = logging.getLogger("noisygraph")
 
 
 def edge_arguments(value: Any, directed: bool, types: str | None) -> dict[str, Any] | None:
     """Return the arguments of `Graph.from_edges` for `value`, or None if it is one matrix."""
     if hasattr(value, "is_multigraph"):
         return _from_networkx(value, directed, types)
+    if hasattr(value, "edge_index") and types is None:
+        return _from_edge_index(value, directed)
     table = nw.from_native(value, eager_only=True, pass_through=True)
     if isinstance(table, nw.DataFrame):
         return _from_table(table, types)
@@ -32,39 +39,76 @@ def _from_networkx(graph: Any, directed: bool, types: str | None) -> dict[str, A
     if directed and not graph.is_directed():
         raise ValueError("directed=True needs a directed networkx graph, and this one is not")
     edges = list(graph.edges(data=True))
-    kinds = [attributes.get(types or "type") for *_, attributes in edges]
-    typed = any(kind is not None for kind in kinds)
-    if types is not None and edges and not typed:
+    names = list(dict.fromkeys(name for *_, attributes in edges for name in attributes))
+    if types is not None and edges and types not in names:
         raise ValueError(f"types is {types!r}, and no edge of the graph has that attribute")
+    weight, kind = _find(names, "weight"), types or _find(names, "type")
+    if weight is None:
+        _warn_of_weights([x for x in names if x != kind and isinstance(edges[0][2].get(x), Real)])
     return {
         "sources": [edge[0] for edge in edges],
         "targets": [edge[1] for edge in edges],
-        "weights": [attributes.get("weight", 1.0) for *_, attributes in edges],
+        "weights": [attributes.get(weight, 1.0) for *_, attributes in edges],
         "nodes": list(graph),
-        "types": kinds if typed else None,
+        "types": kind and [attributes.get(kind) for *_, attributes in edges],
     }
+
+
+def _from_edge_index(data: Any, directed: bool) -> dict[str, Any]:
+    """Read PyG's `Data`, which lists an undirected edge in both directions."""
+    ends = as_array(data.edge_index)
+    if ends.ndim != 2 or len(ends) != 2:
+        raise ValueError(f"edge_index has shape {ends.shape}; give a row each for the two ends")
+    edges = {"sources": ends[0], "targets": ends[1]}
+    for argument, name in ("weights", "edge_weight"), ("types", "edge_type"):
+        if (values := getattr(data, name, None)) is not None:
+            edges[argument] = as_array(values).ravel()
+    if "weights" not in edges and getattr(data, "edge_attr", None) is not None:
+        _warn_of_weights(["edge_attr"])
+    if not directed and len(set(map(len, edges.values()))) == 1:
+        i, j, *rest = edges.values()
+        forth, back = np.lexsort([*rest, j, i]), np.lexsort([*rest, i, j])
+        pairs = zip([i, j, *rest], [j, i, *rest], strict=True)
+        if all(np.array_equal(one[forth], other[back]) for one, other in pairs):
+            edges = {argument: values[i <= j] for argument, values in edges.items()}
+    return edges | {"nodes": np.arange(data.num_nodes)}
 
 
 def _from_table(table: nw.DataFrame[Any], types: str | None) -> dict[str, Any] | None:
-    names = {str(name).strip().lower(): name for name in table.columns}
-    ends = next((pair for pair in _END_COLUMNS if set(pair) <= set(names)), None)
-    if ends is None:
-        if len(table) == len(table.columns) and types is None:
+    names = table.columns
+    chosen = {f"{role}s": _find(names, role) for role in ("source", "target")}
+    if None in chosen.values():
+        if len(table) == len(names) and types is None:
             return None
         raise ValueError(
-            f"the graph is a table with the columns {table.columns[:8]}; if each row is an edge, "
+            f"the graph is a table with the columns {names[:8]}; if each row is an edge, "
             'name its ends "source" and "target", or call '
             "Graph.from_edges(table[first], table[second]) with the two columns"
         )
-    if types is not None and types not in table.columns:
-        raise ValueError(f"types is {types!r}, and the table has the columns {table.columns[:8]}")
-    chosen = {
-        "sources": names[ends[0]],
-        "targets": names[ends[1]],
-        "weights": names.get("weight"),
-        "types": types or names.get("type"),
-    }
-    return {key: table[name].to_numpy() for key, name in chosen.items() if name is not None}
+    if types is not None and types not in names:
+        raise ValueError(f"types is {types!r}, and the table has the columns {names[:8]}")
+    chosen |= {"weights": _find(names, "weight"), "types": types or _find(names, "type")}
+    if chosen["weights"] is None:
+        spare = (name for name in names if name not in chosen.values())
+        _warn_of_weights([name for name in spare if table.schema[name].is_numeric()])
+    given = {key: name for key, name in chosen.items() if name is not None}
+    return {key: as_array(table.get_column(name).to_native()) for key, name in given.items()}
+
+
+def _find(names: Sequence[Any], role: str) -> Any:
+    """Return the usual name for `role` among those that the edges carry, or None."""
+    found = [names[k] for k in usual(names, role)]
+    if len(found) > 1 and role not in found:
+        raise ValueError(f"any of {examples(found)} could be the {role}; name one {role!r}")
+    return role if role in found else next(iter(found), None)
+
+
+def _warn_of_weights(unused: list[Any]) -> None:
+    if unused:
+        _log.warning(
+            f"every edge has the weight 1, and {examples(unused)} is unused; to weigh the edges, "
+            'name their weights "weight", or in PyG "edge_weight"'
+        )
 
 
 def labelled_matrix(value: Any) -> tuple[Any, list[Hashable] | None]:
@@ -138,6 +182,6 @@ def _numbers(values: Any, name: str) -> np.ndarray:
     try:
         if np.iscomplexobj(values):
             raise TypeError("they are complex")
-        return np.asarray(values, np.float64)
+        return np.asarray(as_array(values) if np.ma.is_masked(values) else values, np.float64)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must hold real numbers: {error}") from None

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from noisygraph.backends.checks import on_host
 from noisygraph.storage.archive import json_value
 
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,99}")
@@ -165,12 +166,25 @@ def restore_ids(arrays: Mapping[str, np.ndarray], n: int) -> Ids:
     return RowIds(n)
 
 
+def as_array(values: Any) -> np.ndarray:
+    """Return `values` as an array, with each value as it was written and each gap still a gap."""
+    if hasattr(getattr(values, "type", None), "index_type"):
+        # Arrow's own conversion turns a gap in a dictionary column into one of its values.
+        values = values.cast(values.type.value_type)
+    if type(values).__module__.startswith("polars"):
+        return values.to_numpy()  # NumPy would pad every text to the length of the longest.
+    if isinstance(values, np.ma.MaskedArray) and values.mask.any():
+        return np.where(values.mask, np.nan if values.dtype.kind == "f" else None, values.data)
+    # A list becomes objects, so that NumPy does not turn the -1 of ["a", -1] into "-1".
+    return np.asarray(on_host(values), None if hasattr(values, "__array__") else object)
+
+
 def id_array(nodes: Iterable[Hashable], name: str) -> np.ndarray:
     """Return the ids as int64 if all of them fit, and as Python objects if not."""
     if isinstance(nodes, str | bytes) or not isinstance(nodes, Iterable):
         raise TypeError(f"{name} must be a sequence of node ids, not {nodes!r}")
     if hasattr(nodes, "__array__"):
-        array = np.asarray(nodes)
+        array = as_array(nodes)
         if array.ndim != 1:
             raise ValueError(f"{name} must be one-dimensional, but has shape {array.shape}")
         if array.dtype.kind in "iu" and np.can_cast(array.dtype, np.int64):
@@ -181,7 +195,7 @@ def id_array(nodes: Iterable[Hashable], name: str) -> np.ndarray:
     items: list[Any] = [node.item() if isinstance(node, np.generic) else node for node in nodes]
     for row, node in enumerate(items):
         if type(node) is not str and (is_missing(node) or not isinstance(node, Hashable)):
-            raise ValueError(f"{name}[{row}] is {node!r}, which is not an id; fill in that row")
+            raise ValueError(f"{name}[{row}] is {node!r}, which is not an id; fill in the gap")
     if all(_is_integer(node) and -(2**63) <= int(node) < 2**63 for node in items):
         return np.array([int(node) for node in items], np.int64)
     return np.fromiter(items, object, len(items))
@@ -264,7 +278,7 @@ def factorise(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def is_missing(value: object) -> bool:
     """Tell whether `value` is None, NaN, or a data frame's NA."""
-    same = value == value
+    same = value == value  # A masked entry gives no truth value either.
     return value is None or not (isinstance(same, bool | np.bool_) and same)
 
 

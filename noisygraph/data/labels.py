@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from noisygraph.backends.checks import on_host
-from noisygraph.data.ids import factorise, is_missing, positions_in
+from noisygraph.data.ids import as_array, factorise, is_missing, positions_in
 
 UNLABELLED = -1
 
@@ -83,17 +82,6 @@ def is_unlabelled(value: Any) -> bool:
     if isinstance(value, str):
         return not value.strip()
     return is_missing(value) or (isinstance(value, Real) and value == UNLABELLED)
-
-
-def as_array(values: Any) -> np.ndarray:
-    """Return `values` as an array, with each value as it was written."""
-    if hasattr(getattr(values, "type", None), "index_type"):
-        # Arrow's own conversion turns a gap in a dictionary column into one of its values.
-        values = values.cast(values.type.value_type)
-    if type(values).__module__.startswith("polars"):
-        return values.to_numpy()  # NumPy would pad every text to the length of the longest.
-    # A list becomes objects, so that NumPy does not turn the -1 of ["a", -1] into "-1".
-    return np.asarray(on_host(values), None if hasattr(values, "__array__") else object)
 
 
 def read_column(column: Any, name: str = "labels") -> tuple[np.ndarray, np.ndarray]:

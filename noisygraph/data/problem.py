@@ -10,12 +10,24 @@ from noisygraph.data.encoding import Encoder, read_features
 from noisygraph.data.features import Features
 from noisygraph.data.graph import Graph
 from noisygraph.data.labels import UNLABELLED, Annotations, recode
-from noisygraph.data.rows import graph_for, has_names
+from noisygraph.data.rows import (
+    as_votes,
+    carries_ids,
+    check_orders,
+    graph_for,
+    has_names,
+    mixed_orders,
+    node_table,
+)
 
 
 @dataclass(frozen=True)
 class Problem:
-    """The codes in `annotations` are positions in `classes`. `named`: the user chose the ids."""
+    """The codes in `annotations` are positions in `classes`.
+
+    `named` says that the user chose the ids, and `moved` names an argument that had them in another
+    order than the graph.
+    """
 
     graph: Graph
     features: Features | None
@@ -23,6 +35,7 @@ class Problem:
     annotations: Annotations
     encoder: Encoder
     named: bool
+    moved: str | None = None
 
     @property
     def n_classes(self) -> int:
@@ -41,12 +54,18 @@ def check_problem(
     sampled: bool = False,
 ) -> Problem:
     """Validate a user's arguments, which `Estimator.fit` describes."""
+    labels = as_votes(labels)
     given, graph = graph, graph_for(graph, features, probabilities, labels, verified)
+    more = {"verified": verified, "rejected": rejected, "groups": groups}
+    moved = check_orders(
+        graph, features=features, labels=labels, probabilities=probabilities, **more
+    )
     classes, annotations = read_annotations(
         graph, labels, verified, groups, probabilities, rejected, made_by, sampled
     )
     encoder, encoded = read_features(graph, features, (classes, annotations))
-    return Problem(graph, encoded, classes, annotations, encoder, has_names(graph, given, features))
+    named = has_names(graph, given, features)
+    return Problem(graph, encoded, classes, annotations, encoder, named, moved)
 
 
 def check_validation(validation: Any, problem: Problem) -> np.ndarray | None:
@@ -56,8 +75,20 @@ def check_validation(validation: Any, problem: Problem) -> np.ndarray | None:
     """
     if validation is None:
         return None
-    names, codes = read_per_node(problem.graph, validation, "validation")
-    codes, said = recode(codes, names, problem.classes), problem.annotations
+    table = node_table(problem.graph, validation)
+    if problem.moved and not carries_ids(validation if table is None else table):
+        raise mixed_orders(problem.moved, "validation")
+    said = problem.annotations
+    names, codes = read_per_node(problem.graph, validation, "validation", problem.classes)
+    if names.tolist() == [0, 1]:
+        # A mask has one value for all the nodes that are trained on, whatever their classes.
+        is_mask = (codes != UNLABELLED).all() and len(np.unique(codes[said.nodes])) == 1
+        if is_mask or (names.dtype == bool and len(problem.classes) > 2):
+            raise ValueError(
+                "validation looks like a mask, but it takes the classes of the held-out nodes; "
+                "pass np.where(mask, classes, -1), with None for -1 among text"
+            )
+    codes = recode(codes, names, problem.classes)
     codes[said.nodes] = codes[said.verified != UNLABELLED] = UNLABELLED
     if (codes == UNLABELLED).all():
         raise ValueError(

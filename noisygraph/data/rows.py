@@ -1,8 +1,8 @@
 """Which node each row of a user's table, Series, mapping or array belongs to."""
 
 import logging
-import re
 from collections.abc import Mapping, Sized
+from functools import cache
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -10,11 +10,18 @@ import numpy as np
 from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
 
 from noisygraph.data.graph import Graph, as_graph
-from noisygraph.data.ids import are_row_numbers, factorise, id_array, make_ids, positions_in
-from noisygraph.data.labels import as_array
+from noisygraph.data.ids import (
+    are_row_numbers,
+    as_array,
+    factorise,
+    id_array,
+    make_ids,
+    positions_in,
+)
+from noisygraph.data.labels import is_unlabelled
+from noisygraph.data.names import NAMED_AS_ID, examples, usual, voted_on
 
 ID = "id"  # the column in which a table carries its ids
-NAMED_AS_ID = re.compile(r"(?i:(^|[\W_])(id|node))$|[a-z](Id|ID)$")
 
 _log = logging.getLogger("noisygraph")
 
@@ -49,7 +56,8 @@ def node_table(graph: Graph, value: Any) -> nw.DataFrame[Any] | None:
 
 def _holds_ids(graph: Graph, table: nw.DataFrame[Any], name: str) -> bool:
     column = table.get_column(name)
-    named, text = bool(NAMED_AS_ID.search(str(name))), column.dtype == nw.String
+    named = bool(NAMED_AS_ID.search(str(name)) or usual([name], "id"))
+    text = column.dtype == nw.String
     # Numbers may be the graph's ids by chance, as ranks are, so their name must say so too.
     if not (text or (named and column.dtype.is_integer())) or column.null_count():
         return False
@@ -69,6 +77,91 @@ def _are_nodes(graph: Graph, ids: np.ndarray) -> bool:
 def is_long(table: nw.DataFrame[Any] | None) -> bool:
     """Tell whether `table` has a row for each label, and not for each node."""
     return table is not None and {"source", "label"} <= set(table.columns)
+
+
+def as_votes(labels: Any) -> Any:
+    """Return a table with a row for each vote under the names "id", "source" and "label".
+
+    Any other form of labels comes back as it is.
+    """
+    if (table := as_table(labels)) is None:
+        return labels
+    names = table.columns
+    found = usual(names, "label-source"), usual(names, "label")
+    if tuple(map(len, found)) != (1, 1):
+        return table
+    (source,), (label,) = found
+    column = cache(lambda k: factorise(as_array(table.get_column(names[k]).to_native())))
+    ids = usual(names, "id")
+    if is_long(table) and len(names) <= 3 and ID in names:
+        return table
+    items = voted_on(names, source, lambda k: column(k)[1]) or ids or usual(names, "item")
+    if len(items) > 1 or (items and items[0] not in ids + usual(names, "item") and ids):
+        rivals = examples(names[k] for k in dict.fromkeys(items + ids))
+        raise ValueError(f"any of {rivals} could be what labels votes on; keep one, as {ID!r}")
+    is_repeated = bool(items) and len(column(items[0])[0]) < len(table)
+    if not is_repeated and not is_long(table):
+        # With a row for each node, a column "annotator" may hold that annotator's labels.
+        sources, classes = (
+            {x for x in column(k)[0].tolist() if not is_unlabelled(x)} for k in (source, label)
+        )
+        if 2 * len(sources & classes) > len(sources):
+            return table
+    roles = dict(zip([source, label, *items], ["source", "label", ID], strict=False))
+    if not items:
+        return table.rename({names[k]: role for k, role in roles.items()})
+    return table[:, list(roles)].rename({names[k]: role for k, role in roles.items()})
+
+
+def check_orders(graph: Graph, **arguments: Any) -> str | None:
+    """Refuse to match one argument by id and another by position, unless their orders agree.
+
+    They may well be parts of one table. Return the name of an argument whose ids are in another
+    order than the graph's, if there is one.
+    """
+    keyed, unkeyed = {}, {}
+    for name, value in arguments.items():
+        table = node_table(graph, value)
+        value = value if table is None else table
+        if value is not None and not is_long(table) and not isinstance(value, Mapping):
+            (keyed if carries_ids(value) else unkeyed)[name] = value
+    moved = None
+    for name, value in keyed.items():
+        ids, index = own_ids(value, f"the ids of {name}"), _index(value, name)
+        assert ids is not None
+        if np.array_equal(ids, graph.ids):
+            continue
+        rows = node_rows(graph, value, name, np.zeros(len(ids), bool))
+        if len(rows) == graph.n_nodes and not are_row_numbers(rows):
+            moved = name
+        by_column = isinstance(value, nw.DataFrame) and ID in value.columns
+        for other, given in (unkeyed | keyed).items():
+            own = own_ids(given, other)
+            if other in keyed:  # It may have kept the index of a table whose ids are a column.
+                is_tied = by_column and index is not None and np.array_equal(own, index)  # type: ignore[arg-type]
+            else:  # Two indexes of numbers are both ids.
+                is_tied = by_column or own is None or ids.dtype == object or rows.min() < 0
+            if is_tied and _n_rows(given) == len(rows):
+                used = np.zeros(len(rows), bool)
+                if not np.array_equal(node_rows(graph, given, other, used), rows):
+                    raise mixed_orders(name, other)
+    return moved
+
+
+def carries_ids(value: Any) -> bool:
+    """Tell whether `value` says which node each entry is about. A default index does not."""
+    if isinstance(value, Mapping) or (isinstance(value, nw.DataFrame) and ID in value.columns):
+        return True
+    index = _index(value, "the index")
+    return index is not None and not are_row_numbers(index)
+
+
+def mixed_orders(keyed: str, unkeyed: str) -> ValueError:
+    return ValueError(
+        f"{keyed} is matched by its ids, which are not in the order of graph.ids, but {unkeyed} "
+        "has no ids and could follow either order; give both the ids as their index, as "
+        f"table.set_index({ID!r}) does, or put both in the order of graph.ids"
+    )
 
 
 def graph_for(graph: Any, features: Any, *others: Any) -> Graph:

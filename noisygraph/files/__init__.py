@@ -1,8 +1,9 @@
 """Users' files: reading graphs, labels and features, and joining them by id.
 
-`formats` opens a file, `cells` splits its text into columns, and `header` finds where the table
-begins. `table_file` gives the columns by role, and `values` reads them as numbers or dates. A
-reader for each kind of file builds on those, and `joining` puts their results together.
+`formats` picks the module that turns a file into `cells`: `text`, `workbooks` or `records`.
+`header` finds where a table begins, `table_file` gives its columns by role, and `values` types
+them. A reader for each kind of file builds on those, and `joining` puts their results together.
+The usual names of columns, and the spellings of numbers, dates and classes, come from `data`.
 
 What was read is logged to "noisygraph.files": counts as information, and as a warning anything
 that was merged, left out or unmatched.

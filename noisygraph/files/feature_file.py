@@ -13,11 +13,13 @@ import scipy.sparse as sp
 
 from noisygraph.data.columns import CATEGORY, TEXT, USED_KINDS
 from noisygraph.data.features import Matrix, check_features
-from noisygraph.files.cells import Array, log, pa, pc, read_utf8
+from noisygraph.data.names import examples, named
+from noisygraph.files.cells import Array, log, pa, pc
 from noisygraph.files.formats import is_matrix, read_matrix
-from noisygraph.files.header import Column, named
+from noisygraph.files.header import Key
 from noisygraph.files.label_file import NodeLabels
-from noisygraph.files.table_file import TableFile, clean_id, examples, read_table
+from noisygraph.files.table_file import TableFile, clean_id, read_table
+from noisygraph.files.text import read_utf8
 from noisygraph.files.values import read_text, read_values
 from noisygraph.storage.archive import PathLike
 
@@ -66,7 +68,7 @@ class NodeFeatures:
 def read_features(
     path: PathLike,
     *,
-    id: Column = None,
+    id: Key = None,
     columns: Sequence[str | int] | None = None,
     ignore: Sequence[str | int] = (),
     text: Sequence[str | int] = (),
@@ -75,6 +77,7 @@ def read_features(
     header: bool | None = None,
     encoding: str = "utf-8",
     sheet: str | None = None,
+    separator: str | None = None,
     decimal: str | None = None,
     nodes: Container[str] = (),
     fitted: Mapping[str, str] | None = None,
@@ -84,8 +87,8 @@ def read_features(
 
     Parameters
     ----------
-    id : str or int, optional
-        A column's name, its number counted from 1, or "last".
+    id : str, int or list, optional
+        A column's name, its number counted from 1, or "last"; or the columns of the id's parts.
     columns, ignore, text : sequences, optional
         The columns to read, those to leave out, and those that are words or codes even where
         they look like numbers. "2-9" is a range. The default is to read all.
@@ -93,7 +96,8 @@ def read_features(
         For a matrix, a text file with the id of each row on a line. A .npz can hold "ids" itself.
     labels : NodeLabels, optional
         The labels that will be learned. Their columns are left out, so that they cannot leak.
-    header, encoding, sheet, decimal
+        In their own file of votes, so are the columns that differ among an item's rows.
+    header, encoding, sheet, separator, decimal
         As in `read_graph`.
     nodes : set of str, optional
         The graph's ids, which help to find the header and the column of ids.
@@ -118,11 +122,20 @@ def read_features(
     if ids is not None:
         raise ValueError(f"{path} is a table with ids of its own, so {ids} is not needed")
     file = read_table(
-        path, kind, {"id": id}, header=header, encoding=encoding, sheet=sheet, nodes=nodes
+        path,
+        kind,
+        {"id": id},
+        header=header,
+        encoding=encoding,
+        sheet=sheet,
+        separator=separator,
+        nodes=nodes,
     )
     key, positions = _choose_columns(file, columns, ignore, labels)
     node_ids, (rows,) = file.ids(key)
     first, as_text = np.unique(rows, return_index=True)[1], file.positions(text)
+    if labels is not None and _is_same(file, labels) and columns is None and len(first) < len(rows):
+        positions = _about_items(file, positions, first[rows])
     all_names = _distinct_names(file.names)
     names = {k: all_names[k] for k in positions}
     if fitted:
@@ -130,7 +143,8 @@ def read_features(
         as_text = [k for k, name in names.items() if fitted.get(name) in (CATEGORY, TEXT)]
     table: dict[str, Array] = {}
     for k, name in names.items():
-        column = read_text(file, k) if k in as_text else read_values(file, k, decimal)
+        remedy = f"correct it, or give --text-columns {k + 1} or --ignore-columns {k + 1}"
+        column = read_text(file, k) if k in as_text else read_values(file, k, decimal, remedy)
         if pa.types.is_floating(column.type) and (huge := np.abs(column) > np.finfo("f").max).any():
             remedy = "a feature is a finite number below 3e38; correct it, or leave the cell empty"
             raise file.fault(int(huge.argmax()), k, remedy)
@@ -181,21 +195,42 @@ def _choose_columns(
     """Return the positions of the ids and of the features."""
     key, left_out = None, set()
     if labels is not None:
-        is_same = file.path.samefile(labels.file.path) and file.names == labels.file.names
+        is_same = _is_same(file, labels)
+        if is_same and file.roles["id"] is None:
+            file.roles = {"id": labels.file.roles["id"]}
         for role, k in labels.columns.items():
             name = labels.file.names[k]
-            same = [k] if is_same else [] if name == f"column {k + 1}" else named(file.names, name)
+            same = [] if name == f"column {k + 1}" else named(file.names, name)
+            same = [k] if is_same and k < file.width else same
             if role != "id":
-                left_out.update(same)
+                left_out.update(same, labels.file.parts if is_same else ())
             elif same and file.roles["id"] is None and (is_same or file.find("id") is None):
                 key = same[0]
     key = file.find_ids(left_out, "feature-id") if key is None else key
-    left_out.update(file.positions(ignore))
-    chosen = range(file.has_index, len(file.names)) if columns is None else file.positions(columns)
+    file.drop_edges(key)
+    left_out.update(file.positions(ignore), file.parts if columns is None else ())
+    chosen = range(file.has_index, file.width) if columns is None else file.positions(columns)
     positions = [k for k in chosen if k != key and k not in left_out]
     if not positions:
         raise ValueError(f"{file.path} has no columns left for features; {file.describe()}")
     return key, positions
+
+
+def _is_same(file: TableFile, labels: NodeLabels) -> bool:
+    own = labels.file
+    return file.path.samefile(own.path) and file.names[: file.width] == own.names[: own.width]
+
+
+def _about_items(file: TableFile, positions: list[int], first: np.ndarray) -> list[int]:
+    """Return the columns that are the same in each row as in the `first` row of its item."""
+    codes = {k: file.distinct(k)[1][0] for k in positions}
+    kept = [k for k in positions if np.array_equal(codes[k], codes[k][first])]
+    others = examples(file.names[k] for k in positions if k not in kept)
+    if not kept:
+        raise ValueError(f"{file.path} has no features: {others} differs among an id's rows")
+    if others:
+        log.warning(f"{file.path}: left out, since it differs among an id's rows: {others}")
+    return kept
 
 
 def _fitted_columns(

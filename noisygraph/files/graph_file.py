@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from noisygraph.data.classes import merge_spellings
 from noisygraph.data.graph import Graph
+from noisygraph.data.names import ID_SPACE, examples, is_usual, usual
+from noisygraph.data.spelling import NUMBER, read_all
 from noisygraph.files.cells import log, pa, pc
 from noisygraph.files.formats import is_matrix, read_matrix
-from noisygraph.files.header import Column, is_usual
-from noisygraph.files.label_file import merge_spellings
-from noisygraph.files.table_file import TableFile, clean_id, examples, read_table
-from noisygraph.files.values import read_numbers
+from noisygraph.files.header import Column, Key
+from noisygraph.files.table_file import TableFile, clean_id, read_table
+from noisygraph.files.values import read_values
 from noisygraph.storage.archive import PathLike
 
 _MOST_UNNAMED_COLUMNS = 4  # source, target, weight and time; a wider table is likely a matrix
@@ -29,8 +31,8 @@ _UNIX_SECONDS = (6e8, 2.5e9)  # from 1989 to 2049
 def read_graph(
     path: PathLike,
     *,
-    source: Column = None,
-    target: Column = None,
+    source: Key = None,
+    target: Key = None,
     weight: Column = None,
     type: Column = None,
     directed: bool = False,
@@ -39,9 +41,10 @@ def read_graph(
     header: bool | None = None,
     encoding: str = "utf-8",
     sheet: str | None = None,
+    separator: str | None = None,
     decimal: str | None = None,
 ) -> Graph:
-    """Read an edge list (text, workbook, Parquet, GraphML) or a square matrix (.mtx, .npy, .npz).
+    """Read an edge list (text, workbook, Parquet, JSON, GraphML) or a matrix (.mtx, .npy, .npz).
 
     Ids are always text, so "007" and "7" are two nodes. The rows of a matrix are numbered from 1
     in Matrix Market, and from 0 in NumPy's files.
@@ -51,6 +54,7 @@ def read_graph(
     source, target, weight, type : str or int, optional
         A column's name, its number counted from 1, or "last". The default is the column with a
         usual name, or with no header the first three in turn. "none" ignores weights or types.
+        An id of several columns is a list of them. A nested field has a dotted name.
     directed, repeats
         As in `Graph.from_edges`.
     bipartite : bool, optional
@@ -58,8 +62,9 @@ def read_graph(
         target 7 of the column "item" then becomes "item:7". By default, signs of it are an error.
     header : bool, optional
         Whether the first row is a header. By default that is judged from the rows.
-    encoding, sheet, decimal : str, optional
-        The encoding of text with no byte order mark, a workbook's sheet, and "." or ",".
+    encoding, sheet, separator, decimal : str, optional
+        The encoding of text with no byte order mark; a workbook's sheet, or a list in a JSON
+        document; the character between cells; and "." or ",".
 
     Examples
     --------
@@ -75,7 +80,9 @@ def read_graph(
         ids, edges = _matrix_edges(path, weight != "none", directed)
     else:
         roles = {"source": source, "target": target, "weight": weight, "type": type}
-        table = read_table(path, "edges", roles, header=header, encoding=encoding, sheet=sheet)
+        table = read_table(
+            path, "edges", roles, header=header, encoding=encoding, sheet=sheet, separator=separator
+        )
         ids, edges = _listed_edges(table, header, bipartite, decimal)
         del table  # Its cells take more memory than the graph.
         pa.default_memory_pool().release_unused()
@@ -113,8 +120,11 @@ def _listed_edges(
 ) -> tuple[np.ndarray, dict[str, Any]]:
     columns = _choose_columns(table)
     ends = columns["source"], columns["target"]
+    declared = [*table.declared, *_take_nodes(table, ends)]
     ids, codes = table.ids(*ends)
     i, j = codes
+    if not table.is_named:
+        _check_spare_cells(table, columns, ids)
     if header is None and not table.is_named and len(table) > _FEW_EDGES:
         _check_first_row(table, ids, codes)
     if bipartite:
@@ -127,15 +137,14 @@ def _listed_edges(
             f"{sign}; give --bipartite to keep them apart, or --no-bipartite (in Python, "
             "bipartite=True or False)"
         )
-    if table.declared:
-        ids = np.append(
-            ids, np.array(sorted(set(map(clean_id, table.declared)) - set(ids)), object)
-        )
+    if declared:
+        isolated = sorted(set(map(clean_id, declared)) - set(ids))
+        ids = np.append(ids, np.array(isolated, object))
     edges: dict[str, Any] = {"sources": i, "targets": j}
     if "weight" in columns:
         edges["weights"] = _weights(table, columns["weight"], decimal)
     if "type" in columns:
-        names, (codes,) = merge_spellings(*table.distinct(columns["type"]), (), table.path)
+        names, (codes,) = merge_spellings(*table.distinct(columns["type"]), table.path)
         # Gephi's column "Type" says how an edge is drawn.
         if {name.lower() for name in names} <= {"directed", "undirected"}:
             del columns["type"]
@@ -156,7 +165,9 @@ def _listed_edges(
 def _choose_columns(table: TableFile) -> dict[str, int]:
     """Return the column of each role that the table has. Ends with no name take what is left."""
     found = {role: k for role in table.roles if (k := table.find(role)) is not None}
-    spare = [k for k in range(table.has_index, len(table.names)) if k not in found.values()]
+    spare = [
+        k for k in range(table.has_index, table.width) if k not in {*found.values(), *table.parts}
+    ]
     missing = [role for role in ("source", "target") if role not in found]
     if len(spare) < len(missing):
         raise ValueError(
@@ -172,9 +183,36 @@ def _choose_columns(table: TableFile) -> dict[str, int]:
     return found
 
 
+def _take_nodes(table: TableFile, ends: tuple[int, int]) -> list[str]:
+    """Take out the nodes of an export that has both: rows with no ends, and their own column."""
+    if table.width < 3 or not (is_node := table.is_empty(ends[0])).any():
+        return []
+    is_node = is_node & table.is_empty(ends[1])
+    own = [k for k in range(table.width) if np.array_equal(table.is_empty(k), ~is_node)]
+    if not own or not is_node.any() or is_node.all():
+        return []
+    ids, (codes,) = table.distinct([*usual(table.names, "id"), *own][0], are_ids=True)
+    log.info(f"{table.path}: rows of nodes among the edges: {is_node.sum():,}")
+    table.drop(np.flatnonzero(is_node))
+    return ids[codes[is_node & (codes >= 0)]].tolist()
+
+
+def _check_spare_cells(table: TableFile, columns: dict[str, int], ids: np.ndarray) -> None:
+    """Refuse rows that go on with more nodes, as those of an adjacency list do."""
+    for k in set(range(table.width)) - {*columns.values(), *table.parts}:
+        if (is_empty := table.is_empty(k)).any() and not is_empty.all():
+            cells = table.text(k).filter(~is_empty)
+            if (
+                np.mean(pc.is_in(cells, pa.array(ids, "string"))) > 0.5
+                or table.path.suffix == ".sif"
+            ):
+                remedy = "this row has several neighbours, as in an adjacency list; give each a row"
+                raise table.fault(int(is_empty.argmin()), k, remedy)
+
+
 def _doubt_about_ends(table: TableFile, spare: list[int]) -> str | None:
     """Return why the first columns of a table with more than two may not be the ends of edges."""
-    width = len(table.names)
+    width = table.width
     matrix = " (if this is an adjacency matrix, save it as .npy, .npz or .mtx, or list its edges)"
     if table.is_named or width > _MOST_UNNAMED_COLUMNS:
         return matrix if width > _MOST_UNNAMED_COLUMNS or len(table) == width - 1 else " of an edge"
@@ -212,7 +250,12 @@ def _sign_of_two_sides(
 ) -> str | None:
     """Return what suggests that the source 1 and the target 1 are different nodes."""
     is_source, is_target = (np.bincount(end, minlength=len(ids)) > 0 for end in (i, j))
-    if not all(map(str.isdecimal, ids)) or not (is_source & is_target).any():
+    if not (is_source & is_target).any():
+        return None
+    spaces = {found[1] for k in ends if (found := ID_SPACE.search(table.names[k]))}
+    if len(spaces) > 1:
+        return f"its columns are {examples(table.names[k] for k in ends)}"
+    if not all(map(str.isdecimal, ids)):
         return None
     if any(re.match(r"%\s*bip\b", line) for line in table.above):  # as in KONECT's files
         return "its first lines say so"
@@ -231,8 +274,11 @@ def _sign_of_two_sides(
 
 
 def _weights(table: TableFile, position: int, decimal: str | None) -> np.ndarray:
-    weights = np.asarray(read_numbers(table, position, decimal)[0])
     ignore = "to ignore weights give --weight-column none"
+    column = read_values(table, position, decimal, f"correct it, or {ignore}")
+    if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
+        column = pa.array(read_all(NUMBER, f"0{decimal or '.'}0", table.text(position).to_pylist()))
+    weights = np.asarray(column.cast("float64", safe=False))
     good = np.isfinite(weights) & (weights >= 0)
     if not good.all():
         rule = "a weight is a number such as 1234.5, finite and not negative"

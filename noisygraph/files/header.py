@@ -1,76 +1,27 @@
-"""The usual names of columns, and finding the header among the first rows of a table."""
+"""Finding the header among the first rows of a table."""
 
 import re
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple, TypeAlias
+
+from noisygraph.data.names import is_usual, named, usual
+from noisygraph.data.spelling import GAPS
+from noisygraph.files.cells import check_width
 
 # A name, a number counted from 1, or "last". None leaves the choice to the usual names.
 Column: TypeAlias = str | int | None
-Roles: TypeAlias = Mapping[str, Column]
+Key: TypeAlias = Column | Sequence[str | int]  # the column of an id, or the columns of its parts
+Roles: TypeAlias = Mapping[str, Key]
+Sample: TypeAlias = list[tuple[int, list[str]]]  # some rows, each with its line
 
-# Names after a bar count only where none before it is present.
-_USUAL = {
-    "source": "source sourceid sourcenode sourcenodeid src srcid srcnode srcnodeid from fromid "
-    "fromnode fromnodeid | node1 id1 nodea startid sender head subject",
-    "target": "target targetid targetnode targetnodeid dst dstid dstnode dstnodeid to toid tonode "
-    "tonodeid dest destination tgt | node2 id2 nodeb endid receiver recipient tail object",
-    "weight": "weight weights edgeweight | strength",
-    "type": "edgetype relation relationship relationtype predicate interaction | type",
-    "id": "id ids nodeid | node nodes vertex",
-    "label": "label labels class classes category | "
-    "target y group community cluster type flag flagged score probability",
-    "label-source": "source annotator annotatorid worker workerid rater labeller labeler | "
-    "rule model",
-    "group": "batch batchid | group",
-    "title": "title | name | text description",
-}
-_NAMES = {role: [set(rank.split()) for rank in ranks.split("|")] for role, ranks in _USUAL.items()}
-_ANY_NAME = set().union(*(rank for ranks in _NAMES.values() for rank in ranks))
+HEAD_LINES = 2000  # in which a table must begin
+_SAMPLE_ROWS, _SAMPLE_CELLS = 200, 50_000  # enough to tell a header from data
 _MAX_TITLE_ROWS = 20
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _DIGITS = re.compile(r"\d+")
-
-# What stands for a missing value. Those with "#" are a spreadsheet's errors.
-GAPS = {
-    "",
-    "na",
-    "n/a",
-    "nan",
-    "nat",
-    "none",
-    "null",
-    "<na>",
-    "\\n",
-    "?",
-    "-",
-    "unknown",
-    "missing",
-}
-GAPS |= {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
-
-
-def plain(name: str) -> str:
-    """Return a column name without its case, spaces and punctuation."""
-    return re.sub(r"[\W_]+", "", name.casefold())
-
-
-def is_usual(name: str) -> bool:
-    return plain(name) in _ANY_NAME
-
-
-def named(names: Sequence[str], column: str) -> list[int]:
-    """Return the positions of the name `column`, spelled exactly or else loosely."""
-    exact = [k for k, name in enumerate(names) if name == column]
-    return exact or [k for k, name in enumerate(names) if plain(name) == plain(column) != ""]
-
-
-def usual(names: Sequence[str], role: str) -> list[int]:
-    """Return the positions of the best usual names for `role`."""
-    keys = [plain(name) for name in names]
-    matches = ([k for k, key in enumerate(keys) if key in rank] for rank in _NAMES[role])
-    return next(filter(None, matches), [])
 
 
 class Top(NamedTuple):
@@ -84,6 +35,40 @@ class Top(NamedTuple):
     is_header: bool
     certain: bool
     n_roles: int = 0
+
+
+FindTop: TypeAlias = Callable[[list[list[str]]], Top]  # `find_top`, lacking only the rows
+
+
+def listed(columns: Key) -> list[str | int]:
+    return [] if columns is None else [columns] if isinstance(columns, str | int) else list(columns)
+
+
+def first_rows(rows: Iterable[tuple[int, list[str]]]) -> Sample:
+    """Return the first rows that are not empty, without the spaces around their cells."""
+    sample = []
+    for line, cells in rows:
+        if "".join(cells).strip():
+            sample.append((line, [cell.strip() for cell in cells]))
+            if len(sample) >= min(_SAMPLE_ROWS, max(30, _SAMPLE_CELLS // len(cells))):
+                break
+    return sample
+
+
+def lay_out(
+    path: Path, sample: Sample, find: FindTop, separator: str | None = None
+) -> tuple[Top, list[str], int | None]:
+    """Return the top of the table, the names of its columns, and the line of its first row."""
+    if not sample:
+        raise ValueError(f"{path} is empty")
+    rows = [cells[: max(k for k, cell in enumerate(cells) if cell) + 1] for _, cells in sample]
+    check_width(path, max(map(len, rows)))
+    top = find(rows)
+    start, width = top.row + top.is_header, max(map(len, rows[top.row :]))
+    names = sample[top.row][1][:width] if top.is_header else [""] * width
+    if separator in ("\t", " ") and {len(row) for row in rows[start:]} == {len(names) + 1}:
+        names = ["", *names]  # R writes no cell above its row names.
+    return top, names, sample[start][0] if start < len(sample) else None
 
 
 def find_top(
@@ -144,12 +129,14 @@ class _Row:
     def count_roles(self, roles: Roles) -> int:
         """Count the roles whose names are here, if those that hold ids are among them."""
         found = set()
-        for role, column in roles.items():
-            if isinstance(column, str) and not re.fullmatch(r"\d+|last|none", column):
-                if named(self.cells, column):
-                    return len(roles)
-            elif role in _NAMES and any(not self.alike[k] for k in usual(self.cells, role)):
+        for role, columns in roles.items():
+            names = [x for x in map(str, listed(columns)) if not re.fullmatch(r"\d+|last|none", x)]
+            if any(named(self.cells, name) for name in names):
+                return len(roles)
+            if not names and any(not self.alike[k] for k in usual(self.cells, role)):
                 found.add(role)
+        if "label-source" in found and usual(self.cells, "item"):
+            found.add("id")
         return len(found) if found >= {"source", "target", "id"} & set(roles) else 0
 
     def is_from_pandas(self) -> bool:

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from noisygraph.data.classes import class_key, classes_by_key
 from noisygraph.data.features import Matrix, dense
 from noisygraph.data.graph import Graph
+from noisygraph.data.names import examples
 from noisygraph.files.cells import log, pa
 from noisygraph.files.feature_file import NodeFeatures, read_features
 from noisygraph.files.graph_file import read_graph
-from noisygraph.files.label_file import NodeLabels, class_key, classes_by_key, read_labels
-from noisygraph.files.table_file import examples
+from noisygraph.files.label_file import NodeLabels, read_labels
 from noisygraph.storage.archive import PathLike
 
 

@@ -1,26 +1,40 @@
 """Reading what one source or several say of each id: a class, a flag or a score."""
 
 import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Collection, Container, Iterable, Sequence
+from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
 
+from noisygraph.data.classes import class_key, classes_by_key, match_answers, merge_spellings
+from noisygraph.data.names import examples, is_usual, plain, usual, voted_on
+from noisygraph.data.spelling import FLAGS, GAPS
 from noisygraph.files.cells import log
-from noisygraph.files.header import GAPS, Column, is_usual, usual
-from noisygraph.files.table_file import TableFile, examples, read_table
+from noisygraph.files.header import Column, Key, listed
+from noisygraph.files.table_file import TableFile, read_table
 from noisygraph.files.writing import unescape, written_here
 from noisygraph.storage.archive import PathLike
 
+__all__ = [
+    "NodeLabels",
+    "as_number",
+    "as_scores",
+    "classes_by_key",
+    "find_class",
+    "read_ids",
+    "read_labels",
+]
+
 _UNLABELLED = GAPS | {"-1", "unlabelled", "unlabeled", "abstain"}
 _MAY_BE_CLASSES = ("na", "none")  # North America, or a level of risk
-_FLAGS = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
+_FLAGS = FLAGS | {"y": 1.0, "n": 0.0}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
-_MEASURES = re.compile(r"(?i)(\b|_)(age|price|cost|amount|count|score|income|size|value)(\b|_)")
+# The column in which Prodigy or Mechanical Turk says whether a row's label stands.
+_REVIEWS = {"answer": ("reject", "ignore"), "assignmentstatus": ("rejected",)}
+_SEVERAL = "give each answer a row, or give --classes (in Python, classes=) to leave several out"
 _FEW_CLASSES = 10  # So few values could be classes even if each is given once.
 
 
@@ -44,14 +58,16 @@ class NodeLabels:
 def read_labels(
     path: PathLike,
     *,
-    id: Column = None,
-    label: Column | Sequence[str | int] = None,
+    id: Key = None,
+    label: Key = None,
     source: Column = None,
     group: Column = None,
+    classes: Sequence[str] | None = None,
     unlabelled: Collection[str] | None = None,
     header: bool | None = None,
     encoding: str = "utf-8",
     sheet: str | None = None,
+    separator: str | None = None,
     nodes: Container[str] = (),
 ) -> NodeLabels:
     """Read a table of ids and classes. `read_data` joins the result to a graph.
@@ -64,11 +80,14 @@ def read_labels(
     ----------
     id, label, source, group : str or int, optional
         A column's name, its number counted from 1, or "last". `label` may be a list, with a
-        column for each source. "none" ignores a column of sources or groups.
+        column for each source, and `id` a list of its parts. "none" ignores sources or groups.
+    classes : sequence of str, optional
+        All the classes. A cell is then an answer, such as a model's, and gives the one class that
+        it names. An answer that names none or several is no label.
     unlabelled : collection of str, optional
         What stands for no label, beside an empty cell and -1. The default is N/A, NULL, unknown
         and their like.
-    header, encoding, sheet
+    header, encoding, sheet, separator
         As in `read_graph`.
     nodes : set of str, optional
         The graph's ids, which help to find the header and the column of ids.
@@ -80,40 +99,43 @@ def read_labels(
     >>> read_labels(path).values.tolist()
     ['Shoes', None]
     """
-    chosen = [] if label is None else [label] if isinstance(label, str | int) else list(label)
+    chosen = listed(label)
     one = chosen[0] if len(chosen) == 1 and not re.fullmatch(r"\d+-\w+", str(chosen[0])) else None
     roles = {"id": id, "label": one, "label-source": source, "group": group}
     table = read_table(
-        path, "labels", roles, header=header, encoding=encoding, sheet=sheet, nodes=nodes
+        path,
+        "labels",
+        roles,
+        header=header,
+        encoding=encoding,
+        sheet=sheet,
+        separator=separator,
+        nodes=nodes,
     )
     columns, positions = _choose_columns(table, chosen)
     ids, (rows,) = table.ids(columns["id"])
-    if positions:
-        texts, codes = table.distinct(*positions)
-    else:
-        texts, codes = np.array(["1"], object), np.zeros((1, len(table)), int)
     if written_here(table.names):
-        ids, texts = (np.array([unescape(text) for text in part], object) for part in (ids, texts))
-    blank = _unlabelled_keys(table.path, texts, unlabelled)
-    classes, codes = merge_spellings(texts, codes, blank, path)
+        ids = np.array(list(map(unescape, ids)), object)
+    names, codes = _read_classes(table, positions, classes, unlabelled)
+    codes[:, _rejected_rows(table, positions)] = -1
     which, row = np.nonzero(codes >= 0)
     said = codes[which, row]
     if len(said) == 0:
         raise table.ask(f"there are no labels in {table.names[positions[0]]!r}", "label")
-    if not chosen:
-        _check_classes(table, positions, classes, len(said))
+    if not chosen and classes is None:
+        _check_classes(table, positions, names, len(said))
 
     votes = groups = None
     if len(positions) > 1 or "source" in columns:
         sources = np.array(table.names, object)[positions][which]
         if "source" in columns:
-            names, (named,) = merge_spellings(*table.distinct(columns["source"]), (), path)
-            sources = np.append(names, "unnamed")[named[row]]
-        votes = {"id": ids[rows[row]], "source": sources, "label": classes[said]}
+            givers, (named,) = merge_spellings(*table.distinct(columns["source"]), path)
+            sources = np.append(givers, "unnamed")[named[row]]
+        votes = {"id": ids[rows[row]], "source": sources, "label": names[said]}
     if "group" in columns:
-        names, (batches,) = table.distinct(columns["group"])
-        names = np.array([None if n.lower() in GAPS else n for n in names] + [None], object)
-        groups = names[_commonest(rows[batches >= 0], batches[batches >= 0], len(ids))[0]]
+        texts, (batches,) = table.distinct(columns["group"])
+        texts = np.array([None if x.lower() in GAPS else x for x in texts] + [None], object)
+        groups = texts[_commonest(rows[batches >= 0], batches[batches >= 0], len(ids))[0]]
     winners, disputed = _commonest(rows[row], said, len(ids))
     if votes is None and disputed.any():
         log.warning(
@@ -122,8 +144,8 @@ def read_labels(
         )
     table.log_columns(columns)
     given_by = "" if votes is None else f" from {len(set(votes['source'])):,} sources"
-    log.info(f"{path}: {len(said):,} labels{given_by}, with {len(classes):,} distinct values")
-    values = np.append(classes, np.array([None]))[winners]
+    log.info(f"{path}: {len(said):,} labels{given_by}, with {len(names):,} distinct values")
+    values = np.append(names, np.array([None]))[winners]
     return NodeLabels(ids, values, votes, groups, table, columns, np.unique(rows, True)[1])
 
 
@@ -135,42 +157,12 @@ def read_ids(path: PathLike, *, encoding: str = "utf-8", nodes: Container[str] =
     return [undo(node) for node in dict.fromkeys(ids[rows])]
 
 
-def class_key(text: str) -> str:
-    """Return what all spellings of a class share, such as 3 and 3.0, or "Shoes" and "shoes."."""
-    key = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-    return re.sub(r"^(-?\d+)[.,]0+(e\+00)?$|(?<=\w)\.$", r"\1", key)
-
-
-def classes_by_key(labels: Iterable[str | None]) -> dict[str, str]:
-    return {class_key(label): label for label in set(labels) if label is not None}
-
-
 def find_class(text: str, classes: dict[str, str], place: str) -> str:
     """Return the class that `text`, written at `place`, is a spelling of."""
     if class_key(text) not in classes:
         known = examples(sorted(classes.values()), 8)
         raise ValueError(f"{place}: {text!r} is not a class in the label file, which has {known}")
     return classes[class_key(text)]
-
-
-def merge_spellings(
-    texts: np.ndarray, codes: np.ndarray, blank: Iterable[str], path: PathLike | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Give `texts` of one `class_key` one code, and `blank` ones -1. With a `path`, log that."""
-    counts = np.bincount(codes.ravel() + 1, minlength=len(texts) + 1)[1:]
-    spellings = defaultdict(list)
-    for k in np.argsort(-counts, kind="stable"):
-        spellings[class_key(texts[k])].append(k)
-    if (dropped := [k for key in sorted(blank) for k in spellings.pop(key, [])]) and path:
-        log.warning(
-            f"{path}: {examples(texts[dropped])} means unlabelled ({counts[dropped].sum():,})"
-        )
-    if path and (merged := [" = ".join(texts[ks]) for ks in spellings.values() if len(ks) > 1]):
-        log.warning(f"{path}: spellings that are read as one: {examples(merged)}")
-    class_of = np.full(len(texts) + 1, -1, np.int32)
-    for code, ks in enumerate(spellings.values()):
-        class_of[ks] = code
-    return texts[[ks[0] for ks in spellings.values()]], class_of[codes]
 
 
 def as_number(text: str) -> float | None:
@@ -193,27 +185,34 @@ def as_scores(labels: np.ndarray, path: PathLike) -> np.ndarray:
 
 def _choose_columns(table: TableFile, chosen: list[str | int]) -> tuple[dict[str, int], list[int]]:
     """Return the column of each role, and the columns of labels."""
-    width, positions = len(table.names), table.positions(chosen)
+    positions, filled = table.positions(chosen), range(table.has_index, table.width)
     if not chosen and (found := table.find("label")) is not None:
         # A column "group" holds the classes, unless it stands beside the labels of several sources.
-        others = [k for k in range(table.has_index, width) if k != found][1:]
+        others = [k for k in filled if k != found][1:]
         is_batch = usual([table.names[found]], "group") and _are_sources(table, others)
         positions = [] if is_batch else [found]
     columns = {"group": table.find("group", positions)}
     sources = [k for k in usual(table.names, "label-source") if k not in positions]
-    key = columns["id"] = table.find_ids([*positions, columns["group"], *sources])
+    sources = (
+        table.positions([x for x in listed(table.roles["label-source"]) if x != "none"]) or sources
+    )
+    key = columns["id"] = _find_items(table, sources, [*positions, columns["group"], *sources])
     if key in positions:
         raise ValueError(f"{table.path}: {table.names[key]!r} cannot be both id and label")
     is_repeated = len(table.distinct(key)[0]) < len(table)
     # With a row for each id, a column "model" or "source" may well mean something else.
     if len(positions) < 2 and (table.roles["label-source"] or is_repeated):
         columns["source"] = table.find("label-source", [*positions, key])
-    spare = [k for k in range(table.has_index, width) if k not in columns.values()]
     if not positions:
-        positions = spare
-        if not spare and (width > 1 or (is_repeated and not is_usual(table.names[key]))):
+        positions = [k for k in filled if k not in {*columns.values(), *table.parts}]
+        is_list = table.width == len(table.parts or [key]) and (
+            not is_repeated or is_usual(table.names[key])
+        )
+        if not positions and not is_list:
             raise table.ask("it needs a column each for the id and the label", "label")
-        if len(spare) > 1 and (columns.get("source") is not None or not _are_sources(table, spare)):
+        if len(positions) > 1 and (
+            columns.get("source") is not None or not _are_sources(table, positions)
+        ):
             doubt = "cannot tell which column is the label (several may be, one for each source)"
             raise table.ask(doubt, "label")
     roles = ["label"] if len(positions) == 1 else [f"label {n + 1}" for n in range(len(positions))]
@@ -221,11 +220,80 @@ def _choose_columns(table: TableFile, chosen: list[str | int]) -> tuple[dict[str
     return used | {role: k for role, k in columns.items() if k is not None}, positions
 
 
+def _find_items(table: TableFile, sources: list[int], taken: list[int | None]) -> int:
+    """Return the column of ids. Where each row is a vote, a column "id" may number the votes."""
+    if len(sources) == 1 and table.roles["id"] is None and table.roles["label-source"] != "none":
+        names = ["" if k in taken else name for k, name in enumerate(table.names)]
+        items = voted_on(names, sources[0], cache(lambda k: table.distinct(k)[1][0]))
+        is_clear = items in (usual(names, "id"), usual(names, "item")) or not usual(names, "id")
+        if len(items) == 1 and is_clear:
+            return items[0]
+        if items:
+            raise table.ask(f"its rows may be votes on {examples(names[k] for k in items)}", "id")
+    return table.find_ids(taken)
+
+
+def _read_classes(
+    table: TableFile,
+    positions: list[int],
+    classes: Sequence[str] | None,
+    unlabelled: Collection[str] | None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the classes, and a row of codes for each column of labels, with -1 for none."""
+    if not positions:
+        return np.array(["1"], object), np.zeros((1, len(table)), int)
+    texts, codes = table.distinct(*positions)
+    if written_here(table.names):
+        texts = np.array(list(map(unescape, texts)), object)
+    if classes is not None:
+        names = np.array(list(map(str, listed(classes))), object)
+        found, fault = match_answers(texts, list(names)), "names no class or several"
+    else:
+        table.refuse_lists(positions, _SEVERAL)
+        blank = _unlabelled_keys(table.path, texts, unlabelled)
+        found = np.where([class_key(x) in blank for x in texts], -1, np.arange(len(texts)))
+        names, fault = texts, "means unlabelled"
+        _check_answers(table, positions, texts[found >= 0], unlabelled is None)
+    if n_lost := np.count_nonzero(np.append(found < 0, False)[codes]):
+        log.warning(f"{table.path}: {examples(texts[found < 0])} {fault} ({n_lost:,})")
+    return merge_spellings(names, np.append(found, -1)[codes], table.path)
+
+
+def _check_answers(table: TableFile, positions: list[int], texts: np.ndarray, ask: bool) -> None:
+    """Refuse cells that would become classes of their own, though they are none."""
+    keys, place = set(map(class_key, texts)), f"{table.path}: {table.names[positions[0]]!r} has"
+    for text in texts:
+        parts = [class_key(part.strip(" []'\"")) for part in re.split("[,;|]", text)]
+        is_printed_list = re.fullmatch(r"""\[\s*(['"]).*\1\s*\]""", text, re.DOTALL)
+        if is_printed_list or (
+            len(parts) > 1 and keys.issuperset(parts) and as_number(text) is None
+        ):
+            raise ValueError(f"{place} the list {examples([text])}; {_SEVERAL}")
+    if ask and all(re.fullmatch(r"-?\d+", key) for key in keys) and min(keys, default="0") < "0":
+        raise ValueError(
+            f"{place} {min(keys)}, but numbered classes count from 0, and -1 means unlabelled; if "
+            f"this does too, give --unlabelled={min(keys)}, or else --classes"
+        )
+
+
+def _rejected_rows(table: TableFile, positions: list[int]) -> np.ndarray:
+    """Mark the rows whose label a person turned down in the tool that wrote the file."""
+    rejected = np.zeros(len(table), bool)
+    for k, name in enumerate(table.names):
+        if k not in positions and plain(name) in _REVIEWS:
+            rejected |= np.isin([x.lower() for x in table.texts(k)], _REVIEWS[plain(name)])
+            if rejected.any():
+                log.warning(f"{table.path}: labels that {name!r} rejects: {rejected.sum():,}")
+    return rejected
+
+
 def _are_sources(table: TableFile, positions: list[int]) -> bool:
     """Tell whether named columns draw on the same classes, and agree more often than by chance."""
     if not table.is_named or len(positions) < 2:
         return False
-    classes, codes = merge_spellings(*table.distinct(*positions), _UNLABELLED)
+    texts, codes = table.distinct(*positions)
+    is_blank = np.array([class_key(text) in _UNLABELLED for text in texts] + [True])
+    classes, codes = merge_spellings(texts, np.where(is_blank[codes], -1, codes))
     numbers = np.array([*map(as_number, classes), 0], float)
     if np.allclose(numbers[codes].sum(axis=0), 1, atol=0.02):
         raise ValueError(f"{table.path} has rows that add up to 1; give it with --probabilities")
@@ -271,8 +339,7 @@ def _check_classes(table: TableFile, positions: list[int], classes: np.ndarray, 
     are_scores = ((numbers >= 0) & (numbers <= 1)).mean() > 0.5
     # Codes such as 3.1 and 3.2 are classes too, but there are few of them for their labels.
     least_per_class = 10 if (numbers % 1 > 0).mean() > 0.5 else 2
-    is_measured = _MEASURES.search(table.names[positions[0]]) and not np.isnan(numbers).any()
-    if not are_scores and (is_measured or n < least_per_class * len(classes)):
+    if not are_scores and n < least_per_class * len(classes):
         doubt = (
             f"{table.names[positions[0]]!r} has {len(classes):,} distinct values among {n:,} "
             f"({examples(classes)}), so it holds names or measurements rather than classes"

@@ -2,16 +2,17 @@
 
 import re
 import unicodedata
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from noisygraph.files.cells import Array, Cells, log, pa, pc
+from noisygraph.data.names import examples, named, plain, usual
+from noisygraph.data.spelling import GAPS
+from noisygraph.files.cells import Array, Cells, cell_text, log, matches, pa, pc, text_column
 from noisygraph.files.formats import read_cells
-from noisygraph.files.header import GAPS, Roles, find_top, named, plain, usual
+from noisygraph.files.header import Key, Roles, find_top, listed
 from noisygraph.storage.archive import PathLike
 
 _SPACES = " \t\r\n\0\u00a0\u202f\u3000\ufeff"
@@ -25,16 +26,8 @@ def clean_id(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip(_SPACES))
 
 
-def examples(values: Iterable[object], most: int = 3) -> str:
-    """Quote the first few of `values` for a one-line message."""
-    texts = [str(value) for value in islice(values, most + 1)]
-    shown = [repr(text if len(text) <= 60 else f"{text[:57]}...") for text in texts[:most]]
-    return ", ".join(shown + ["..."] * (len(texts) > most))
-
-
-def matches(cells: Array, pattern: str) -> np.ndarray:
-    """Return a mask of the cells in which the regular expression is found."""
-    return np.asarray(pc.match_substring_regex(cells, pattern).fill_null(False))
+def is_list(column: Array) -> bool:
+    return "list" in str(column.type).partition("<")[0]
 
 
 def read_table(
@@ -45,6 +38,7 @@ def read_table(
     header: bool | None = None,
     encoding: str = "utf-8",
     sheet: str | None = None,
+    separator: str | None = None,
     nodes: Container[str] = (),
 ) -> "TableFile":
     """Read the file of `kind` ("edges", "labels", ...), which has a column for each role.
@@ -53,34 +47,41 @@ def read_table(
     the first row is one, and `nodes` holds ids that are certainly data.
     """
     find = partial(find_top, roles=roles, header=header, nodes=nodes)
-    cells = read_cells(Path(path), kind, find, encoding, sheet)
+    cells = read_cells(Path(path), kind, find, encoding, sheet, separator)
     return TableFile(Path(path), kind, cells, roles, nodes)
 
 
 class TableFile:
-    """The rows of a file that hold data. `names` has "column 3" for a column with no name."""
+    """The rows of a file that hold data. `names` has "column 3" for a column with no name.
+
+    The file has `width` columns. Any more were made of those: an id from its parts, or an entry of
+    a list. `parts` holds the positions that they came from.
+    """
 
     def __init__(
         self, path: Path, kind: str, cells: Cells, roles: Roles, nodes: Container[str]
     ) -> None:
         self.path, self.roles, self.nodes = path, roles, nodes
-        self.columns, self._lines = cells.columns, cells.lines
+        self.columns, self._lines = list(cells.columns), cells.lines
         self.separator, self.above, self.declared = cells.separator, cells.above, cells.nodes
         self.names = [clean_id(name) or f"column {k}" for k, name in enumerate(cells.names, 1)]
+        self.width, self.parts = len(self.names), set[int]()
         self.is_named = any(cells.names)
         self.has_index = self.is_named and not cells.names[0]  # as pandas and R write theirs
         if self.above:
             log.info(f"{path}: above the table, and left out: {examples(self.above, 1)}")
-        self._drop(self._rows_with([""] * len(self.names)))
+        self.drop(self._rows_with([""] * len(self.names)))
         if self.is_named and self.separator:  # Files joined end to end repeat their header.
-            self._drop(self._rows_with(cells.names))
+            self.drop(self._rows_with(cells.names))
         last = self._row(len(self) - 1) if len(self) > 2 else [""]
         is_no_node = last[0] not in nodes if nodes else "" in last
         if plain(last[0]) in ("total", "grandtotal") and is_no_node:
             log.warning(f"{self.place(-1)} is a row of totals, and is left out")
-            self._drop(np.array([len(self) - 1]))
-        if cells.top and not cells.top.certain and kind != "ids":  # A stray id is named later.
-            self._confirm_top(kind, cells.names if cells.top.is_header else self._row(0))
+            self.drop(np.array([len(self) - 1]))
+        if not cells.top_is_certain and kind != "ids":  # A stray id is named later.
+            self._confirm_top(kind, cells.names if self.is_named else self._row(0))
+        if len(self) == 0 and kind != "verified":
+            raise ValueError(f"{self.path} has a header but no rows")
 
     def __len__(self) -> int:
         return len(self._lines)
@@ -90,7 +91,7 @@ class TableFile:
 
     def position(self, column: str | int) -> int:
         """Return the position of the column that the user calls `column`."""
-        text, width = str(column), len(self.names)
+        text, width = str(column), self.width
         found = named(self.names, text) if isinstance(column, str) else []
         if len(found) > 1:
             raise ValueError(f"{self.path} has {len(found)} columns {text!r}; give one by number")
@@ -98,12 +99,17 @@ class TableFile:
             return found[0] if found else width - 1
         if text.isdecimal() and 1 <= int(text) <= width:
             return int(text) - 1
+        whole, _, entry = text.rpartition(".")
+        for k in named(self.names, whole) if entry.isdecimal() else ():
+            if is_list(self.columns[k]):
+                entries = pc.list_slice(self.columns[k], int(entry), int(entry) + 1)
+                return self._add(text, entries, [k])
         raise ValueError(f"{self.path} has no column {text!r}; {self.describe()}")
 
-    def positions(self, columns: Sequence[str | int] | str | int) -> list[int]:
+    def positions(self, columns: Key) -> list[int]:
         """Return the `position` of each of `columns`, among which "2-9" is a range."""
         found: list[int] = []
-        for column in [columns] if isinstance(columns, str | int) else columns:
+        for column in listed(columns):
             span = re.fullmatch(r"(\d+)-(\d+|last)", str(column))
             if span and column not in self.names:
                 first, last = (end if end == "last" else int(end) for end in span.groups())
@@ -114,9 +120,9 @@ class TableFile:
 
     def find(self, role: str, taken: Container[int | None] = ()) -> int | None:
         """Return the column that the user chose for `role`, or else the one with a usual name."""
-        if (column := self.roles.get(role)) is not None:
-            return None if column == "none" else self.position(column)
-        chosen = self.positions([c for c in self.roles.values() if c is not None and c != "none"])
+        if columns := listed(self.roles.get(role)):
+            return None if columns == ["none"] else self._joined(list(map(self.position, columns)))
+        chosen = self.positions([c for x in self.roles.values() for c in listed(x) if c != "none"])
         names = ["" if k in chosen or k in taken else name for k, name in enumerate(self.names)]
         if len(found := usual(names, role)) > 1:
             rivals = examples(self.names[k] for k in found)
@@ -129,10 +135,11 @@ class TableFile:
         A column of row numbers is not trusted if another could hold the ids.
         """
         found = self.find("id")
-        spare = [k for k in range(len(self.names)) if k not in taken and k != found]
+        spare = [k for k in range(self.width) if k not in taken and k != found]
         if found is None and not spare:
             raise ValueError(f"{self.path} needs a column of ids; {self.describe()}")
         key = spare.pop(0) if found is None else found
+        self.drop_edges(key)
         if self.roles.get("id") is not None or not self.numbers_rows(key):
             return key
         rivals = {k: self._count_nodes(k) for k in spare[:_ID_RIVALS]}
@@ -160,10 +167,12 @@ class TableFile:
     def text(self, position: int) -> Array:
         """Return a column as Arrow text without outer spaces. An empty cell is ""."""
         column = self.columns[position]
+        if is_list(column):
+            column = text_column("; ".join(map(cell_text, x or [])) for x in column.to_pylist())
         try:
             column = column.cast("string")
-        except pa.ArrowException:  # Parquet also holds lists, records and bytes.
-            column = pa.chunked_array([[str(cell or "") for cell in column.to_pylist()]], "string")
+        except pa.ArrowException:  # Parquet also holds maps and bytes.
+            column = text_column(map(cell_text, column.to_pylist()))
         return pc.utf8_trim(column, _SPACES).fill_null("")
 
     def texts(self, column: str | int) -> np.ndarray:
@@ -177,8 +186,6 @@ class TableFile:
         An empty cell is -1. The texts are sorted, whole numbers first and by value, so that the
         order of the rows does not matter.
         """
-        if len(self) == 0:
-            raise ValueError(f"{self.path} has a header but no rows")
         columns = [self.columns[k] if self.separator else self.text(k) for k in positions]
         encoded = pa.chunked_array([part for c in columns for part in c.chunks]).dictionary_encode()
         values = pc.utf8_normalize(pc.utf8_trim(encoded.chunks[-1].dictionary, _SPACES), "NFC")
@@ -195,6 +202,7 @@ class TableFile:
 
     def ids(self, *positions: int) -> tuple[np.ndarray, np.ndarray]:
         """Return `distinct` for columns of ids, which are never missing and never span lines."""
+        self.refuse_lists(positions, "give each id a row of its own")
         values, codes = self.distinct(*positions, are_ids=True)
         texts = pa.array([*values, ""], "string")
         is_whole, is_gap = (
@@ -215,18 +223,30 @@ class TableFile:
                     raise self.fault(int(bad.argmax()), position, remedy)
         return values, codes
 
+    def is_empty(self, position: int) -> np.ndarray:
+        return np.asarray(pc.equal(self.text(position), ""))
+
+    def refuse_lists(self, positions: Iterable[int], remedy: str) -> None:
+        for k in positions:
+            if is_list(self.columns[k]):
+                several = np.asarray(pc.list_value_length(self.columns[k]).fill_null(0)) > 1
+                if several.any():
+                    raise self.fault(int(several.argmax()), k, f"that is a list, so {remedy}")
+
     def place(self, row: int) -> str:
         return f"{self.path}, {'line' if self.separator else 'row'} {self._lines[row]}"
 
     def describe(self) -> str:
         if self.is_named:
             return f"its columns are {examples(self.names, 8)}"
-        return f"it has no header, and its columns are numbered 1 to {len(self.names)}"
+        return f"it has no header, and its columns are numbered 1 to {self.width}"
 
     def log_columns(self, used: Mapping[str, int]) -> None:
         """Say which column has which role, and which have none."""
         roles = ", ".join(f"{role} {self.names[k]!r}" for role, k in used.items())
-        unused = [name for k, name in enumerate(self.names) if k not in used.values()]
+        unused = [
+            name for k, name in enumerate(self.names) if k not in {*used.values(), *self.parts}
+        ]
         log.info(f"{self.path}: {roles}" + f"; unused {examples(unused)}" * bool(unused))
 
     def fault(self, row: int, position: int, remedy: str) -> ValueError:
@@ -246,9 +266,38 @@ class TableFile:
             f"data; give --header {kind} or --no-header {kind} (in Python, header=True or False)"
         )
 
+    def _add(self, name: str, column: Array, parts: list[int]) -> int:
+        self.names.append(name)
+        self.columns.append(column)
+        self.parts.update(parts)
+        return len(self.names) - 1
+
+    def _joined(self, parts: list[int]) -> int:
+        """Return the column of the ids that have these parts, such as "12|A7" for 12 and A7."""
+        if len(parts) == 1:
+            return parts[0]
+        texts, empty = [], np.array([self.is_empty(k) for k in parts])
+        for k, gaps in zip(parts, empty, strict=True):
+            if (lacking := gaps & ~empty.all(axis=0)).any():
+                raise self.fault(int(lacking.argmax()), k, "fill in every part of the id")
+            values, (codes,) = self.distinct(k, are_ids=True)
+            escaped = pc.replace_substring_regex(pa.array([*values, ""]), r"[|\\]", r"\\\0")
+            texts.append(escaped.take(codes % len(escaped)))
+        ids = pc.if_else(empty[0], "", pc.binary_join_element_wise(*texts, "|"))
+        return self._add("|".join(self.names[k] for k in parts), pa.chunked_array([ids]), parts)
+
+    def drop_edges(self, key: int) -> None:
+        """Leave out the edges of an export that has both: rows with two ends and no id."""
+        ends = usual(self.names, "source")[:1] + usual(self.names, "target")[:1]
+        if len(ends) < 2 or (is_edge := self.is_empty(key)).all() or not is_edge.any():
+            return
+        if all(np.array_equal(self.is_empty(end), ~is_edge) for end in ends):
+            log.info(f"{self.path}: rows of edges, left out here: {is_edge.sum():,}")
+            self.drop(np.flatnonzero(is_edge))
+
     def _row(self, row: int) -> list[str]:
         cells = (column[row].as_py() for column in self.columns)
-        return ["" if cell is None else clean_id(str(cell)) for cell in cells]
+        return [clean_id(cell_text(cell)) for cell in cells]
 
     def _rows_with(self, cells: list[str]) -> np.ndarray:
         """Return the rows that hold exactly `cells`."""
@@ -258,11 +307,11 @@ class TableFile:
         found = np.asarray(pc.indices_nonzero(near), np.int64)
         for column, cell in zip(self.columns, cells, strict=True):
             if len(found):
-                texts = ("" if t is None else str(t) for t in column.take(found).to_pylist())
+                texts = map(cell_text, column.take(found).to_pylist())
                 found = found[[text.strip(_SPACES) == cell for text in texts]]
         return found
 
-    def _drop(self, rows: np.ndarray) -> None:
+    def drop(self, rows: np.ndarray) -> None:
         if len(rows):
             keep = np.ones(len(self), bool)
             keep[rows] = False

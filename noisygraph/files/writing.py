@@ -7,7 +7,7 @@ from typing import TextIO
 
 import numpy as np
 
-from noisygraph.files.header import plain
+from noisygraph.data.names import plain
 
 PREDICTION_COLUMNS = ("id", "label", "probability")
 CLEANED_COLUMNS = ("id", "first_label", "cleaned_label", "probability", "status")

@@ -19,8 +19,8 @@ import numpy as np
 from noisygraph.auditing.report import AuditReport, Table
 from noisygraph.data.graph import Graph
 from noisygraph.data.ids import positions_in
-from noisygraph.files.header import plain
-from noisygraph.files.table_file import clean_id, examples, read_table
+from noisygraph.data.names import examples, plain
+from noisygraph.files.table_file import clean_id, read_table
 from noisygraph.files.writing import unescape
 from noisygraph.report.titles import Titles
 

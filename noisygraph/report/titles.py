@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from noisygraph.data.graph import Graph
-from noisygraph.data.ids import is_missing
-from noisygraph.data.labels import as_array
+from noisygraph.data.ids import as_array, is_missing
 from noisygraph.data.rows import ID, as_table, node_rows
 from noisygraph.markup import clip
 

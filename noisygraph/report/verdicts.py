@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from noisygraph.data.annotations import read_per_node
+from noisygraph.data.classes import class_key
 from noisygraph.data.graph import Graph, as_graph
 from noisygraph.data.labels import is_unlabelled, read_column
-from noisygraph.files.label_file import class_key, read_labels
-from noisygraph.files.table_file import examples, log
+from noisygraph.data.names import examples
+from noisygraph.files.cells import log
+from noisygraph.files.label_file import read_labels
 from noisygraph.report.sheets import (
     Cells,
     FilledRow,

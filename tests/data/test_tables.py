@@ -16,6 +16,7 @@ from sklearn.base import is_classifier
 
 import noisygraph as ng
 from noisygraph.data.features import Scaling, dense, has_features
+from noisygraph.data.graph import as_graph
 from noisygraph.data.problem import check_problem
 
 N = 300
@@ -65,7 +66,9 @@ def accuracy(predicted):
 
 
 def encoded(features, graph=RING):
-    given = check_problem(graph, features, LABELS).features
+    given = check_problem(
+        graph, features, dict(zip(as_graph(graph).ids, LABELS, strict=True))
+    ).features
     return dense(Scaling.fit(given, np.random.default_rng(0)).apply(given))
 
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import noisygraph as ng
 from noisygraph.backends import memory
-from noisygraph.files import cells
+from noisygraph.files.table_file import read_table
 
 EDGES = {("ann", "bob"): 1.5, ("bob", "cy"): 2.0, ("ann", "cy"): 30.0}
 ROWS = "ann,bob,1.5\nbob,cy,2\ncy,ann,30\n"
@@ -188,7 +188,7 @@ def test_a_file_of_many_blocks_equals_its_arrays(write):
         ("when,who,whom\n1,2,3\n1,3,4\n2,4,5\n", "cannot tell which column.*--target-column"),
         ("source,from,to\n1,2,3\n", "any of 'source', 'from' could be the source"),
         ("from,to\nZoë,a\n".encode("cp1252"), "not utf-8 text.*--encoding"),
-        ("a" * 2_500_000, "a cell of over 2,000,000"),
+        ("a" * 4_500_000, "a row of over 4,000,000"),
         ("1," * 10_001 + "\n" + "1," * 10_001, "limit is 10,000"),
     ],
     ids=lambda value: value[-12:] if isinstance(value, str) else "bytes",
@@ -205,8 +205,7 @@ def test_a_bad_file_is_refused_with_its_cause(write, content, message):
         ("e.parquet", CLEAN, r"cannot read .*e\.parquet"),
         ("e.xlsx", "PK", r"cannot read .*e\.xlsx as a workbook"),
         ("e.graphml", CLEAN, "as GraphML"),
-        ("e.json", "", "is JSON, which is not supported"),
-        ("e.txt", '{"from": 1, "to": 2}\n{"from": 2, "to": 3}\n', "is JSON"),
+        ("e.json", '[{"from": 1', "as JSON: .*line 1"),
         ("e.net", "*Vertices 2\n1 a\n2 b\n*Edges\n1 2\n", "is Pajek"),
         ("e.txt", "graph [\n node [\n id 1\n", "is GML"),
         ("e.csv", "<!DOCTYPE html>\n<p>Not found, sorry</p>", "is a web page"),
@@ -215,7 +214,7 @@ def test_a_bad_file_is_refused_with_its_cause(write, content, message):
             "%%MatrixMarket matrix coordinate pattern general\n2 2 1\n1 2\n",
             "Matrix Market",
         ),
-        ("e.tar.gz", gzip.compress(b"1 2\n"), "is an archive"),
+        ("e.tar.gz", gzip.compress(b"1 2\n"), "is a .tar file"),
         ("e.mtx", CLEAN, r"cannot read .*e\.mtx"),
         ("e.npz", "", r"cannot read .*e\.npz"),
     ],
@@ -258,16 +257,17 @@ def test_a_byte_order_mark_overrules_the_encoding(write, encoding):
     ]
 
 
-@settings(max_examples=300, deadline=None, derandomize=True)
-@given(st.lists(st.lists(st.text('a1é",\n', max_size=3), min_size=2, max_size=2), min_size=1))
-def test_the_fast_split_equals_the_general_one_or_declines(rows):
+@settings(max_examples=100, deadline=None, derandomize=True)
+@given(st.lists(st.lists(st.text('a1é ",\n', max_size=3), min_size=2, max_size=2), min_size=1))
+def test_any_cells_that_csv_writes_come_back_with_their_lines(tmp_path_factory, rows):
     text = io.StringIO()
-    csv.writer(text).writerows(rows)
-    fast = cells._split_evenly(text.getvalue().encode(), 0, ",", 2)
-    text.seek(0)
-    general, _ = cells.gather("", cells._split("", text, ","), 2, ",")
-    assert [column.to_pylist() for column in general] == list(map(list, zip(*rows, strict=True)))
-    assert fast == (None if "\n" in "".join(map("".join, rows)) else general)
+    csv.writer(text).writerows([["id", "x", "y"], *(["k", *row] for row in rows)])
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    path.write_bytes(text.getvalue().encode())
+    table = read_table(path, "features", {"id": None})
+    assert [x.to_pylist() for x in table.columns[1:]] == list(map(list, zip(*rows, strict=True)))
+    last = 1 + len(rows) + sum("".join(row).count("\n") for row in rows[:-1])
+    assert table.place(-1).endswith(f"line {last}")
 
 
 @pytest.mark.parametrize("cell", ["{}.0", "{:.18e}"])

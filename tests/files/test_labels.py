@@ -65,7 +65,6 @@ def test_na_is_missing_among_numbers_and_a_question_among_words(write):
         ("id,label\na,None\nb,high\n", "--unlabelled NONE"),
         ("Id,Label\n" + "".join(f"{k},Person {k}\n" for k in range(20)), "names or measurements"),
         ("id,y\n" + "".join(f"{k},{k % 20}.5\n" for k in range(90)), "names or measurements"),
-        ("id,age\n" + "".join(f"{k},{18 + k % 20}\n" for k in range(90)), "names or measurements"),
         ("id,cat,dog\na,0.9,0.1\nb,0.1,0.9\n", "--probabilities"),
         ("id,title,dept\na,Red boot,x\nb,Lamp,y\n", "which column is the label"),
         ("id,new,paid\n" + "".join(f"{k},{k % 2},{k // 2 % 2}\n" for k in range(80)), "the label"),

@@ -1,0 +1,99 @@
+"""The usual names of columns, which are the same in a file and in a data frame."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+NAMED_AS_ID = re.compile(r"(?i:(^|[\W_])(id|node))$|[a-z](Id|ID)$")
+
+# Patterns for `plain` names. A later pattern counts only where no name fits an earlier one.
+_USUAL = {
+    "source": ["(source|src|from)(node)?(id)?", "node1|id1|nodea|start(id)?|sender|head|subject"],
+    "target": [
+        "(target|dst|to)(node)?(id)?|dest|destination|tgt",
+        "node2|id2|nodeb|end(id)?|receiver|recipient|tail|object",
+    ],
+    "weight": ["(edge)?weights?", "strength"],
+    "type": ["edgetype|relation(ship|type)?|predicate|interaction", "type"],
+    "id": ["ids?|nodeid", "nodes?|vertex"],
+    "item": ["(assignment)?(task|item|unit|hit|example|instance|question)(id)?"],
+    "label": [
+        "labels?|class(es)?|category",
+        "target|y|group|community|cluster|type|flag|flagged|score|probability",
+        "answer|response|vote|choice|annotation|judge?ment",
+    ],
+    "label-source": [
+        "source|completedby|(assignment)?(annotator|worker|rater|labell?er|coder|performer)(id)?",
+        "rule|model",
+    ],
+    "group": ["batch(id)?", "group"],
+    "title": ["title", "name", "text|description"],
+}
+_ANY = re.compile("|".join(pattern for ranks in _USUAL.values() for pattern in ranks))
+ID_SPACE = re.compile(r":(?:START_|END_)?ID\((.*)\)$")  # Neo4j's set of ids: ":END_ID(Shop)"
+_ANSWER = re.compile(r"Answer\.|OUTPUT:")  # how Mechanical Turk and Toloka begin an answer's name
+_FEW_REPEATS = 0.05  # of the votes may be a source's second one on an item
+
+
+def plain(name: str) -> str:
+    """Return a column name without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def _key(name: Any) -> str:
+    name = str(name)
+    if ID_SPACE.search(name):
+        return plain(name[name.index(":") : name.rindex("(")])
+    return "answer" if _ANSWER.match(name) else plain(name)
+
+
+def is_usual(name: str) -> bool:
+    return bool(_ANY.fullmatch(_key(name)))
+
+
+def named(names: Sequence[str], column: str) -> list[int]:
+    """Return the positions of the name `column`, spelled exactly or else loosely."""
+    exact = [k for k, name in enumerate(names) if name == column]
+    return exact or [k for k, name in enumerate(names) if plain(name) == plain(column) != ""]
+
+
+def usual(names: Sequence[Any], role: str) -> list[int]:
+    """Return the positions of the best usual names for `role`.
+
+    >>> usual(["Sender", "Source ID", "to"], "source")
+    [1]
+    """
+    keys = list(map(_key, names))
+    for pattern in _USUAL.get(role, ()):
+        if found := [k for k, key in enumerate(keys) if re.fullmatch(pattern, key)]:
+            return found
+    return []
+
+
+def voted_on(names: Sequence[Any], source: int, codes: Callable[[int], np.ndarray]) -> list[int]:
+    """Return the columns that could name the items, if each row is a vote by the `source`.
+
+    Such a column is named as an item or an id, and repeats, but hardly ever with the same source.
+    `codes` numbers the distinct values of a column.
+    """
+
+    def holds_items(position: int) -> bool:
+        items = codes(position).astype(np.int64)
+        n_pairs = len(np.unique(items * (len(items) + 1) + codes(source)))
+        return len(np.unique(items)) < n_pairs >= (1 - _FEW_REPEATS) * len(items)
+
+    other_ids = [k for k, name in enumerate(names) if NAMED_AS_ID.search(str(name))]
+    for candidates in usual(names, "id"), usual(names, "item"), other_ids:
+        if found := [k for k in candidates if k != source and holds_items(k)]:
+            return found
+    return []
+
+
+def examples(values: Iterable[object], most: int = 3) -> str:
+    """Quote the first few of `values` for a one-line message."""
+    texts = [str(value) for value in islice(values, most + 1)]
+    shown = [repr(text if len(text) <= 60 else f"{text[:57]}...") for text in texts[:most]]
+    return ", ".join(shown + ["..."] * (len(texts) > most))

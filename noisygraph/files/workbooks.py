@@ -1,0 +1,97 @@
+"""Spreadsheets, whose cells are read as a CSV export would have them."""
+
+import re
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from noisygraph.data.names import examples
+from noisygraph.files.cells import Cells, Extra, cell_text, log, require_room, text_column
+from noisygraph.files.header import HEAD_LINES, FindTop, first_rows, lay_out
+
+_calamine = Extra("python_calamine")
+
+_MOST_EMPTY_CELLS = 10_000_000  # A sheet is loaded as a full rectangle.
+_FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]+)(\d+)"[^>]*(?<!/)>')
+
+
+def read_workbook(path: Path, kind: str, find: FindTop, sheet: str | None) -> Cells:
+    """Read `sheet`, or among those on view the only table, `kind`, or one with usual names."""
+
+    def sample(name: str) -> list[tuple[int, list[str]]]:
+        return first_rows(enumerate(_rows(sheets[name], HEAD_LINES), 1))
+
+    def fit(name: str) -> tuple[bool, bool, int]:
+        rows = sample(name)
+        n_roles = lay_out(path, rows, find)[0].n_roles if rows else -1
+        return len(rows) > 1 and sheets[name].width > 1, name.lower() == kind, n_roles
+
+    try:
+        _check_extent(path)
+        with _calamine.CalamineWorkbook.from_path(path) as book:
+            visible = _calamine.SheetVisibleEnum.Visible
+            shown = [x.name for x in book.sheets_metadata if x.visible == visible]
+            wanted = [sheet] if sheet in book.sheet_names else [] if sheet else shown
+            sheets = {x: book.get_sheet_by_name(x, load_merged_cells=True) for x in wanted}
+    except (_calamine.CalamineError, zipfile.BadZipFile) as error:
+        raise ValueError(f"cannot read {path} as a workbook: {error}") from None
+    fits = {name: fit(name) for name in sheets}
+    best = [name for name in fits if fits[name] == max(fits.values())]
+    if len(best) != 1:
+        raise ValueError(
+            f"{path} has the sheets {examples(shown, 20)}; choose the one with the {kind} with "
+            f"--{kind}-sheet (in Python, sheet=)"
+        )
+    if len(book.sheet_names) > 1:
+        log.info(f"{path}: sheet {best[0]!r}")
+    top, names, start = lay_out(path, sample(best[0]), find)
+    rows = _rows(sheets[best[0]])
+    start = start or len(rows) + 1
+    _fill_merged(rows, sheets[best[0]], start - 1)
+    rows = rows[start - 1 :]
+    for line, row in enumerate(rows, start):
+        if "".join(row[len(names) :]).strip():
+            raise ValueError(f"{path}, row {line} has a cell beside the table; name its column")
+    columns = [text_column(row[k] for row in rows) for k in range(len(names))]
+    return Cells(names, columns, np.arange(len(rows)) + start, top_is_certain=top.certain)
+
+
+def _rows(sheet: Any, most: int | None = None) -> list[list[str]]:
+    """Return the rows from the first one, and from the first column that is in use."""
+    left, error = sheet.start[1] if sheet.start else 0, _calamine.CellError
+    rows = sheet.to_python(skip_empty_area=False, nrows=most, preserve_errors=True)
+    return [[x.value if type(x) is error else cell_text(x) for x in row[left:]] for row in rows]
+
+
+def _fill_merged(rows: list[list[str]], sheet: Any, first: int) -> None:
+    """Give each of the merged cells from row `first` on the value that they show together."""
+    with suppress(_calamine.MergedCellsNotSupported):
+        for (top, left), (bottom, right) in sheet.merged_cell_ranges:
+            left, right = left - sheet.start[1], right - sheet.start[1]
+            if first <= top < len(rows) and 0 <= left < sheet.width:
+                # One that starts in the first column and runs across is a heading or a footnote.
+                width = min(right + 1, sheet.width) - left if left else 1
+                for row in rows[top : bottom + 1]:
+                    row[left : left + width] = [rows[top][left]] * width
+
+
+def _check_extent(path: Path) -> None:
+    """Refuse a stray cell far from the rest. Loading its sheet would end the process."""
+    if path.suffix.lower() not in (".xlsx", ".xlsm"):
+        return
+    with zipfile.ZipFile(path) as archive:
+        for part in archive.infolist():
+            if re.fullmatch(r"xl/worksheets/[^/]+\.xml", part.filename):
+                require_room(path, 4 * part.file_size)
+                if not (cells := _FILLED_CELL.findall(archive.read(part))):
+                    continue
+                column = max({letters for letters, _ in cells}, key=lambda x: (len(x), x))
+                width = sum(26**k * (letter - 64) for k, letter in enumerate(column[::-1]))
+                if width * int(row := cells[-1][1]) > _MOST_EMPTY_CELLS + 10 * len(cells):
+                    raise ValueError(
+                        f"{path} has a sheet that reaches column {column.decode()} and row "
+                        f"{int(row)} with only {len(cells):,} cells; delete the stray ones"
+                    )
