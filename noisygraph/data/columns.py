@@ -82,10 +82,7 @@ def _kind_of_text(name: str, known: np.ndarray, declared: bool) -> str:
         counts = np.array(list(uses.values()))
         found = None if declared else find_form(f"features[{name!r}]", distinct, counts)
     except UnclearCell as error:
-        raise ValueError(
-            f"features[{name!r}] has {error.text!r}; {error}; correct it, convert the column to "
-            "numbers or dates, or give it a categorical type"
-        ) from None
+        raise _unclear(name, error) from None
     if found is not None:
         kind, form, values = found
         if kind == NUMBER and _are_serial_numbers(name, values.repeat(counts)):
@@ -98,6 +95,13 @@ def _kind_of_text(name: str, known: np.ndarray, declared: bool) -> str:
         return CATEGORY
     n_tokens = np.mean([len(re.findall(TOKEN, text)) for text in distinct[:1000]])
     return TEXT if n_tokens >= 1.5 and not all(map(_CODE.fullmatch, distinct)) else CATEGORY
+
+
+def _unclear(name: str, error: UnclearCell) -> ValueError:
+    return ValueError(
+        f"features[{name!r}] has {error.text!r}; {error}; correct it, convert the column to "
+        "numbers or dates, or give it a categorical type"
+    )
 
 
 def _are_serial_numbers(name: str, known: np.ndarray) -> bool:
@@ -132,10 +136,10 @@ def gaps_in(values: Iterable[Any]) -> np.ndarray:
     return np.fromiter(map(_is_gap, values), bool)
 
 
-def as_kind(values: np.ndarray, name: str, kind: str) -> np.ndarray:
+def as_kind(values: np.ndarray, name: str, kind: str, in_fit: bool = False) -> np.ndarray:
     """Return numbers or dates as an array of their own type, and other columns as they are.
 
-    `kind` is what `kind_of` said in the fit.
+    `kind` is what `kind_of` said in the fit. A word among the values is an error `in_fit`.
     """
     kind, _, form = kind.partition(" ")
     if kind not in PLAIN or values.dtype.kind in ("biufm" if kind == NUMBER else "M"):
@@ -152,6 +156,8 @@ def as_kind(values: np.ndarray, name: str, kind: str) -> np.ndarray:
     )
     result = np.array(list(found), dtype)
     stray = [k for k in np.flatnonzero(result != result) if _text(items[k]).lower() not in GAPS]
+    if stray and in_fit:
+        raise _unclear(name, UnclearCell(str(distinct[stray[0]]), f"the others are {kind}s"))
     if stray:
         fault = f"features[{name!r}] held {kind}s in the fit, but has {examples(distinct[stray])}"
         # A word or two may stand for a gap. More than that is another kind of column.

@@ -142,9 +142,11 @@ class Encoder:
                 f"features lacks {examples(missing, 8)}, which the model was fitted on; columns "
                 f"are matched by name, and this table has {examples(given, 8)}"
             )
-        kinds = dict(zip(map(str, self.names or []), self.kinds or [], strict=False))
         cells = {name: column_values(given[name]) for name in wanted}
-        return {x: as_kind(cells[x], x, kinds.get(x, columns.NUMBER)) for x in cells}, places
+        for name, kind in zip(map(str, self.names or []), self.kinds or [], strict=False):
+            if " " in kind:
+                cells[name] = as_kind(cells[name], name, kind)
+        return cells, places
 
     def encode(
         self, cells: Cells, rows: np.ndarray, new: np.ndarray | None = None
@@ -226,7 +228,7 @@ def _fit_table(
     leaked = [] if said is None else _label_columns(cells, rows, *said)
     forms = {x: columns.LABEL if x in leaked else kind_of(x, given[x], sample[x]) for x in cells}
     kinds = {name: form.partition(" ")[0] for name, form in forms.items()}
-    cells = {name: as_kind(cells[name], name, forms[name]) for name in cells}
+    cells = {name: as_kind(cells[name], name, forms[name], in_fit=True) for name in cells}
     sample = take(cells, sampled)
     mixed = MixedTable.fit(sample, kinds, rng)
     for name in kinds.keys() - {part.name for part in mixed.parts}:

@@ -174,7 +174,8 @@ def as_array(values: Any) -> np.ndarray:
     if type(values).__module__.startswith("polars"):
         return values.to_numpy()  # NumPy would pad every text to the length of the longest.
     if isinstance(values, np.ma.MaskedArray) and values.mask.any():
-        return np.where(values.mask, np.nan if values.dtype.kind == "f" else None, values.data)
+        gap: Any = np.nan if values.dtype.kind == "f" else None
+        return np.where(values.mask, gap, values.data)
     # A list becomes objects, so that NumPy does not turn the -1 of ["a", -1] into "-1".
     return np.asarray(on_host(values), None if hasattr(values, "__array__") else object)
 

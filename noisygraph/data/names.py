@@ -9,6 +9,8 @@ import numpy as np
 
 NAMED_AS_ID = re.compile(r"(?i:(^|[\W_])(id|node))$|[a-z](Id|ID)$")
 
+_ANSWERS = "answer|response|vote|choice|annotation|judge?ment"
+_WORKERS = "source|completedby|(assignment)?(annotator|worker|rater|labell?er|coder|performer)(id)?"
 # Patterns for `plain` names. A later pattern counts only where no name fits an earlier one.
 _USUAL = {
     "source": ["(source|src|from)(node)?(id)?", "node1|id1|nodea|start(id)?|sender|head|subject"],
@@ -23,18 +25,17 @@ _USUAL = {
     "label": [
         "labels?|class(es)?|category",
         "target|y|group|community|cluster|type|flag|flagged|score|probability",
-        "answer|response|vote|choice|annotation|judge?ment",
+        _ANSWERS,
     ],
-    "label-source": [
-        "source|completedby|(assignment)?(annotator|worker|rater|labell?er|coder|performer)(id)?",
-        "rule|model",
-    ],
+    "answer": [_ANSWERS],
+    "label-source": [_WORKERS, "rule|model"],
+    "worker": [_WORKERS],
     "group": ["batch(id)?", "group"],
     "title": ["title", "name", "text|description"],
 }
 _ANY = re.compile("|".join(pattern for ranks in _USUAL.values() for pattern in ranks))
 ID_SPACE = re.compile(r":(?:START_|END_)?ID\((.*)\)$")  # Neo4j's set of ids: ":END_ID(Shop)"
-_ANSWER = re.compile(r"Answer\.|OUTPUT:")  # how Mechanical Turk and Toloka begin an answer's name
+_ANSWER_PREFIX = re.compile(r"Answer\.|OUTPUT:")  # Mechanical Turk's and Toloka's
 _FEW_REPEATS = 0.05  # of the votes may be a source's second one on an item
 
 
@@ -47,7 +48,7 @@ def _key(name: Any) -> str:
     name = str(name)
     if ID_SPACE.search(name):
         return plain(name[name.index(":") : name.rindex("(")])
-    return "answer" if _ANSWER.match(name) else plain(name)
+    return "answer" if _ANSWER_PREFIX.match(name) else plain(name)
 
 
 def is_usual(name: str) -> bool:

@@ -6,19 +6,12 @@ from typing import Any
 import numpy as np
 
 from noisygraph.data.annotations import read_annotations, read_per_node
+from noisygraph.data.arguments import as_votes, carries_ids, check_orders, mixed_orders, with_ids
 from noisygraph.data.encoding import Encoder, read_features
 from noisygraph.data.features import Features
 from noisygraph.data.graph import Graph
 from noisygraph.data.labels import UNLABELLED, Annotations, recode
-from noisygraph.data.rows import (
-    as_votes,
-    carries_ids,
-    check_orders,
-    graph_for,
-    has_names,
-    mixed_orders,
-    node_table,
-)
+from noisygraph.data.rows import graph_for, has_names
 
 
 @dataclass(frozen=True)
@@ -75,8 +68,7 @@ def check_validation(validation: Any, problem: Problem) -> np.ndarray | None:
     """
     if validation is None:
         return None
-    table = node_table(problem.graph, validation)
-    if problem.moved and not carries_ids(validation if table is None else table):
+    if problem.moved and not carries_ids(with_ids(problem.graph, validation)):
         raise mixed_orders(problem.moved, "validation")
     said = problem.annotations
     names, codes = read_per_node(problem.graph, validation, "validation", problem.classes)

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping, Sized
-from functools import cache
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -18,8 +17,7 @@ from noisygraph.data.ids import (
     make_ids,
     positions_in,
 )
-from noisygraph.data.labels import is_unlabelled
-from noisygraph.data.names import NAMED_AS_ID, examples, usual, voted_on
+from noisygraph.data.names import NAMED_AS_ID, usual
 
 ID = "id"  # the column in which a table carries its ids
 
@@ -47,7 +45,7 @@ def node_table(graph: Graph, value: Any) -> nw.DataFrame[Any] | None:
     table = as_table(value)
     if table is None or ID in table.columns or len(table) < 2:
         return table
-    index = _index(table, "the table's index")
+    index = pandas_index(table, "the table's index")
     if index is not None and not are_row_numbers(index) and _are_nodes(graph, index):
         return table
     name = next((name for name in table.columns if _holds_ids(graph, table, name)), None)
@@ -79,91 +77,6 @@ def is_long(table: nw.DataFrame[Any] | None) -> bool:
     return table is not None and {"source", "label"} <= set(table.columns)
 
 
-def as_votes(labels: Any) -> Any:
-    """Return a table with a row for each vote under the names "id", "source" and "label".
-
-    Any other form of labels comes back as it is.
-    """
-    if (table := as_table(labels)) is None:
-        return labels
-    names = table.columns
-    found = usual(names, "label-source"), usual(names, "label")
-    if tuple(map(len, found)) != (1, 1):
-        return table
-    (source,), (label,) = found
-    column = cache(lambda k: factorise(as_array(table.get_column(names[k]).to_native())))
-    ids = usual(names, "id")
-    if is_long(table) and len(names) <= 3 and ID in names:
-        return table
-    items = voted_on(names, source, lambda k: column(k)[1]) or ids or usual(names, "item")
-    if len(items) > 1 or (items and items[0] not in ids + usual(names, "item") and ids):
-        rivals = examples(names[k] for k in dict.fromkeys(items + ids))
-        raise ValueError(f"any of {rivals} could be what labels votes on; keep one, as {ID!r}")
-    is_repeated = bool(items) and len(column(items[0])[0]) < len(table)
-    if not is_repeated and not is_long(table):
-        # With a row for each node, a column "annotator" may hold that annotator's labels.
-        sources, classes = (
-            {x for x in column(k)[0].tolist() if not is_unlabelled(x)} for k in (source, label)
-        )
-        if 2 * len(sources & classes) > len(sources):
-            return table
-    roles = dict(zip([source, label, *items], ["source", "label", ID], strict=False))
-    if not items:
-        return table.rename({names[k]: role for k, role in roles.items()})
-    return table[:, list(roles)].rename({names[k]: role for k, role in roles.items()})
-
-
-def check_orders(graph: Graph, **arguments: Any) -> str | None:
-    """Refuse to match one argument by id and another by position, unless their orders agree.
-
-    They may well be parts of one table. Return the name of an argument whose ids are in another
-    order than the graph's, if there is one.
-    """
-    keyed, unkeyed = {}, {}
-    for name, value in arguments.items():
-        table = node_table(graph, value)
-        value = value if table is None else table
-        if value is not None and not is_long(table) and not isinstance(value, Mapping):
-            (keyed if carries_ids(value) else unkeyed)[name] = value
-    moved = None
-    for name, value in keyed.items():
-        ids, index = own_ids(value, f"the ids of {name}"), _index(value, name)
-        assert ids is not None
-        if np.array_equal(ids, graph.ids):
-            continue
-        rows = node_rows(graph, value, name, np.zeros(len(ids), bool))
-        if len(rows) == graph.n_nodes and not are_row_numbers(rows):
-            moved = name
-        by_column = isinstance(value, nw.DataFrame) and ID in value.columns
-        for other, given in (unkeyed | keyed).items():
-            own = own_ids(given, other)
-            if other in keyed:  # It may have kept the index of a table whose ids are a column.
-                is_tied = by_column and index is not None and np.array_equal(own, index)  # type: ignore[arg-type]
-            else:  # Two indexes of numbers are both ids.
-                is_tied = by_column or own is None or ids.dtype == object or rows.min() < 0
-            if is_tied and _n_rows(given) == len(rows):
-                used = np.zeros(len(rows), bool)
-                if not np.array_equal(node_rows(graph, given, other, used), rows):
-                    raise mixed_orders(name, other)
-    return moved
-
-
-def carries_ids(value: Any) -> bool:
-    """Tell whether `value` says which node each entry is about. A default index does not."""
-    if isinstance(value, Mapping) or (isinstance(value, nw.DataFrame) and ID in value.columns):
-        return True
-    index = _index(value, "the index")
-    return index is not None and not are_row_numbers(index)
-
-
-def mixed_orders(keyed: str, unkeyed: str) -> ValueError:
-    return ValueError(
-        f"{keyed} is matched by its ids, which are not in the order of graph.ids, but {unkeyed} "
-        "has no ids and could follow either order; give both the ids as their index, as "
-        f"table.set_index({ID!r}) does, or put both in the order of graph.ids"
-    )
-
-
 def graph_for(graph: Any, features: Any, *others: Any) -> Graph:
     """Return `graph` as a `Graph`. For None, make one without edges from the other arguments.
 
@@ -180,7 +93,7 @@ def graph_for(graph: Any, features: Any, *others: Any) -> Graph:
             ids = factorise(ids)[0]
         unordered = isinstance(value, Mapping) or is_long(table)
         if n is None:
-            n = _n_rows(value) if ids is None else len(ids)
+            n = n_rows(value) if ids is None else len(ids)
         elif unordered:
             continue  # Its order says nothing about the rows of an earlier argument.
         if ids is not None and len(ids) == n and not are_row_numbers(ids):
@@ -223,7 +136,7 @@ def own_ids(value: Any, name: str) -> np.ndarray | None:
         return id_array(list(value), name)
     if isinstance(value, nw.DataFrame) and ID in value.columns:
         return id_array(as_array(value.get_column(ID).to_native()), name)
-    return _index(value, name)
+    return pandas_index(value, name)
 
 
 def node_rows(
@@ -237,7 +150,7 @@ def node_rows(
     """
     ids, n = own_ids(value, f"the ids of {name}"), graph.n_nodes
     if ids is None:
-        if _n_rows(value) != n:
+        if n_rows(value) != n:
             raise ValueError(
                 f"{name} has shape {getattr(value, 'shape', (len(value),))}; give one entry for "
                 f"each of the graph's {n} nodes, in the order of graph.ids"
@@ -249,7 +162,7 @@ def node_rows(
         rows = positions_in(*(np.fromiter(map(str, x.tolist()), object) for x in (graph.ids, ids)))
     has_column = isinstance(value, nw.DataFrame) and ID in value.columns
     if (rows < 0).any() and not (repeats or isinstance(value, Mapping)):
-        index = _index(value, name) if has_column else ids
+        index = pandas_index(value, name) if has_column else ids
         numbered = index is None or are_row_numbers(index)
         if has_column and (rows < 0).all() and index is not None and not numbered:
             ids, rows = index, positions_in(graph.ids, index)  # The column is some other id.
@@ -324,7 +237,7 @@ def located(
     return table[places[rows].clip(0)], np.where(places[rows] >= 0, np.arange(len(rows)), -1)
 
 
-def _index(value: Any, name: str) -> np.ndarray | None:
+def pandas_index(value: Any, name: str) -> np.ndarray | None:
     native = value.to_native() if isinstance(value, nw.DataFrame) else value
     indexed = is_pandas_like_dataframe(native) or is_pandas_like_series(native)
     if not indexed:
@@ -337,7 +250,7 @@ def _index(value: Any, name: str) -> np.ndarray | None:
     return id_array(index, name)
 
 
-def _n_rows(value: Any) -> int:
+def n_rows(value: Any) -> int:
     if getattr(value, "shape", ()):
         return value.shape[0]
     if isinstance(value, str) or not isinstance(value, Sized):

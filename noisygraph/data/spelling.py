@@ -67,7 +67,7 @@ def find_form(
     ('number', '0,0', array([1200.5,    nan,    7. ]))
     """
     filled = np.array([text.lower() not in GAPS for text in texts], bool)
-    sample = [texts[k] for k in np.flatnonzero(filled)[:: 1 + filled.sum() // _SAMPLE]]
+    sample = [texts[k] for k in np.flatnonzero(filled)[:: 1 + filled.sum() // _SAMPLE].tolist()]
     readings = []
     for kind, form in _forms(sample, decimal):
         read = reader(kind, form)
@@ -86,9 +86,9 @@ def find_form(
         _log.warning(f"{name} has words among its {kind}s, so it is read as words")
         return None
     if n_stray:
-        raise UnclearCell(texts[np.argmax(filled & unread)], f"the others are {kind}s")
+        raise UnclearCell(texts[int(np.argmax(filled & unread))], f"the others are {kind}s")
     for others in (x[3] for x in readings if x[:2] == (0, kind)):
-        differs = [texts[k] for k in np.flatnonzero(~unread & (values != others))]
+        differs = [texts[k] for k in np.flatnonzero(~unread & (values != others)).tolist()]
         if differs and kind == DATE:
             raise UnclearCell(
                 differs[0], "the day or the month could come first, unlike 2024-01-31"

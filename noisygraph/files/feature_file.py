@@ -193,7 +193,7 @@ def _choose_columns(
     labels: NodeLabels | None,
 ) -> tuple[int, list[int]]:
     """Return the positions of the ids and of the features."""
-    key, left_out = None, set()
+    key, left_out = None, set[int]()
     if labels is not None:
         is_same = _is_same(file, labels)
         if is_same and file.roles["id"] is None:

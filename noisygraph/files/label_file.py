@@ -32,6 +32,7 @@ _UNLABELLED = GAPS | {"-1", "unlabelled", "unlabeled", "abstain"}
 _MAY_BE_CLASSES = ("na", "none")  # North America, or a level of risk
 _FLAGS = FLAGS | {"y": 1.0, "n": 0.0}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
+_PRINTED_LIST = re.compile(r"""(?s)[\[{]\s*(['"]|\d+[, ]).*[\]}]""")
 # The column in which Prodigy or Mechanical Turk says whether a row's label stands.
 _REVIEWS = {"answer": ("reject", "ignore"), "assignmentstatus": ("rejected",)}
 _SEVERAL = "give each answer a row, or give --classes (in Python, classes=) to leave several out"
@@ -187,15 +188,16 @@ def _choose_columns(table: TableFile, chosen: list[str | int]) -> tuple[dict[str
     """Return the column of each role, and the columns of labels."""
     positions, filled = table.positions(chosen), range(table.has_index, table.width)
     if not chosen and (found := table.find("label")) is not None:
-        # A column "group" holds the classes, unless it stands beside the labels of several sources.
-        others = [k for k in filled if k != found][1:]
-        is_batch = usual([table.names[found]], "group") and _are_sources(table, others)
-        positions = [] if is_batch else [found]
+        # Among the labels of several sources, "group" is the batch, and "answer" is one of them.
+        name, others = [table.names[found]], [k for k in filled if k != found][1:]
+        is_batch = usual(name, "group") and _are_sources(table, others)
+        is_one = usual(name, "answer") and _are_sources(table, [found, *others])
+        positions = [] if is_batch or is_one else [found]
     columns = {"group": table.find("group", positions)}
-    sources = [k for k in usual(table.names, "label-source") if k not in positions]
-    sources = (
-        table.positions([x for x in listed(table.roles["label-source"]) if x != "none"]) or sources
-    )
+    if table.roles["label-source"] is None:
+        sources = [k for k in usual(table.names, "label-source") if k not in positions]
+    else:
+        sources = [k for k in [table.find("label-source")] if k is not None]
     key = columns["id"] = _find_items(table, sources, [*positions, columns["group"], *sources])
     if key in positions:
         raise ValueError(f"{table.path}: {table.names[key]!r} cannot be both id and label")
@@ -222,7 +224,7 @@ def _choose_columns(table: TableFile, chosen: list[str | int]) -> tuple[dict[str
 
 def _find_items(table: TableFile, sources: list[int], taken: list[int | None]) -> int:
     """Return the column of ids. Where each row is a vote, a column "id" may number the votes."""
-    if len(sources) == 1 and table.roles["id"] is None and table.roles["label-source"] != "none":
+    if len(sources) == 1 and table.roles["id"] is None:
         names = ["" if k in taken else name for k, name in enumerate(table.names)]
         items = voted_on(names, sources[0], cache(lambda k: table.distinct(k)[1][0]))
         is_clear = items in (usual(names, "id"), usual(names, "item")) or not usual(names, "id")
@@ -264,10 +266,8 @@ def _check_answers(table: TableFile, positions: list[int], texts: np.ndarray, as
     keys, place = set(map(class_key, texts)), f"{table.path}: {table.names[positions[0]]!r} has"
     for text in texts:
         parts = [class_key(part.strip(" []'\"")) for part in re.split("[,;|]", text)]
-        is_printed_list = re.fullmatch(r"""\[\s*(['"]).*\1\s*\]""", text, re.DOTALL)
-        if is_printed_list or (
-            len(parts) > 1 and keys.issuperset(parts) and as_number(text) is None
-        ):
+        are_several = len(parts) > 1 and keys.issuperset(parts) and as_number(text) is None
+        if are_several or _PRINTED_LIST.fullmatch(text):
             raise ValueError(f"{place} the list {examples([text])}; {_SEVERAL}")
     if ask and all(re.fullmatch(r"-?\d+", key) for key in keys) and min(keys, default="0") < "0":
         raise ValueError(

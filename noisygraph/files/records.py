@@ -52,7 +52,8 @@ def read_parquet(path: Path) -> Cells:
             tables.append(table)
         table = pa.concat_tables(tables, promote_options="permissive") if len(parts) > 1 else table
     except (pa.ArrowException, OSError) as error:
-        raise ValueError(f"cannot read {part} as Parquet: {error}") from None
+        hint = "; a folder must hold the parts of one table" * path.is_dir()
+        raise ValueError(f"cannot read {part} as Parquet{hint}: {error}") from None
     fields: list[tuple[str, Array]] = []
     for name, column in zip(table.column_names, table.columns, strict=True):
         if "struct<" in str(column.type):
@@ -91,17 +92,18 @@ def read_json(path: Path, kind: str, text: bytes, sheet: str | None) -> Cells:
     require_room(path, _OBJECTS_PER_BYTE * len(text))
     # Numbers stay as they are written, so that a long id is not rounded.
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
-    source, values, end = text.decode().strip(), [], 0
+    source, values, end = text.decode().rstrip(), [], 0
     try:
         while end < len(source):
             value, end = decoder.raw_decode(source, _SPACE.match(source, end).end())  # type: ignore[union-attr]
             values.append(value)
     except (json.JSONDecodeError, RecursionError) as error:
         raise ValueError(f"cannot read {path} as JSON: {error}") from None
-    if len(values) != 1 or re.search(r"\.(jsonl|ndjson)(\.gz)?$", path.name.lower()):
+    if len(values) == 1 and isinstance(values[0], list):
+        return _from_records(path, values[0])
+    is_lines = re.search(r"\.(jsonl|ndjson)(\.gz)?$", path.name.lower())
+    if is_lines or len(values) != 1 or not isinstance(document := values[0], dict):
         return _from_records(path, values)
-    if not isinstance(document := values[0], dict):
-        return _from_records(path, document if isinstance(document, list) else [document])
     lists = dict(_lists_in(document))
     if not lists and sheet is None:
         return _from_mapping(path, document)

@@ -116,17 +116,24 @@ def _find_separator(path: Path, kind: str, lines: list[str]) -> str:
 
 def _tidy(text: bytes, start: int, separator: str, width: int) -> memoryview:
     """Return `text[start:]` without what only aligns or annotates it. Lines keep their numbers."""
-    rules, mark = [], re.escape(separator)
-    if separator == " " or width == 1:  # Only here can a comment pass for a full row.
-        rules.append((["\n#", "\n%", "\n`"], r"^(?:[#%]+(?:[ \t].*)?|```.*)$()"))
+
+    def sub(pattern: str, kept: bytes = rb"\1") -> None:
+        nonlocal text, start
+        text, start = re.sub(f"(?m){pattern}".encode(), kept, text[start:]), 0
+
+    def has(*signs: str) -> bool:
+        return any(text.find(sign.encode(), max(start - 1, 0)) >= 0 for sign in signs)
+
+    # Only here can a comment pass for a full row.
+    if (separator == " " or width == 1) and has("\n#", "\n%", "\n`"):
+        sub(r"^(?:[#%]+(?:[ \t].*)?|```.*)$", b"")
+    blanks = " \t".replace(separator, "")
     if separator == " ":
         text = text.replace(b"\t", b" ")
-        rules.append((["  ", "\n "], r'("[^"\n]*")|^ +| +(?= )'))
-    else:
-        rules.append(([f'{separator} "', '  "', '\n "'], rf"(?<![^{mark}\n]) *({_QUOTED})"))
-    for signs, pattern in rules:
-        if text.startswith(b" ", start) or any(text.find(s.encode(), start) >= 0 for s in signs):
-            text, start = re.sub(f"(?m){pattern}".encode(), rb"\1", text[start:]), 0
+        if has("  ", "\n ") or text.startswith(b" "):
+            sub(r'("[^"\n]*")|^ +| +(?= )')
+    elif has('"') and has(*blanks) and has(*(f'{blank}"' for blank in blanks)):
+        sub(rf"(?<![^{re.escape(separator)}\n])[{blanks}]*({_QUOTED})")
     return memoryview(text)[start:]
 
 

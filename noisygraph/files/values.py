@@ -9,7 +9,9 @@ from noisygraph.data.columns import are_printed_vectors
 from noisygraph.files.cells import Array, matches, pa, pc
 from noisygraph.files.table_file import TableFile
 
-_EITHER_WAY = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"  # 1.145 is a decimal or 1145.
+_AMOUNT = r"^[-+]?[$€£¥₹]? ?-?({})\pZ?[^\d\s.,]{{0,5}}$"
+_WHOLE = _AMOUNT.format(r"\d+")
+_EITHER_WAY = _AMOUNT.format(r"[1-9]\d{0,2}[.,]\d{3}")  # 1.145 is a decimal or 1145.
 _HEAD = 100  # cells that are looked at before a whole column is
 
 
@@ -75,7 +77,7 @@ def _cast(cells: Array, kind: object) -> Array | None:
 
 def _decimal_mark(table: TableFile, position: int, cells: Array) -> str | None:
     """Return the mark that the file's first rows use if the column itself fits both, or ask."""
-    either = rf"{_EITHER_WAY}|^[-+]?\d+$"
+    either = f"{_EITHER_WAY}|{_WHOLE}"
     if not all(matches(part, either).all() for part in (cells[:_HEAD], cells)):
         return None
     if not (marked := matches(cells, _EITHER_WAY)).any():

@@ -34,7 +34,7 @@ def read_workbook(path: Path, kind: str, find: FindTop, sheet: str | None) -> Ce
         with _calamine.CalamineWorkbook.from_path(path) as book:
             visible = _calamine.SheetVisibleEnum.Visible
             shown = [x.name for x in book.sheets_metadata if x.visible == visible]
-            wanted = [sheet] if sheet in book.sheet_names else [] if sheet else shown
+            wanted = shown if sheet is None else [x for x in book.sheet_names if x == sheet]
             sheets = {x: book.get_sheet_by_name(x, load_merged_cells=True) for x in wanted}
     except (_calamine.CalamineError, zipfile.BadZipFile) as error:
         raise ValueError(f"cannot read {path} as a workbook: {error}") from None

@@ -168,7 +168,7 @@ def test_verdicts_are_never_overwritten(shop, run, encoding):
         ("", "COMMAND"),
         ("classify edges.csv", "--labels"),
         ("classify edges.csv --labels nope.csv", "nope.csv: No such file"),
-        ("classify . --labels labels.csv", "Is a directory"),
+        ("classify . --labels labels.csv", "a folder must hold the parts of one table"),
         (f"{CLASSIFY} -o ./labels.csv", "is an input"),
         (f"{CLASSIFY} --save features.csv", "is an input"),
         (f"{CLASSIFY} -o same --save same", "both name"),
