@@ -72,10 +72,11 @@ def check_orders(graph: Graph, **arguments: Any) -> str | None:
     moved = None
     for name in (name for name in given if carries_ids(given[name])):
         value, n = given[name], n_rows(given[name])
-        if n == graph.n_nodes and not are_row_numbers(rows(name)):
-            moved = name
+        if n == graph.n_nodes and not np.array_equal(ids := _ids(value), graph.ids):
+            is_respelt = ids.dtype != graph.ids.dtype and are_row_numbers(rows(name))
+            moved = moved if is_respelt else name
         for other, part in given.items():
-            is_tied = n_rows(part) == n and _may_be_part_of(value, part)
+            is_tied = other != name and n_rows(part) == n and _may_be_part_of(value, part)
             if is_tied and not np.array_equal(rows(name), rows(other)):
                 raise mixed_orders(name, other)
     return moved

@@ -4,7 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -14,7 +14,17 @@ import numpy as np
 
 from noisygraph.data.ids import as_array, factorise, is_missing
 from noisygraph.data.names import NAMED_AS_ID, examples
-from noisygraph.data.spelling import DATE, GAPS, NUMBER, PLAIN, UnclearCell, find_form, reader
+from noisygraph.data.spelling import (
+    DATE,
+    GAPS,
+    NUMBER,
+    PLAIN,
+    UnclearCell,
+    as_typed,
+    find_form,
+    reader,
+    seconds,
+)
 
 CATEGORY, TEXT, EMBEDDING = "category", "text", "embedding"
 # Columns of these kinds are not used.
@@ -150,11 +160,15 @@ def as_kind(values: np.ndarray, name: str, kind: str, in_fit: bool = False) -> n
         distinct, places = values, np.arange(len(values))
     read = reader(kind, form or PLAIN[kind])
     items = [x.strip() if isinstance(x, str) else _value(x) for x in distinct.tolist()]
-    own_type, dtype = (float, "float64") if kind == NUMBER else (date, "datetime64[s]")
-    found = (
-        read(x) if isinstance(x, str) else x if isinstance(x, own_type) else None for x in items
-    )
-    result = np.array(list(found), dtype)
+
+    def convert(item: Any) -> float | None:
+        if isinstance(item, str):
+            return read(item)
+        if kind == DATE:
+            return seconds(item) if isinstance(item, datetime) else None
+        return item if isinstance(item, float) else None
+
+    result = as_typed(kind, np.array(list(map(convert, items)), float))
     stray = [k for k in np.flatnonzero(result != result) if _text(items[k]).lower() not in GAPS]
     if stray and in_fit:
         raise _unclear(name, UnclearCell(str(distinct[stray[0]]), f"the others are {kind}s"))
@@ -205,7 +219,7 @@ def _vector(value: Any) -> Any:
 
 
 def _value(value: Any) -> Any:
-    """Return a cell that is not text as a float, or as a date in UTC, if it is one of those."""
+    """Return a cell that is not text as a float or a datetime, if it is one of those."""
     if _is_gap(value):
         return None
     if isinstance(value, time):
@@ -213,11 +227,11 @@ def _value(value: Any) -> Any:
     if isinstance(value, timedelta):
         return value.total_seconds()
     if isinstance(value, np.datetime64):
-        return value.astype("datetime64[s]").item()
+        value = value.astype("datetime64[s]").item()
     if hasattr(value, "to_timestamp"):  # a pandas Period
         value = value.to_timestamp()
-    if isinstance(value, datetime) and value.tzinfo:
-        return value.astimezone(UTC).replace(tzinfo=None)
+    if isinstance(value, date) and not isinstance(value, datetime):
+        return datetime.combine(value, time())
     return float(value) if isinstance(value, Real | Decimal | np.bool_) else value
 
 

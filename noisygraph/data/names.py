@@ -78,13 +78,15 @@ def voted_on(names: Sequence[Any], source: int, codes: Callable[[int], np.ndarra
     """Return the columns that could name the items, if each row is a vote by the `source`.
 
     Such a column is named as an item or an id, and repeats, but hardly ever with the same source.
-    `codes` numbers the distinct values of a column.
+    `codes` numbers the distinct values of a column, without gaps.
     """
 
     def holds_items(position: int) -> bool:
-        items = codes(position).astype(np.int64)
-        n_pairs = len(np.unique(items * (len(items) + 1) + codes(source)))
-        return len(np.unique(items)) < n_pairs >= (1 - _FEW_REPEATS) * len(items)
+        if not len(items := codes(position).astype(np.int64)):
+            return False
+        pairs = np.sort(items * (len(items) + 1) + codes(source))
+        n_pairs = np.count_nonzero(np.diff(pairs)) + 1
+        return bool(np.ptp(items) + 1 < n_pairs >= (1 - _FEW_REPEATS) * len(items))
 
     other_ids = [k for k, name in enumerate(names) if NAMED_AS_ID.search(str(name))]
     for candidates in usual(names, "id"), usual(names, "item"), other_ids:

@@ -45,11 +45,13 @@ def node_table(graph: Graph, value: Any) -> nw.DataFrame[Any] | None:
     table = as_table(value)
     if table is None or ID in table.columns or len(table) < 2:
         return table
+    name = next((name for name in table.columns if _holds_ids(graph, table, name)), None)
+    if name is None:
+        return table
     index = pandas_index(table, "the table's index")
     if index is not None and not are_row_numbers(index) and _are_nodes(graph, index):
         return table
-    name = next((name for name in table.columns if _holds_ids(graph, table, name)), None)
-    return table if name is None else table.rename({name: ID})
+    return table.rename({name: ID})
 
 
 def _holds_ids(graph: Graph, table: nw.DataFrame[Any], name: str) -> bool:
@@ -59,7 +61,10 @@ def _holds_ids(graph: Graph, table: nw.DataFrame[Any], name: str) -> bool:
     # Numbers may be the graph's ids by chance, as ranks are, so their name must say so too.
     if not (text or (named and column.dtype.is_integer())) or column.null_count():
         return False
-    if not _are_nodes(graph, as_array(column[:9].to_native())):  # Most columns end here.
+    first = as_array(column[:9].to_native())
+    if not is_long(table) and len(set(first)) < len(first):  # Most columns end here,
+        return False
+    if not _are_nodes(graph, first):  # or here.
         return False
     if is_long(table):
         fits = name not in ("source", "label")

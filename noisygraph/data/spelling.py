@@ -14,7 +14,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache, partial
-from typing import Any
 
 import numpy as np
 
@@ -34,15 +33,16 @@ NUMBERS = {
     )
     for m, group in _GROUP_MARKS.items()
 }
-_BARE = {mark: str.maketrans(mark, ".", group) for mark, group in _GROUP_MARKS.items()}
+GROUP_MARK = {mark: re.compile(f"[{group}]") for mark, group in _GROUP_MARKS.items()}
 _WITH_UNIT = re.compile(r"-?([$€£¥₹]?) ?-?\d(?:[\d.,]|\s\d)*\s?([^\d\s.,]{0,5})")
 CODE = r"^\s*0\d+\s*$"  # Zeros in front mark a code, such as a postcode, and not a quantity.
 
-_DAY_AND_TIME = re.compile(r"(.*?\d)(?:,? +(\d\d?):(\d\d)(?::(\d\d))?\s?([ap]m)?)?", re.IGNORECASE)
+_TIME = re.compile(r" ([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?\s?([ap]m)?", re.IGNORECASE)
+_EPOCH, _EPOCH_IN_UTC = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 _ANY_ORDER = "%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"
 _DAYS = {"ISO": (), "day first": ("%d %m %Y",), "month first": ("%m %d %Y",)}
 
-_SAMPLE = 200  # distinct values, of which some must fit a form before it is tried on all
+_SAMPLE = 200  # distinct values, on which a form must do best before it is tried on all
 _STRAY_SHARE = 0.1  # Fewer words than this among numbers are mistakes, and more are codes.
 
 _log = logging.getLogger("noisygraph")
@@ -69,18 +69,16 @@ def find_form(
     filled = np.array([text.lower() not in GAPS for text in texts], bool)
     sample = [texts[k] for k in np.flatnonzero(filled)[:: 1 + filled.sum() // _SAMPLE].tolist()]
     readings = []
-    for kind, form in _forms(sample, decimal):
-        read = reader(kind, form)
-        if 4 * sum(read(text) is not None for text in sample) >= len(sample):
-            values = read_all(kind, form, texts)
-            readings.append((counts[filled & (values != values)].sum(), kind, form, values))
+    for kind, form in likely_forms(sample, decimal):
+        values = read_all(kind, form, texts)
+        readings.append((counts[filled & (values != values)].sum(), kind, form, values))
     if not readings:
         return None
     n_stray, kind, form, values = min(readings, key=lambda reading: reading[0])
     n_read, unread = counts[filled].sum() - n_stray, values != values
-    if kind == NUMBER and any(map(re.compile(CODE).match, texts)):
+    if kind == NUMBER and any(re.match(CODE, x) for x in texts if x[:1] == "0"):
         return None
-    if n_stray and (form == FLAG or n_stray >= n_read or _unit(form) != ("", "")):
+    if n_stray and (form == FLAG or n_stray >= n_read or any(parts_of(form)[::2])):
         return None
     if n_stray > max(1, _STRAY_SHARE * n_read):
         _log.warning(f"{name} has words among its {kind}s, so it is read as words")
@@ -98,66 +96,81 @@ def find_form(
     return kind, form, values
 
 
-def _forms(sample: list[str], decimal: str | None) -> list[tuple[str, str]]:
-    """Return the forms that are worth trying. The first wins among equals."""
+def likely_forms(sample: list[str], decimal: str | None) -> list[tuple[str, str]]:
+    """Return the kinds and forms that fit the most cells of `sample`, the plainest first."""
     found = _WITH_UNIT.fullmatch(sample[0]) if sample else None
     units = dict.fromkeys([("", ""), found.groups() if found else ("", "")])
-    forms = [f"{before}0{mark}0{after}" for before, after in units for mark in decimal or ".,"]
-    return [(NUMBER, form) for form in [*forms, FLAG]] + [(DATE, form) for form in _DAYS]
+    amounts = [f"{before}0{mark}0{after}" for before, after in units for mark in decimal or ".,"]
+    forms = [(NUMBER, form) for form in [*amounts, FLAG]] + [(DATE, form) for form in _DAYS]
+    fits = {form: len(sample) - list(map(reader(*form), sample)).count(None) for form in forms}
+    return [form for form in forms if fits[form] == max(fits.values()) >= len(sample) / 4]
 
 
 def read_all(kind: str, form: str, texts: Sequence[str]) -> np.ndarray:
     """Return floats or times, with NaN or NaT for what is not written in `form`."""
-    dtype = "float64" if kind == NUMBER else "datetime64[us]"
-    return np.array(list(map(reader(kind, form), texts)), dtype)
+    return as_typed(kind, np.array(list(map(reader(kind, form), texts)), float))
 
 
-def reader(kind: str, form: str) -> Callable[[str], Any]:
-    """Return the function that gives the value of a text in `form`, or None."""
+def as_typed(kind: str, values: np.ndarray) -> np.ndarray:
+    """Return what a `reader` gave as an array of the type of `kind`."""
+    return values if kind == NUMBER else np.round(1e6 * values).astype("datetime64[us]")
+
+
+def reader(kind: str, form: str) -> Callable[[str], float | None]:
+    """Return the function that gives a text in `form` as a number or in Unix time, or None."""
     if kind == DATE:
         return partial(_date, form)
     if form == FLAG:
         return lambda text: FLAGS.get(text.lower())
-    return partial(_number, "," if "0,0" in form else ".", *_unit(form))
+    return partial(_number, *parts_of(form))
 
 
-def _unit(form: str) -> tuple[str, str]:
-    parts = re.split("0[.,]0", form)
-    return (parts[0], parts[1]) if len(parts) == 2 else ("", "")
+def parts_of(form: str) -> tuple[str, str, str]:
+    """Return the unit before a number of this form, its decimal mark, and the unit after it."""
+    found = re.fullmatch("(.*)0([.,])0(.*)", form)
+    return (found[1], found[2], found[3]) if found else ("", ".", "")
 
 
-def _number(mark: str, before: str, after: str, text: str) -> float | None:
+def _number(before: str, mark: str, after: str, text: str) -> float | None:
     text = text.replace("\u2212", "-")
     if before or after:
-        text = "".join(text.removesuffix(after).replace(before, "", 1).split())
+        text = text.removesuffix(after).replace(before, "", 1).replace("- ", "-").strip()
     if NUMBERS[mark].fullmatch(text):
-        return float(text.translate(_BARE[mark]))
+        return float(GROUP_MARK[mark].sub("", text).replace(",", "."))
     return float(text) if text.lower().lstrip("+-") in ("inf", "infinity") else None
 
 
-def _date(form: str, text: str) -> datetime | None:
-    with suppress(ValueError):
-        if text[4:5] == text[7:8] == "-":
-            moment = datetime.fromisoformat(text.removesuffix(" UTC"))
-            return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
-    found = _DAY_AND_TIME.fullmatch(text) if len(text) < 40 else None
-    if found is None or (day := _day(form, found[1])) is None:
-        return None
-    hour, minute, second = (int(part or 0) for part in found.group(2, 3, 4))
-    if found[5]:
-        hour = hour % 12 + 12 * (found[5].lower() == "pm")
-    with suppress(ValueError):
-        return day.replace(hour=hour, minute=minute, second=second)
-    return None
+def seconds(moment: datetime) -> float:
+    """Return a Unix time. A moment without a zone is taken to be in UTC."""
+    return (moment - (_EPOCH_IN_UTC if moment.tzinfo else _EPOCH)).total_seconds()
+
+
+def _date(form: str, text: str) -> float | None:
+    if text[4:5] == "-" == text[7:8]:
+        with suppress(ValueError):
+            return seconds(datetime.fromisoformat(text.removesuffix(" UTC")))
+    cut = text.rfind(" ", 0, colon) if (colon := text.find(":")) > 0 else len(text)
+    day, time = _day(form, text[:cut]), _time(text[cut:])
+    return None if day is None or time is None else day + time
 
 
 @lru_cache(maxsize=2**15)
-def _day(form: str, text: str) -> datetime | None:
+def _day(form: str, text: str) -> float | None:
     # Dates with points have the day first in every country.
     if form == "month first" and re.fullmatch(r"\d\d?\.\d\d?\.\d+", text):
         return None
-    parts = re.split(r"[-/., ]+", text)
+    parts = re.split(r"[-/., ]+", text.rstrip(", "), maxsplit=3)
     for pattern in _DAYS[form] + _ANY_ORDER if len(parts) == 3 else ():
         with suppress(ValueError):
-            return datetime.strptime(" ".join(parts), pattern)
+            return seconds(datetime.strptime(" ".join(parts), pattern))
     return None
+
+
+@lru_cache(maxsize=2**17)
+def _time(text: str) -> float | None:
+    if (found := _TIME.fullmatch(text)) is None:
+        return None if text else 0.0
+    hour, minute, second = (int(part or 0) for part in found.group(1, 2, 3))
+    if found[4]:
+        hour = hour % 12 + 12 * (found[4].lower() == "pm")
+    return 3600.0 * hour + 60 * minute + second

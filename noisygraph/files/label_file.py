@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -226,7 +225,7 @@ def _find_items(table: TableFile, sources: list[int], taken: list[int | None]) -
     """Return the column of ids. Where each row is a vote, a column "id" may number the votes."""
     if len(sources) == 1 and table.roles["id"] is None:
         names = ["" if k in taken else name for k, name in enumerate(table.names)]
-        items = voted_on(names, sources[0], cache(lambda k: table.distinct(k)[1][0]))
+        items = voted_on(names, sources[0], lambda k: table.distinct(k)[1][0])
         is_clear = items in (usual(names, "id"), usual(names, "item")) or not usual(names, "id")
         if len(items) == 1 and is_clear:
             return items[0]

@@ -66,6 +66,7 @@ class TableFile:
         self.separator, self.above, self.declared = cells.separator, cells.above, cells.nodes
         self.names = [clean_id(name) or f"column {k}" for k, name in enumerate(cells.names, 1)]
         self.width, self.parts = len(self.names), set[int]()
+        self._encoded: dict[tuple[int, ...], Array] = {}
         self.is_named = any(cells.names)
         self.has_index = self.is_named and not cells.names[0]  # as pandas and R write theirs
         if self.above:
@@ -186,8 +187,11 @@ class TableFile:
         An empty cell is -1. The texts are sorted, whole numbers first and by value, so that the
         order of the rows does not matter.
         """
-        columns = [self.columns[k] if self.separator else self.text(k) for k in positions]
-        encoded = pa.chunked_array([part for c in columns for part in c.chunks]).dictionary_encode()
+        if positions not in self._encoded:
+            columns = [self.columns[k] if self.separator else self.text(k) for k in positions]
+            cells = pa.chunked_array([part for column in columns for part in column.chunks])
+            self._encoded[positions] = cells.dictionary_encode()
+        encoded = self._encoded[positions]
         values = pc.utf8_normalize(pc.utf8_trim(encoded.chunks[-1].dictionary, _SPACES), "NFC")
         values = self._whole_ids(values) if are_ids else values
         number = pc.if_else(matches(values, _WHOLE), values, None).cast("int64")
@@ -315,6 +319,7 @@ class TableFile:
         if len(rows):
             keep = np.ones(len(self), bool)
             keep[rows] = False
+            self._encoded.clear()
             self.columns, self._lines = [c.filter(keep) for c in self.columns], self._lines[keep]
 
     def _confirm_top(self, kind: str, first: list[str]) -> None:

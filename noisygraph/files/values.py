@@ -62,10 +62,21 @@ def _plain_values(cells: Array, decimal: str | None) -> Array | None:
         return _cast(entries, pa.list_(pa.float32())) if len(lengths) == 1 else None
     if matches(head, spelling.CODE).any():
         return None
-    if decimal == "," or (decimal is None and matches(head, ",").any()):
-        has_points = pc.any(pc.match_substring(cells, ".")).as_py()
-        return None if has_points else _cast(pc.replace_substring(cells, ",", "."), pa.float64())
-    return _cast(cells, pa.float64()) or _cast(cells, pa.timestamp("us"))
+    if decimal != "," and (numbers := _cast(cells, pa.float64())) is not None:
+        return numbers
+    forms = spelling.likely_forms(head[:_HEAD].to_pylist(), decimal)
+    if forms[:1] == [(spelling.DATE, "ISO")]:
+        return _cast(cells, pa.timestamp("us"))
+    if len(forms) != 1 or forms[0][0] != spelling.NUMBER:
+        return None
+    before, mark, after = spelling.parts_of(forms[0][1])
+    pattern = rf"^\Q{before}\E{spelling.NUMBERS[mark].pattern} ?\Q{after}\E$"
+    if np.count_nonzero(matches(cells, pattern)) < len(cells) - cells.null_count:
+        return None
+    if unit := before + after:
+        cells = pc.utf8_trim(cells, f"{unit} ")
+    cells = pc.replace_substring_regex(cells, spelling.GROUP_MARK[mark].pattern, "")
+    return _cast(pc.replace_substring(cells, ",", "."), pa.float64())
 
 
 def _cast(cells: Array, kind: object) -> Array | None:

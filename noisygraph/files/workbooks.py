@@ -3,6 +3,7 @@
 import re
 import zipfile
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,15 @@ from noisygraph.files.header import HEAD_LINES, FindTop, first_rows, lay_out
 _calamine = Extra("python_calamine")
 
 _MOST_EMPTY_CELLS = 10_000_000  # A sheet is loaded as a full rectangle.
+_SHEET = re.compile(r"xl/worksheets/[^/]+\.xml")
+_EXTENT = re.compile(rb'dimension ref="\w+:([A-Z]+)(\d+)"')
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]+)(\d+)"[^>]*(?<!/)>')
 
 
 def read_workbook(path: Path, kind: str, find: FindTop, sheet: str | None) -> Cells:
     """Read `sheet`, or among those on view the only table, `kind`, or one with usual names."""
 
+    @cache
     def sample(name: str) -> list[tuple[int, list[str]]]:
         return first_rows(enumerate(_rows(sheets[name], HEAD_LINES), 1))
 
@@ -63,7 +67,11 @@ def _rows(sheet: Any, most: int | None = None) -> list[list[str]]:
     """Return the rows from the first one, and from the first column that is in use."""
     left, error = sheet.start[1] if sheet.start else 0, _calamine.CellError
     rows = sheet.to_python(skip_empty_area=False, nrows=most, preserve_errors=True)
-    return [[x.value if type(x) is error else cell_text(x) for x in row[left:]] for row in rows]
+
+    def spell(value: Any) -> str:
+        return value.value if type(value) is error else cell_text(value)
+
+    return [[x if type(x) is str else spell(x) for x in row[left:]] for row in rows]
 
 
 def _fill_merged(rows: list[list[str]], sheet: Any, first: int) -> None:
@@ -83,15 +91,21 @@ def _check_extent(path: Path) -> None:
     if path.suffix.lower() not in (".xlsx", ".xlsm"):
         return
     with zipfile.ZipFile(path) as archive:
-        for part in archive.infolist():
-            if re.fullmatch(r"xl/worksheets/[^/]+\.xml", part.filename):
-                require_room(path, 4 * part.file_size)
-                if not (cells := _FILLED_CELL.findall(archive.read(part))):
+        for part in filter(_SHEET.fullmatch, archive.namelist()):
+            require_room(path, 4 * archive.getinfo(part).file_size)
+            with archive.open(part) as file:
+                stated = _EXTENT.search(head := file.read(4096))
+                if stated and _area(*stated.groups()) <= _MOST_EMPTY_CELLS:
                     continue
-                column = max({letters for letters, _ in cells}, key=lambda x: (len(x), x))
-                width = sum(26**k * (letter - 64) for k, letter in enumerate(column[::-1]))
-                if width * int(row := cells[-1][1]) > _MOST_EMPTY_CELLS + 10 * len(cells):
-                    raise ValueError(
-                        f"{path} has a sheet that reaches column {column.decode()} and row "
-                        f"{int(row)} with only {len(cells):,} cells; delete the stray ones"
-                    )
+                cells = _FILLED_CELL.findall(head + file.read()) or [(b"A", b"1")]
+            column = max({letters for letters, _ in cells}, key=lambda x: (len(x), x))
+            if _area(column, row := cells[-1][1]) > _MOST_EMPTY_CELLS + 10 * len(cells):
+                raise ValueError(
+                    f"{path} has a sheet that reaches column {column.decode()} and row "
+                    f"{int(row)} with only {len(cells):,} cells; delete the stray ones"
+                )
+
+
+def _area(column: bytes, row: bytes) -> int:
+    """Count the cells from A1 to the one with this column's letters and this row's number."""
+    return sum(26**k * (letter - 64) for k, letter in enumerate(column[::-1])) * int(row)
