@@ -279,7 +279,7 @@ def factorise(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def is_missing(value: object) -> bool:
     """Tell whether `value` is None, NaN, or a data frame's NA."""
-    same = value == value  # A masked entry gives no truth value either.
+    same = value == value
     return value is None or not (isinstance(same, bool | np.bool_) and same)
 
 

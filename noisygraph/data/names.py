@@ -10,7 +10,10 @@ import numpy as np
 NAMED_AS_ID = re.compile(r"(?i:(^|[\W_])(id|node))$|[a-z](Id|ID)$")
 
 _ANSWERS = "answer|response|vote|choice|annotation|judge?ment"
-_WORKERS = "source|completedby|(assignment)?(annotator|worker|rater|labell?er|coder|performer)(id)?"
+_WORKERS = (
+    "source|completedby|"
+    "(assignment)?(annotator|worker|rater|labell?er|coder|performer|judge|contributor)(id)?"
+)
 # Patterns for `plain` names. A later pattern counts only where no name fits an earlier one.
 _USUAL = {
     "source": ["(source|src|from)(node)?(id)?", "node1|id1|nodea|start(id)?|sender|head|subject"],
@@ -34,7 +37,9 @@ _USUAL = {
     "title": ["title", "name", "text|description"],
 }
 _ANY = re.compile("|".join(pattern for ranks in _USUAL.values() for pattern in ranks))
-ID_SPACE = re.compile(r":(?:START_|END_)?ID\((.*)\)$")  # Neo4j's set of ids: ":END_ID(Shop)"
+# Neo4j writes a column's role or type after its name, and may name a set of ids: ":END_ID(Shop)".
+NEO4J_ID = re.compile(r":((?:START_|END_)?ID)(?:\((.*)\))?$")
+_NEO4J_TYPE = re.compile(r":(int|long|float|double|string)$")
 _ANSWER_PREFIX = re.compile(r"Answer\.|OUTPUT:")  # Mechanical Turk's and Toloka's
 _FEW_REPEATS = 0.05  # of the votes may be a source's second one on an item
 
@@ -46,9 +51,9 @@ def plain(name: str) -> str:
 
 def _key(name: Any) -> str:
     name = str(name)
-    if ID_SPACE.search(name):
-        return plain(name[name.index(":") : name.rindex("(")])
-    return "answer" if _ANSWER_PREFIX.match(name) else plain(name)
+    if found := NEO4J_ID.search(name):
+        return plain(found[1])
+    return "answer" if _ANSWER_PREFIX.match(name) else plain(_NEO4J_TYPE.sub("", name))
 
 
 def is_usual(name: str) -> bool:

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from noisygraph.data.classes import merge_spellings
 from noisygraph.data.graph import Graph
-from noisygraph.data.names import ID_SPACE, examples, is_usual, usual
+from noisygraph.data.names import NEO4J_ID, examples, is_usual, usual
 from noisygraph.data.spelling import NUMBER, read_all
 from noisygraph.files.cells import log, pa, pc
 from noisygraph.files.formats import is_matrix, read_matrix
@@ -252,7 +252,7 @@ def _sign_of_two_sides(
     is_source, is_target = (np.bincount(end, minlength=len(ids)) > 0 for end in (i, j))
     if not (is_source & is_target).any():
         return None
-    spaces = {found[1] for k in ends if (found := ID_SPACE.search(table.names[k]))}
+    spaces = {found[2] for k in ends if (found := NEO4J_ID.search(table.names[k]))}
     if len(spaces) > 1:
         return f"its columns are {examples(table.names[k] for k in ends)}"
     if not all(map(str.isdecimal, ids)):

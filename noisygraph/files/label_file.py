@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from noisygraph.data.classes import class_key, classes_by_key, match_answers, merge_spellings
 from noisygraph.data.names import examples, is_usual, plain, usual, voted_on
 from noisygraph.data.spelling import FLAGS, GAPS
-from noisygraph.files.cells import log
+from noisygraph.files.cells import log, matches
 from noisygraph.files.header import Column, Key, listed
 from noisygraph.files.table_file import TableFile, read_table
 from noisygraph.files.writing import unescape, written_here
@@ -32,8 +32,11 @@ _MAY_BE_CLASSES = ("na", "none")  # North America, or a level of risk
 _FLAGS = FLAGS | {"y": 1.0, "n": 0.0}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
 _PRINTED_LIST = re.compile(r"""(?s)[\[{]\s*(['"]|\d+[, ]).*[\]}]""")
-# The column in which Prodigy or Mechanical Turk says whether a row's label stands.
-_REVIEWS = {"answer": ("reject", "ignore"), "assignmentstatus": ("rejected",)}
+_ACCEPTED, _REJECTED = (
+    "^(?i:accept(ed)?|approved?|submitted|pending|)$",
+    "^(?i:reject(ed)?|ignore)$",
+)
+_REVIEWS = "answer", "assignmentstatus"  # where Prodigy and Mechanical Turk judge a row's label
 _SEVERAL = "give each answer a row, or give --classes (in Python, classes=) to leave several out"
 _FEW_CLASSES = 10  # So few values could be classes even if each is given once.
 
@@ -117,7 +120,7 @@ def read_labels(
     if written_here(table.names):
         ids = np.array(list(map(unescape, ids)), object)
     names, codes = _read_classes(table, positions, classes, unlabelled)
-    codes[:, _rejected_rows(table, positions)] = -1
+    codes[:, _rejected_rows(table, columns, bool(chosen))] = -1
     which, row = np.nonzero(codes >= 0)
     said = codes[which, row]
     if len(said) == 0:
@@ -195,6 +198,8 @@ def _choose_columns(table: TableFile, chosen: list[str | int]) -> tuple[dict[str
     columns = {"group": table.find("group", positions)}
     if table.roles["label-source"] is None:
         sources = [k for k in usual(table.names, "label-source") if k not in positions]
+        # A first column "performer" or "model" that never repeats holds the ids.
+        sources = [k for k in sources if k or len(table.distinct(k)[0]) < len(table)]
     else:
         sources = [k for k in [table.find("label-source")] if k is not None]
     key = columns["id"] = _find_items(table, sources, [*positions, columns["group"], *sources])
@@ -275,14 +280,22 @@ def _check_answers(table: TableFile, positions: list[int], texts: np.ndarray, as
         )
 
 
-def _rejected_rows(table: TableFile, positions: list[int]) -> np.ndarray:
+def _rejected_rows(table: TableFile, columns: dict[str, int], is_chosen: bool) -> np.ndarray:
     """Mark the rows whose label a person turned down in the tool that wrote the file."""
     rejected = np.zeros(len(table), bool)
-    for k, name in enumerate(table.names):
-        if k not in positions and plain(name) in _REVIEWS:
-            rejected |= np.isin([x.lower() for x in table.texts(k)], _REVIEWS[plain(name)])
-            if rejected.any():
-                log.warning(f"{table.path}: labels that {name!r} rejects: {rejected.sum():,}")
+    for k in set(range(table.width)) - set(columns.values()):
+        name, cells = table.names[k], table.text(k)
+        if not matches(cells[:1], f"{_ACCEPTED}|{_REJECTED}").all():
+            continue
+        says_no = matches(cells, _REJECTED)
+        if not says_no.any() or not (says_no | matches(cells, _ACCEPTED)).all():
+            continue
+        if plain(name) in _REVIEWS:
+            log.warning(f"{table.path}: labels that {name!r} rejects: {says_no.sum():,}")
+            rejected |= says_no
+        elif not is_chosen:
+            remedy = "delete those rows, or name the column of labels to keep them"
+            raise table.ask(f"{name!r} may reject some labels; {remedy}", "label")
     return rejected
 
 

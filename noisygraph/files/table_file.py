@@ -291,11 +291,15 @@ class TableFile:
         return self._add("|".join(self.names[k] for k in parts), pa.chunked_array([ids]), parts)
 
     def drop_edges(self, key: int) -> None:
-        """Leave out the edges of an export that has both: rows with two ends and no id."""
+        """Leave out the edges of an export that has both: rows with ends, and no node's id."""
         ends = usual(self.names, "source")[:1] + usual(self.names, "target")[:1]
-        if len(ends) < 2 or (is_edge := self.is_empty(key)).all() or not is_edge.any():
+        if len(ends) < 2:
             return
-        if all(np.array_equal(self.is_empty(end), ~is_edge) for end in ends):
+        is_edge = self.is_empty(key)
+        for k in named(self.names, "type"):  # In Neo4j's JSON, edges have ids of their own.
+            is_edge = is_edge | matches(self.text(k), "^relationship$")
+        is_mixed = is_edge.any() and not is_edge.all()
+        if is_mixed and all(np.array_equal(self.is_empty(end), ~is_edge) for end in ends):
             log.info(f"{self.path}: rows of edges, left out here: {is_edge.sum():,}")
             self.drop(np.flatnonzero(is_edge))
 

@@ -89,9 +89,9 @@ def _cast(cells: Array, kind: object) -> Array | None:
 def _decimal_mark(table: TableFile, position: int, cells: Array) -> str | None:
     """Return the mark that the file's first rows use if the column itself fits both, or ask."""
     either = f"{_EITHER_WAY}|{_WHOLE}"
-    if not all(matches(part, either).all() for part in (cells[:_HEAD], cells)):
+    if not matches(cells[:_HEAD], either).all() or not matches(cells, "[.,]").any():
         return None
-    if not (marked := matches(cells, _EITHER_WAY)).any():
+    if not matches(cells, either).all() or not (marked := matches(cells, _EITHER_WAY)).any():
         return None
     # Who writes three decimals writes them in every row, so whole numbers beside them raise doubt.
     has_comma = matches(cells, ",").any()

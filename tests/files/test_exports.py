@@ -170,6 +170,21 @@ def test_one_export_gives_the_votes_and_the_text(write, said):
 def test_a_label_that_the_tool_marks_as_rejected_is_none(write):
     path = write("id,label,answer\na,x,accept\nb,x,reject\nc,y,ignore\n")
     assert read(path) == {"a": "x", "b": None, "c": None}
+    path = write("id,label,status\na,x,approved\nb,y,rejected\n")
+    with pytest.raises(ValueError, match="'status' may reject some labels"):
+        read(path)
+    assert read(path, label="label") == {"a": "x", "b": "y"}
+
+
+def test_neo4j_s_headers_and_json(write):
+    graph = ng.read_graph(write(":START_ID,weight:float,:END_ID\na,2.5,b\n"))
+    assert edges_of(graph) == {("a", "b"): 2.5}
+    assert read(write("name,personId:ID,:LABEL\nAnn,7,Buyer\n")) == {"7": "Buyer"}
+    nodes = [{"type": "node", "id": k, "labels": ["AB"[k]]} for k in range(2)]
+    edge = {"type": "relationship", "id": 5, "start": {"id": 0}, "end": {"id": 1}}
+    path = write(json_lines([*nodes, edge]), "all.json")
+    data = ng.read_data(path, path)
+    assert (data.graph.n_edges, data.labels.tolist()) == (1, ["A", "B"])
 
 
 def test_raw_answers_give_the_one_class_that_they_name(write):
