@@ -87,12 +87,14 @@ def voted_on(names: Sequence[Any], source: int, codes: Callable[[int], np.ndarra
     """
 
     def holds_items(position: int) -> bool:
-        if not len(items := codes(position).astype(np.int64)):
-            return False
-        pairs = np.sort(items * (len(items) + 1) + codes(source))
+        items = codes(position).astype(np.int64)
+        pairs = np.sort(items * (len(items) + 1) + sources)
         n_pairs = np.count_nonzero(np.diff(pairs)) + 1
         return bool(np.ptp(items) + 1 < n_pairs >= (1 - _FEW_REPEATS) * len(items))
 
+    sources = codes(source)
+    if not len(sources) or np.ptp(sources) + 1 > len(sources) / 2:  # A source votes more than once.
+        return []
     other_ids = [k for k, name in enumerate(names) if NAMED_AS_ID.search(str(name))]
     for candidates in usual(names, "id"), usual(names, "item"), other_ids:
         if found := [k for k in candidates if k != source and holds_items(k)]:

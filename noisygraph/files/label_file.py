@@ -196,13 +196,7 @@ def _choose_columns(table: TableFile, chosen: list[str | int]) -> tuple[dict[str
         is_one = usual(name, "answer") and _are_sources(table, [found, *others])
         positions = [] if is_batch or is_one else [found]
     columns = {"group": table.find("group", positions)}
-    if table.roles["label-source"] is None:
-        sources = [k for k in usual(table.names, "label-source") if k not in positions]
-        # A first column "performer" or "model" that never repeats holds the ids.
-        sources = [k for k in sources if k or len(table.distinct(k)[0]) < len(table)]
-    else:
-        sources = [k for k in [table.find("label-source")] if k is not None]
-    key = columns["id"] = _find_items(table, sources, [*positions, columns["group"], *sources])
+    key = columns["id"] = _find_items(table, [*positions, columns["group"]])
     if key in positions:
         raise ValueError(f"{table.path}: {table.names[key]!r} cannot be both id and label")
     is_repeated = len(table.distinct(key)[0]) < len(table)
@@ -211,14 +205,12 @@ def _choose_columns(table: TableFile, chosen: list[str | int]) -> tuple[dict[str
         columns["source"] = table.find("label-source", [*positions, key])
     if not positions:
         positions = [k for k in filled if k not in {*columns.values(), *table.parts}]
-        is_list = table.width == len(table.parts or [key]) and (
-            not is_repeated or is_usual(table.names[key])
-        )
-        if not positions and not is_list:
+        has_only_ids = table.width == len(table.parts or [key])
+        may_be_classes = is_repeated and not is_usual(table.names[key])
+        if not positions and (may_be_classes or not has_only_ids):
             raise table.ask("it needs a column each for the id and the label", "label")
-        if len(positions) > 1 and (
-            columns.get("source") is not None or not _are_sources(table, positions)
-        ):
+        is_long = columns.get("source") is not None
+        if len(positions) > 1 and (is_long or not _are_sources(table, positions)):
             doubt = "cannot tell which column is the label (several may be, one for each source)"
             raise table.ask(doubt, "label")
     roles = ["label"] if len(positions) == 1 else [f"label {n + 1}" for n in range(len(positions))]
@@ -226,17 +218,25 @@ def _choose_columns(table: TableFile, chosen: list[str | int]) -> tuple[dict[str
     return used | {role: k for role, k in columns.items() if k is not None}, positions
 
 
-def _find_items(table: TableFile, sources: list[int], taken: list[int | None]) -> int:
+def _find_items(table: TableFile, taken: list[int | None]) -> int:
     """Return the column of ids. Where each row is a vote, a column "id" may number the votes."""
-    if len(sources) == 1 and table.roles["id"] is None:
-        names = ["" if k in taken else name for k, name in enumerate(table.names)]
-        items = voted_on(names, sources[0], lambda k: table.distinct(k)[1][0])
-        is_clear = items in (usual(names, "id"), usual(names, "item")) or not usual(names, "id")
-        if len(items) == 1 and is_clear:
-            return items[0]
-        if items:
-            raise table.ask(f"its rows may be votes on {examples(names[k] for k in items)}", "id")
-    return table.find_ids(taken)
+    if table.roles["label-source"] is None:
+        sources = [k for k in usual(table.names, "label-source") if k not in taken]
+        # A first column "performer" or "model" that never repeats holds the ids.
+        sources = [k for k in sources if k or len(table.distinct(k)[0]) < len(table)]
+    else:
+        sources = [k for k in [table.find("label-source")] if k is not None]
+    taken = [*taken, *sources]
+    if len(sources) != 1 or table.roles["id"] is not None:
+        return table.find_ids(taken)
+    names = ["" if k in taken else name for k, name in enumerate(table.names)]
+    items = voted_on(names, sources[0], lambda k: table.distinct(k)[1][0])
+    if not items:
+        return table.find_ids(taken)
+    first = next(k for k, name in enumerate(names) if name)
+    if len(items) > 1 or items not in (usual(names, "id") or [first], usual(names, "item")):
+        raise table.ask(f"its rows may be votes on {examples(names[k] for k in items)}", "id")
+    return items[0]
 
 
 def _read_classes(

@@ -154,6 +154,11 @@ def test_two_columns_that_could_be_voted_on_are_a_question(write):
         check_problem(None, None, frame)
 
 
+def test_a_catalogue_with_a_model_and_a_unit_is_no_table_of_votes(write):
+    rows = "".join(f"{k},M{k},{['kg', 'box'][k % 2]},{x}\n" for k, x in enumerate(ANSWERS.values()))
+    assert read(write("id,model,unit,label\n" + rows)) == ANSWERS
+
+
 def test_a_column_called_answer_may_be_one_of_several_sources(write):
     labels = ng.read_labels(write("id,answer,gpt\na,x,x\nb,y,y\n"))
     assert set(labels.votes["source"]) == {"answer", "gpt"}
