@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping
 from functools import cache
+from itertools import product
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from noisygraph.data.graph import Graph
-from noisygraph.data.ids import are_row_numbers, as_array, factorise
+from noisygraph.data.ids import are_row_numbers, as_array, factorise, positions_in
 from noisygraph.data.labels import is_unlabelled
 from noisygraph.data.names import examples, usual, voted_on
 from noisygraph.data.rows import (
     ID,
     as_table,
+    has_id_column,
+    index_name,
     is_long,
     n_rows,
     node_rows,
@@ -60,26 +62,20 @@ def check_orders(graph: Graph, **arguments: Any) -> str | None:
     They may well be parts of one table. Return the name of an argument whose ids are in another
     order than the graph's, if there is one.
     """
-    given = {name: with_ids(graph, value) for name, value in arguments.items() if value is not None}
-    given = {name: value for name, value in given.items() if _has_order(value)}
+    given = {name: with_ids(graph, x) for name, x in arguments.items() if x is not None}
+    given = {name: x for name, x in given.items() if not isinstance(x, Mapping) and not is_long(x)}
 
     @cache
     def rows(name: str) -> np.ndarray:
-        if carries_ids(given[name]) and np.array_equal(_ids(given[name]), graph.ids):
-            return np.arange(graph.n_nodes)
         return node_rows(graph, given[name], name, np.zeros(n_rows(given[name]), bool))
 
-    moved = None
-    for name in (name for name in given if carries_ids(given[name])):
-        value, n = given[name], n_rows(given[name])
-        if n == graph.n_nodes and not np.array_equal(ids := _ids(value), graph.ids):
-            is_respelt = ids.dtype != graph.ids.dtype and are_row_numbers(rows(name))
-            moved = moved if is_respelt else name
-        for other, part in given.items():
-            is_tied = other != name and n_rows(part) == n and _may_be_part_of(value, part)
-            if is_tied and not np.array_equal(rows(name), rows(other)):
-                raise mixed_orders(name, other)
-    return moved
+    keyed = [name for name, value in given.items() if own_ids(value, name) is not None]
+    for name, other in product(keyed, given):
+        shared = None if other == name else _shared_rows(given[name], given[other])
+        if shared is not None and not np.array_equal(rows(name)[shared], rows(other)):
+            raise mixed_orders(name, other)
+    complete = (name for name in keyed if n_rows(given[name]) == graph.n_nodes)
+    return next((name for name in complete if not are_row_numbers(rows(name))), None)
 
 
 def with_ids(graph: Graph, value: Any) -> Any:
@@ -89,7 +85,7 @@ def with_ids(graph: Graph, value: Any) -> Any:
 
 def carries_ids(value: Any) -> bool:
     """Tell whether `value` says which node each entry is about. A default index does not."""
-    if isinstance(value, Mapping) or _has_id_column(value):
+    if isinstance(value, Mapping) or has_id_column(value):
         return True
     index = pandas_index(value, "the index")
     return index is not None and not are_row_numbers(index)
@@ -103,33 +99,24 @@ def mixed_orders(keyed: str, unkeyed: str) -> ValueError:
     )
 
 
-def _may_be_part_of(keyed: Any, other: Any) -> bool:
-    """Tell whether `other`, which is as long, may rely on the ids of `keyed` for its own rows."""
-    if _has_id_column(other):
-        return False
-    index = pandas_index(other, "the index")
+def _shared_rows(keyed: Any, other: Any) -> np.ndarray | None:
+    """Return the rows of `keyed` on whose ids `other` may rely, or None if it has its own."""
+    if has_id_column(other):
+        return None
+    own, index = pandas_index(keyed, "the index"), pandas_index(other, "the index")
+    all_rows = np.arange(n_rows(keyed)) if n_rows(keyed) == n_rows(other) else None
     if index is None:
-        return True
-    if not are_row_numbers(index):  # A column that is cut from a table keeps the table's index.
-        own = pandas_index(keyed, "the index") if _has_id_column(keyed) else None
-        return own is not None and np.array_equal(own, index)
-    # Beside an index that is these numbers in another order, a default index is ids too.
-    ids = _ids(keyed)
-    return _has_id_column(keyed) or ids.dtype == object or not are_row_numbers(np.sort(ids))
-
-
-def _has_order(value: Any) -> bool:
-    """Tell whether `value` is a run of rows, one for each of some nodes."""
-    if isinstance(value, nw.DataFrame):
-        return not is_long(value)
-    return not isinstance(value, Mapping)
-
-
-def _has_id_column(value: Any) -> bool:
-    return isinstance(value, nw.DataFrame) and ID in value.columns
-
-
-def _ids(value: Any) -> np.ndarray:
-    ids = own_ids(value, "the ids")
-    assert ids is not None
-    return ids
+        return all_rows
+    if own is not None and not has_id_column(keyed):
+        # Beside what sorting left of a default index, a default index is ids too.
+        is_sorted = not index_name(keyed) and own.dtype != object and are_row_numbers(np.sort(own))
+        return all_rows if are_row_numbers(index) and not is_sorted else None
+    if all_rows is not None and (
+        are_row_numbers(index) or (own is not None and np.array_equal(own, index))
+    ):
+        return all_rows
+    # A column that is cut from a table keeps its name, and the table's index.
+    if own is None or index_name(other) or getattr(other, "name", "") is None:
+        return None
+    places = positions_in(own, index)
+    return places if (places >= 0).all() else None

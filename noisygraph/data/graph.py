@@ -33,6 +33,7 @@ from noisygraph.data.ids import (
     id_array,
     make_ids,
     number_ids,
+    positions_in,
     restore_ids,
 )
 from noisygraph.data.surroundings import MOST_NODES, among, nearest, runs
@@ -183,7 +184,7 @@ class Graph:
         else:
             values = id_array(nodes, "nodes")
             ids = make_ids(values, "nodes")
-            i, j = _positions_in(values, {"sources": ends[0], "targets": ends[1]})
+            i, j = _rows_in(values, ends[0], "sources"), _rows_in(values, ends[1], "targets")
         graph = cls.__new__(cls)
         graph.types, graph.directed, graph.repeats = names, bool(directed), repeats
         graph._read_edges(EdgeList(i, j, checked, codes), len(values), ids)
@@ -267,7 +268,7 @@ class Graph:
         """Return the graph whose `ids` are `nodes`: its own in any order, and isolated ones."""
         values, edges = id_array(nodes, "nodes"), self.typed_edges()
         ids = make_ids(values, "nodes")
-        (rows,) = _positions_in(values, {"graph.ids": self.ids})
+        rows = _rows_in(values, self.ids, "graph.ids")
         moved = edges._replace(sources=rows[edges.sources], targets=rows[edges.targets])
         graph = self._with(moved, len(values), ids)
         graph.n_merged, graph.n_loops = self.n_merged, self.n_loops
@@ -390,20 +391,11 @@ def as_graph(graph: Any) -> Graph:
     return graph if isinstance(graph, Graph) else Graph(graph)
 
 
-def _positions_in(nodes: np.ndarray, named: dict[str, np.ndarray]) -> list[np.ndarray]:
-    """Return each of the named columns of ids as positions in `nodes`, which are distinct."""
-    n, ends = len(nodes), list(named.values())
-    if all(column.dtype != object for column in [nodes, *ends]) and (nodes == np.arange(n)).all():
-        rows = [end if (end < n).all() else np.where(end < n, end, -1) for end in ends]
-    else:
-        values, (known, *codes) = number_ids([nodes, *ends])
-        position = np.full(len(values), -1)
-        position[known] = np.arange(n)
-        rows = [position[column] for column in codes]
-    for name, column, found in zip(named, ends, rows, strict=True):
-        if (found < 0).any():
-            row = int((found < 0).argmax())
-            raise ValueError(f"{name}[{row}] is {column.item(row)!r}; add that id to nodes")
+def _rows_in(nodes: np.ndarray, ids: np.ndarray, name: str) -> np.ndarray:
+    rows = positions_in(nodes, ids)
+    if (rows < 0).any():
+        row = int(rows.argmin())
+        raise ValueError(f"{name}[{row}] is {ids.item(row)!r}; add that id to nodes")
     return rows
 
 

@@ -229,10 +229,25 @@ def positions_in(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         position = {node: row for row, node in enumerate(ids.tolist())}
         return np.fromiter(map(position.get, wanted.tolist(), repeat(-1)), np.int64, len(wanted))
     if are_row_numbers(ids):
-        return np.where((wanted >= 0) & (wanted < len(ids)), wanted, -1)
+        inside = (wanted >= 0) & (wanted < len(ids))
+        return wanted if inside.all() else np.where(inside, wanted, -1)
     order = np.argsort(ids)
     rows = order[np.searchsorted(ids[order], wanted).clip(max=len(ids) - 1)]
     return np.where(ids[rows] == wanted, rows, -1)
+
+
+def match_ids(nodes: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """Return `positions_in(nodes, ids)`, where 7 also matches "7", as a file or JSON spells it."""
+    if np.array_equal(nodes, ids):
+        return np.arange(len(ids))
+    if nodes.dtype != object:
+        numbers, valid = _as_integers(ids)
+        return np.where(valid, positions_in(nodes, numbers), -1)
+    rows = positions_in(nodes, ids)
+    if (unknown := rows < 0).any() and {*map(type, nodes), *map(type, ids)} != {str}:
+        texts = (np.fromiter(map(str, x.tolist()), object) for x in (nodes, ids[unknown]))
+        rows[unknown] = positions_in(*texts)
+    return rows
 
 
 def are_row_numbers(ids: np.ndarray) -> bool:

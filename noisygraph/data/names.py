@@ -103,7 +103,13 @@ def voted_on(names: Sequence[Any], source: int, codes: Callable[[int], np.ndarra
 
 
 def examples(values: Iterable[object], most: int = 3) -> str:
-    """Quote the first few of `values` for a one-line message."""
-    texts = [str(value) for value in islice(values, most + 1)]
-    shown = [repr(text if len(text) <= 60 else f"{text[:57]}...") for text in texts[:most]]
-    return ", ".join(shown + ["..."] * (len(texts) > most))
+    """Quote the first few of `values` for a one-line message. Whole numbers stay bare."""
+    first = list(islice(values, most + 1))
+    return ", ".join([*map(_quoted, first[:most])] + ["..."] * (len(first) > most))
+
+
+def _quoted(value: object) -> str:
+    text = str(value)
+    if isinstance(value, int | np.integer):
+        return text
+    return repr(text if len(text) <= 60 else f"{text[:57]}...")

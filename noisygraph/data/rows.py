@@ -1,4 +1,4 @@
-"""Which node each row of a user's table, Series, mapping or array belongs to."""
+"""Which node each row of a user's file, table, Series, mapping or array belongs to."""
 
 import logging
 from collections.abc import Mapping, Sized
@@ -15,9 +15,10 @@ from noisygraph.data.ids import (
     factorise,
     id_array,
     make_ids,
+    match_ids,
     positions_in,
 )
-from noisygraph.data.names import NAMED_AS_ID, usual
+from noisygraph.data.names import NAMED_AS_ID, examples, usual
 
 ID = "id"  # the column in which a table carries its ids
 
@@ -56,30 +57,30 @@ def node_table(graph: Graph, value: Any) -> nw.DataFrame[Any] | None:
 
 def _holds_ids(graph: Graph, table: nw.DataFrame[Any], name: str) -> bool:
     column = table.get_column(name)
-    named = bool(NAMED_AS_ID.search(str(name)) or usual([name], "id"))
-    text = column.dtype == nw.String
+    is_named = bool(NAMED_AS_ID.search(str(name)) or usual([name], "id"))
     # Numbers may be the graph's ids by chance, as ranks are, so their name must say so too.
-    if not (text or (named and column.dtype.is_integer())) or column.null_count():
-        return False
-    first = as_array(column[:9].to_native())
-    if not is_long(table) and len(set(first)) < len(first):  # Most columns end here,
-        return False
-    if not _are_nodes(graph, first):  # or here.
+    may_be_ids = column.dtype == nw.String or (is_named and column.dtype.is_integer())
+    if not may_be_ids or column.null_count():
         return False
     if is_long(table):
-        fits = name not in ("source", "label")
-    else:
-        fits = column.n_unique() == len(table) and (named or len(table) == graph.n_nodes)
-    return fits and _are_nodes(graph, as_array(column.to_native()))
+        return name not in ("source", "label") and _are_nodes(graph, column.to_native())
+    if not is_named and len(table) != graph.n_nodes:
+        return False
+    parts = column[:9], column  # Most columns fail on their first few cells.
+    return all(x.n_unique() == len(x) and _are_nodes(graph, x.to_native()) for x in parts)
 
 
-def _are_nodes(graph: Graph, ids: np.ndarray) -> bool:
-    return bool((positions_in(graph.ids, ids) >= 0).all())
+def _are_nodes(graph: Graph, ids: Any) -> bool:
+    return bool((match_ids(graph.ids, id_array(ids, "ids")) >= 0).all())
 
 
-def is_long(table: nw.DataFrame[Any] | None) -> bool:
+def has_id_column(value: Any) -> bool:
+    return isinstance(value, nw.DataFrame) and ID in value.columns
+
+
+def is_long(table: Any) -> bool:
     """Tell whether `table` has a row for each label, and not for each node."""
-    return table is not None and {"source", "label"} <= set(table.columns)
+    return isinstance(table, nw.DataFrame) and {"source", "label"} <= set(table.columns)
 
 
 def graph_for(graph: Any, features: Any, *others: Any) -> Graph:
@@ -125,13 +126,9 @@ def has_names(graph: Graph, given: Any, features: Any) -> bool:
     """Tell whether the user chose the ids of `graph`, which came from `given` and `features`."""
     if graph._is_numbered:
         return False
-    if (
-        given is None
-        and graph.ids.dtype != object
-        and ID not in getattr(as_table(features), "columns", ())
-    ):
+    if given is None and graph.ids.dtype != object and not has_id_column(as_table(features)):
         # A pandas index with no name is what sorting and filtering left of the row numbers.
-        return bool(getattr(getattr(features, "index", None), "name", None))
+        return bool(index_name(features))
     return True
 
 
@@ -139,7 +136,7 @@ def own_ids(value: Any, name: str) -> np.ndarray | None:
     """Return the ids that `value` carries: its keys, its column "id", or its pandas index."""
     if isinstance(value, Mapping):
         return id_array(list(value), name)
-    if isinstance(value, nw.DataFrame) and ID in value.columns:
+    if has_id_column(value):
         return id_array(as_array(value.get_column(ID).to_native()), name)
     return pandas_index(value, name)
 
@@ -161,28 +158,28 @@ def node_rows(
                 f"each of the graph's {n} nodes, in the order of graph.ids"
             )
         return np.arange(n)
-    rows = positions_in(graph.ids, ids)
-    if len(ids) and (rows < 0).all() and (ids.dtype == object) != (graph.ids.dtype == object):
-        # A file or JSON turns the id 7 into "7".
-        rows = positions_in(*(np.fromiter(map(str, x.tolist()), object) for x in (graph.ids, ids)))
-    has_column = isinstance(value, nw.DataFrame) and ID in value.columns
-    if (rows < 0).any() and not (repeats or isinstance(value, Mapping)):
-        index = pandas_index(value, name) if has_column else ids
-        numbered = index is None or are_row_numbers(index)
-        if has_column and (rows < 0).all() and index is not None and not numbered:
-            ids, rows = index, positions_in(graph.ids, index)  # The column is some other id.
-        elif len(ids) == n and numbered:
-            unnamed_graph = (rows < 0).all() and are_row_numbers(graph.ids)
-            if unnamed_graph or not has_column:
-                return np.arange(n)
+    is_run = not repeats and not isinstance(value, Mapping)
+    is_default = is_run and not has_id_column(value) and len(ids) == n and are_row_numbers(ids)
+    if is_default and not graph._is_numbered:
+        return np.arange(n)
+    rows = match_ids(graph.ids, ids)
+    if is_default and (rows < 0).any():
+        return np.arange(n)
+    if is_run and has_id_column(value) and (rows < 0).all():  # The column is some other id.
+        index = pandas_index(value, name)
+        if index is not None and not are_row_numbers(index):
+            ids, rows = index, match_ids(graph.ids, index)
+        elif len(ids) == n and are_row_numbers(graph.ids):
+            return np.arange(n)
+    _check_start(graph.ids, ids[rows < 0], len(ids), name)
     unknown = rows < 0
     if used is not None and not unknown.all():
         unknown &= used
     if unknown.any():
         raise ValueError(
-            f"{name} has ids that are not nodes of the graph, such as {_examples(ids[unknown])} "
+            f"{name} has ids that are not nodes of the graph, such as {examples(ids[unknown])} "
             f"({unknown.sum():,} of {len(ids):,} rows); the graph's ids begin "
-            f"{_examples(graph.ids)}. Rows are matched by a table's index or its column {ID!r}. "
+            f"{examples(graph.ids)}. Rows are matched by a table's index or its column {ID!r}. "
             "Give the graph the same ids, with Graph(adjacency, ids=...) or "
             "Graph.from_edges(..., nodes=...), or reset the index to go by position"
         )
@@ -194,6 +191,38 @@ def node_rows(
     return rows
 
 
+def add_nodes(
+    nodes: np.ndarray, ids: np.ndarray, name: str, owner: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `nodes` of `owner` with the new `ids` after them, and the position of each id."""
+    rows = match_ids(nodes, ids)
+    new = rows < 0
+    if len(nodes) and new.all():
+        raise ValueError(
+            f"no id in {name} is in {owner}: that file has {examples(ids)}, and {owner} has "
+            f"{examples(nodes)}; check the files and their id columns"
+        )
+    _check_start(nodes, ids[new], len(ids), name)
+    rows[new] = len(nodes) + np.arange(np.count_nonzero(new))
+    return np.append(nodes, ids[new]) if new.any() else nodes, rows
+
+
+def _check_start(nodes: np.ndarray, unknown: np.ndarray, n_ids: int, name: str) -> None:
+    """Refuse ids that count from 0 among nodes that count from 1, or the reverse."""
+    if n_ids == len(nodes) and len(unknown) == 1:
+        ends = [str(unknown[0]), str(nodes[0]), str(nodes[-1])]
+        if ends in (["0", "1", str(n_ids)], [str(n_ids), "0", str(n_ids - 1)]):
+            start = int(ends[1])
+            raise ValueError(f"the ids in {name} count from {1 - start}, but others from {start}")
+
+
+def origins(rows: np.ndarray, n_nodes: int) -> np.ndarray:
+    """Invert `rows`, the node of each row or -1, into the row of each node or -1."""
+    found = np.full(n_nodes, -1)
+    found[rows[rows >= 0]] = np.flatnonzero(rows >= 0)
+    return found
+
+
 def table_rows(graph: Graph, table: nw.DataFrame[Any]) -> np.ndarray:
     """Return each node's row in a table of features, or -1.
 
@@ -202,19 +231,18 @@ def table_rows(graph: Graph, table: nw.DataFrame[Any]) -> np.ndarray:
     ids, n = own_ids(table, "the ids of features"), graph.n_nodes
     spare = ids is not None and len(ids) > n
     nodes = node_rows(graph, table, "features", np.zeros(len(table), bool) if spare else None)
-    rows = np.full(n, -1)
-    rows[nodes[nodes >= 0]] = np.flatnonzero(nodes >= 0)
+    rows = origins(nodes, n)
     if (lacking := rows < 0).any():
         numbered = ids is not None and ID not in table.columns and are_row_numbers(ids)
         if spare or numbered:
             raise ValueError(
                 f"features has {len(table):,} rows for the graph's {n:,} nodes, and none for "
-                f"{_examples(graph.ids[lacking])}; give its rows the graph's ids, as its index or "
+                f"{examples(graph.ids[lacking])}; give its rows the graph's ids, as its index or "
                 f"in a column {ID!r}"
             )
         _log.warning(
             f"features has no row for {lacking.sum():,} nodes, such as "
-            f"{_examples(graph.ids[lacking])}; they are judged by their edges and labels"
+            f"{examples(graph.ids[lacking])}; they are judged by their edges and labels"
         )
     elif spare:
         _log.info(f"features has {len(table) - n:,} rows of no node in the graph; left out")
@@ -255,13 +283,14 @@ def pandas_index(value: Any, name: str) -> np.ndarray | None:
     return id_array(index, name)
 
 
+def index_name(value: Any) -> Any:
+    native = value.to_native() if isinstance(value, nw.DataFrame) else value
+    return getattr(getattr(native, "index", None), "name", None)
+
+
 def n_rows(value: Any) -> int:
     if getattr(value, "shape", ()):
         return value.shape[0]
     if isinstance(value, str) or not isinstance(value, Sized):
         raise TypeError(f"expected an entry for each node, not {value!r}")
     return len(value)
-
-
-def _examples(ids: np.ndarray) -> str:
-    return ", ".join(map(repr, ids[:3].tolist()))

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from noisygraph.data.classes import class_key, classes_by_key
 from noisygraph.data.features import Matrix, dense
 from noisygraph.data.graph import Graph
 from noisygraph.data.names import examples
+from noisygraph.data.rows import add_nodes, origins
 from noisygraph.files.cells import log, pa
 from noisygraph.files.feature_file import NodeFeatures, read_features
 from noisygraph.files.graph_file import read_graph
@@ -78,102 +78,67 @@ def read_data(
     (['a', 'b', 'c'], [None, 'red', 'blue'])
     """
     graph = edges if edges is None or isinstance(edges, Graph) else read_graph(edges)
-    nodes = _Nodes(graph)
+    known = set() if graph is None else set(map(str, graph.ids.tolist()))
     if labels is not None and not isinstance(labels, NodeLabels):
-        labels = read_labels(labels, nodes=nodes.rows)
-    known = nodes.rows if labels is None or graph is not None else set(labels.ids)
+        labels = read_labels(labels, nodes=known)
+    if labels is not None and graph is None:
+        known = set(labels.ids)
     if features is not None and not isinstance(features, NodeFeatures):
         features = read_features(features, labels=labels, nodes=known)
     if probabilities is not None and not isinstance(probabilities, NodeFeatures):
         probabilities = read_features(probabilities, nodes=known, kind="probabilities")
-    if labels is not None and graph is None and (features is None or features.ids is None):
-        nodes.place(labels.ids, labels.file.path)
-    rows = {part: nodes.place_rows(part) for part in (features, probabilities) if part is not None}
-    if labels is not None:
-        label_rows = nodes.place(labels.ids, labels.file.path)
-    graph = nodes.graph()
-
-    def origin(rows: np.ndarray) -> np.ndarray:
-        """Return each node's position in `rows`, or -1."""
-        found = np.full(graph.n_nodes, -1)
-        found[rows] = np.arange(len(rows))
-        return found
+    parts = [features, probabilities, labels]
+    if graph is None and (features is None or features.ids is None):
+        parts = [labels, features, probabilities]
+    graph, origin = _join(graph, [part for part in parts if part is not None])
 
     values = votes = groups = spread = names = chances = None
     classes: list[str] = []
     if labels is not None:
-        values = np.append(labels.values, np.array([None]))[origin(label_rows)]
+        values = np.append(labels.values, np.array([None]))[origin[labels]]
         classes = sorted(set(labels.votes["label"] if labels.votes else labels.values) - {None})
-        if labels.votes:
-            ids = graph.ids[[nodes.rows[node] for node in labels.votes["id"]]]
-            votes = pa.table(labels.votes | {"id": ids})
+        votes = pa.table(labels.votes) if labels.votes else None
         if labels.groups is not None:
-            groups = np.append(labels.groups, np.array([None]))[origin(label_rows)]
+            groups = np.append(labels.groups, np.array([None]))[origin[labels]]
     if features is not None:
-        spread, names = _spread(features, origin(rows[features]), graph, as_table)
+        spread, names = _spread(features, origin[features], graph, as_table)
     if probabilities is not None:
-        chances = _take(_by_class(probabilities, classes), origin(rows[probabilities]))
+        chances = _take(_by_class(probabilities, classes), origin[probabilities])
         classes = sorted({*classes, *chances.column_names})
     return Data(graph, spread, values, names, votes, groups, chances, classes)
 
 
-class _Nodes:
-    """The row of each id: the graph's own, and then those that other files add."""
-
-    def __init__(self, graph: Graph | None) -> None:
-        self._graph, self._first_name = graph, "the graph"
-        self._first = [] if graph is None else [str(node) for node in graph.ids.tolist()]
-        self.rows = {node: row for row, node in enumerate(self._first)}
-        if len(self.rows) < len(self._first):
-            raise ValueError("the graph has ids that are the same as text, such as 7 and '7'")
-
-    def place(self, ids: np.ndarray, path: Path) -> np.ndarray:
-        """Return the row of each id, and add rows for the new ones."""
-        if not self._first:
-            self._first, self._first_name = ids.tolist(), str(path)
-        first, name = self._first, self._first_name
-        found = np.array([self.rows.setdefault(node, len(self.rows)) for node in ids])
-        unmatched = found >= len(first)
-        if unmatched.all():
-            raise ValueError(
-                f"no id in {path} is in {name}: that file has {examples(ids)}, and {name} "
-                f"has {examples(first)}; check the files and their id columns"
-            )
-        for start, extra in ((1, "0"), (0, str(len(first)))):
-            is_count = (first[0], first[-1]) == (str(start), str(len(first) - 1 + start))
-            if is_count and len(ids) == len(first) and ids[unmatched].tolist() == [extra]:
-                raise ValueError(
-                    f"the ids in {path} count from {1 - start}, but those of {name} from {start}"
-                )
-        if unmatched.any() and self._graph is not None:
+def _join(graph: Graph | None, parts: list[Any]) -> tuple[Graph, dict[Any, np.ndarray]]:
+    """Return the graph with the nodes that `parts` add, and each node's row in each part."""
+    nodes, rows = np.empty(0, object) if graph is None else graph.ids, {}
+    for part in parts:
+        owner = "the graph" if graph is not None else str(parts[0].path)
+        ids = _row_numbers(part, nodes, owner) if part.ids is None else part.ids
+        nodes, rows[part] = add_nodes(nodes, ids, str(part.path), owner)
+        if graph is not None and len(unlinked := ids[rows[part] >= graph.n_nodes]):
             log.warning(
-                f"{path}: ids that match no edge, kept as isolated nodes: "
-                f"{np.count_nonzero(unmatched):,} ({examples(ids[unmatched])})"
+                f"{part.path}: ids that match no edge, kept as isolated nodes: "
+                f"{len(unlinked):,} ({examples(unlinked)})"
             )
-        return found
+    if graph is None:
+        graph = Graph.from_edges([], [], nodes=nodes)
+    elif len(nodes) > graph.n_nodes:
+        graph = graph.with_nodes(nodes)
+    return graph, {part: origins(rows[part], len(nodes)) for part in parts}
 
-    def place_rows(self, part: NodeFeatures) -> np.ndarray:
-        """Place the rows of a file. Those of a bare matrix go by number, if the other ids do."""
-        if part.ids is not None:
-            return self.place(part.ids, part.path)
-        n_rows, nodes = part.matrix.shape[0], set(self._first)
-        for start in (0, 1):
-            numbers = list(map(str, range(start, start + n_rows)))
-            # Ids with neither 0 nor n_rows among them could count from 0 or from 1.
-            if not nodes or (nodes <= set(numbers) and (numbers[-1] if start else "0") in nodes):
-                log.info(f"{part.path}: rows are the nodes {numbers[0]} to {numbers[-1]}")
-                return self.place(np.array(numbers, object), part.path)
-        raise ValueError(
-            f"{part.path} has no ids, and those of {self._first_name} ({examples(self._first)}) do "
-            f"not number its {n_rows:,} rows; list the id of each row in a file, and give it with "
-            "--feature-ids"
-        )
 
-    def graph(self) -> Graph:
-        if self._graph is None:
-            return Graph.from_edges([], [], nodes=list(self.rows))
-        added = list(self.rows)[len(self._first) :]
-        return self._graph.with_nodes([*self._graph.ids.tolist(), *added]) if added else self._graph
+def _row_numbers(bare: NodeFeatures, nodes: np.ndarray, owner: str) -> np.ndarray:
+    """Return the ids of a bare matrix, if the `nodes` show that its rows count from 0 or 1."""
+    n_rows, texts = bare.matrix.shape[0], set(map(str, nodes.tolist()))
+    for start, sign in (0, "0"), (1, str(n_rows)):
+        numbers = list(map(str, range(start, start + n_rows)))
+        if not texts or (sign in texts and texts.issubset(numbers)):
+            log.info(f"{bare.path}: rows are the nodes {numbers[0]} to {numbers[-1]}")
+            return np.array(numbers, object)
+    raise ValueError(
+        f"{bare.path} has no ids, and those of {owner} ({examples(nodes)}) do not number its "
+        f"{n_rows:,} rows; list the id of each row in a file, and give it with --feature-ids"
+    )
 
 
 def _take(table: Any, origin: np.ndarray) -> Any:

@@ -49,6 +49,7 @@ class NodeLabels:
     id's batch. `columns` holds the position in `file` of each role, and `rows` each id's row.
     """
 
+    path: Path
     ids: np.ndarray
     values: np.ndarray
     votes: dict[str, np.ndarray] | None
@@ -149,7 +150,8 @@ def read_labels(
     given_by = "" if votes is None else f" from {len(set(votes['source'])):,} sources"
     log.info(f"{path}: {len(said):,} labels{given_by}, with {len(names):,} distinct values")
     values = np.append(names, np.array([None]))[winners]
-    return NodeLabels(ids, values, votes, groups, table, columns, np.unique(rows, True)[1])
+    first_rows = np.unique(rows, return_index=True)[1]
+    return NodeLabels(table.path, ids, values, votes, groups, table, columns, first_rows)
 
 
 def read_ids(path: PathLike, *, encoding: str = "utf-8", nodes: Container[str] = ()) -> list[str]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from noisygraph.data.graph import Graph
 from noisygraph.data.ids import as_array, is_missing
-from noisygraph.data.rows import ID, as_table, node_rows
+from noisygraph.data.rows import ID, as_table, node_rows, origins
 from noisygraph.markup import clip
 
 # In characters. A title is a few lines on a card, and the details about a paragraph.
@@ -38,8 +38,7 @@ class Titles:
         if self._columns:
             # Titles of other things do no harm, so a table may have more rows than the graph.
             rows = node_rows(graph, given, "titles", used=np.zeros(len(given), bool))
-            self._entries = np.full(graph.n_nodes + 1, -1)  # The last is for the row -1.
-            self._entries[rows[rows >= 0]] = np.flatnonzero(rows >= 0)
+            self._entries = origins(rows, graph.n_nodes + 1)  # The last is for the row -1.
 
     def __bool__(self) -> bool:
         return bool(self._columns)

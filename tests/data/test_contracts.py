@@ -28,6 +28,10 @@ BY_ID = FRAME.set_index("id")
         (GRAPH.adjacency, NUMBERED, NUMBERED.y),
         (GRAPH.adjacency, NUMBERED[:3], NUMBERED.y[:3]),
         (GRAPH.adjacency, NUMBERED[::-1], NUMBERED.y[::-1]),
+        (GRAPH.adjacency, NUMBERED, NUMBERED.y[1:]),
+        (GRAPH.adjacency, NUMBERED.set_index("id"), NUMBERED.y),
+        (ng.Graph(GRAPH, ids=[3, 2, 1, 0]), np.eye(4), NUMBERED.y),
+        (ng.Graph(GRAPH, ids=list("0123")), NUMBERED.rename(columns={"id": "user_id"}), FRAME.y),
     ],
 )
 def test_parts_of_one_table_are_never_matched_in_two_ways(graph, features, labels):
@@ -42,11 +46,17 @@ def test_parts_of_one_table_are_never_matched_in_two_ways(graph, features, label
         (GRAPH, FRAME, FRAME[["id", "y"]]),
         (GRAPH, FRAME[::-1], [2, 1, 0, 0]),
         (GRAPH, np.eye(4), BY_ID.y.to_dict()),
-        (GRAPH.adjacency, pd.DataFrame(np.eye(4)), NUMBERED.set_index("id").y),
+        (GRAPH.adjacency, pd.DataFrame(np.eye(4)), pd.Series([0, 0, 1, 2], [3, 2, 1, 0])),
+        (GRAPH.adjacency, NUMBERED, pd.Series([0, 0, 1, 2], [3, 2, 1, 0])),
     ],
 )
 def test_orders_that_agree_or_ids_on_both_sides_are_read(graph, features, labels):
     assert check_problem(graph, features, labels).annotations.codes.tolist() == [2, 1, 0, 0]
+
+
+def test_ids_from_1_do_not_slip_against_nodes_from_0():
+    with pytest.raises(ValueError, match="count from 1"):
+        check_problem(GRAPH.adjacency, None, pd.Series([0, 1, 0, -1], [1, 2, 3, 4]))
 
 
 def test_a_masked_entry_is_a_gap():
