@@ -43,6 +43,12 @@ def read_annotations(
     """Return the sorted classes and all that was said. `Estimator.fit` describes the arguments."""
     labelled, names, (nodes, sources, codes) = _read_sources(graph, labels)
     if labelled.dtype == object:
+        capitals = (x for x in labelled if len(x) == 1 and x.isupper())
+        if letters := [x for x in capitals if x.lower() in labelled]:
+            raise ValueError(
+                f"labels has {letters[0]!r} and {letters[0].lower()!r}, which could be one class "
+                "or two; write them alike, or give them numbers or longer names"
+            )
         labelled, codes = merge_spellings(labelled, codes, "labels")
     verdicts = _read_verified(graph, verified, labelled, nodes, codes)
     classes = merge_classes({"labels": labelled, "verified": verdicts[0]})
@@ -250,6 +256,8 @@ def _read_sources(graph: Graph, labels: Any) -> tuple[np.ndarray, np.ndarray, li
         given.append(np.flatnonzero(own != UNLABELLED))
         codes.append(own[given[-1]])
     classes = merge_classes(found)
+    if len(columns) > 1 and classes.dtype == object:
+        _refuse_strangers(found)
     sources = np.repeat(np.arange(len(columns)), [len(rows) for rows in given])
     rows = np.concatenate(given)
     said = np.concatenate([*map(recode, codes, found.values(), [classes] * len(codes))])
@@ -259,6 +267,17 @@ def _read_sources(graph: Graph, labels: Any) -> tuple[np.ndarray, np.ndarray, li
     nodes = node_rows(graph, keyed, "labels", used)[rows]
     order = np.argsort(nodes, kind="stable")
     return classes, np.fromiter(columns, object), [nodes[order], sources[order], said[order]]
+
+
+def _refuse_strangers(found: dict[str, np.ndarray]) -> None:
+    keys = {name: set(map(class_key, classes)) for name, classes in found.items()}
+    for name, own in keys.items():
+        others = set().union(*(keys[other] for other in keys if other != name))
+        if min(len(own), len(others)) > 1 and own.isdisjoint(others):
+            raise ValueError(
+                f"{name} shares no class with the other columns, but each is read as a source; "
+                "keep only the labels, or for such rules give a table of id, source and label"
+            )
 
 
 def _refuse_one_hot(ones_in_row: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""What must be settled about a call's arguments together, before any of them is read."""
+"""Whether a call's arguments agree on which row is which node."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -8,12 +8,9 @@ from typing import Any
 import numpy as np
 
 from noisygraph.data.graph import Graph
-from noisygraph.data.ids import are_row_numbers, as_array, factorise, positions_in
-from noisygraph.data.labels import is_unlabelled
-from noisygraph.data.names import examples, usual, voted_on
+from noisygraph.data.ids import are_row_numbers, positions_in
 from noisygraph.data.rows import (
     ID,
-    as_table,
     has_id_column,
     index_name,
     is_long,
@@ -23,37 +20,6 @@ from noisygraph.data.rows import (
     own_ids,
     pandas_index,
 )
-
-
-def as_votes(labels: Any) -> Any:
-    """Return a table with a row for each vote under the names "id", "source" and "label".
-
-    Any other form of labels comes back as it is.
-    """
-    if (table := as_table(labels)) is None:
-        return labels
-    names = table.columns
-    sources, answers = usual(names, "label-source"), usual(names, "label")
-    if is_long(table):
-        sources, answers = [names.index("source")], [names.index("label")]
-    if len(sources) != 1 or len(answers) != 1 or set(names) == {ID, "source", "label"}:
-        return table
-    column = cache(lambda k: factorise(as_array(table.get_column(names[k]).to_native())))
-    ids, tasks = usual(names, "id"), usual(names, "item")
-    items = voted_on(names, sources[0], lambda k: column(k)[1]) or ids or tasks
-    if len(items) > 1 or (ids and items not in (ids, tasks)):
-        rivals = examples(names[k] for k in dict.fromkeys(items + ids))
-        raise ValueError(f"any of {rivals} could be what labels votes on; keep one, as {ID!r}")
-    own = column(items[0])[1] if items else pandas_index(table, "the index of labels")
-    if not is_long(table) and (own is None or len(factorise(own)[0]) == len(table)):
-        # With a row for each node, a column "annotator" or "model" may hold that one's labels.
-        givers = {x for x in column(sources[0])[0].tolist() if not is_unlabelled(x)}
-        n_classes = len(givers.intersection(column(answers[0])[0].tolist()))
-        if 2 * n_classes >= len(givers) or not usual(names, "worker"):
-            return table
-    roles = dict(zip([*sources, *answers, *items], ["source", "label", ID], strict=False))
-    kept = table[:, list(roles)] if items else table
-    return kept.rename({names[k]: role for k, role in roles.items()})
 
 
 def check_orders(graph: Graph, **arguments: Any) -> str | None:

@@ -13,6 +13,7 @@ from noisygraph.backends.checks import on_host
 from noisygraph.data.ids import as_array
 from noisygraph.data.names import examples, usual
 
+_ENDS = ("source", "target"), ("src", "dst"), ("from", "to")  # A whole pair has no rivals.
 _WEIGHT_RULE = "edge weights must be finite and not negative, so correct or remove that edge"
 
 _log = logging.getLogger("noisygraph")
@@ -25,7 +26,7 @@ def edge_arguments(value: Any, directed: bool, types: str | None) -> dict[str, A
     if hasattr(value, "edge_index") and types is None:
         return _from_edge_index(value, directed)
     table = nw.from_native(value, eager_only=True, pass_through=True)
-    if isinstance(table, nw.DataFrame):
+    if isinstance(table, nw.DataFrame) and not _is_labelled_matrix(value):
         return _from_table(table, types)
     if types is not None:
         raise TypeError(
@@ -76,7 +77,11 @@ def _from_edge_index(data: Any, directed: bool) -> dict[str, Any]:
 
 def _from_table(table: nw.DataFrame[Any], types: str | None) -> dict[str, Any] | None:
     names = table.columns
-    chosen = {f"{role}s": _find(names, role) for role in ("source", "target")}
+    ends = next((pair for pair in _ENDS if all(_called(names, x) for x in pair)), ("", ""))
+    chosen = {
+        "sources": _find(names, "source", ends[0]),
+        "targets": _find(names, "target", ends[1]),
+    }
     if None in chosen.values():
         if len(table) == len(names) and types is None:
             return None
@@ -95,12 +100,16 @@ def _from_table(table: nw.DataFrame[Any], types: str | None) -> dict[str, Any] |
     return {key: as_array(table.get_column(name).to_native()) for key, name in given.items()}
 
 
-def _find(names: Sequence[Any], role: str) -> Any:
-    """Return the usual name for `role` among those that the edges carry, or None."""
-    found = [names[k] for k in usual(names, role)]
-    if len(found) > 1 and role not in found:
-        raise ValueError(f"any of {examples(found)} could be the {role}; name one {role!r}")
-    return role if role in found else next(iter(found), None)
+def _find(names: Sequence[Any], role: str, best: str | None = None) -> Any:
+    """Return the name `best`, by default the `role`, or else the one usual name, or None."""
+    found = _called(names, role if best is None else best) or [names[k] for k in usual(names, role)]
+    if len(found) > 1:
+        raise ValueError(f"any of {examples(found)} could be the {role}; keep one of them")
+    return found[0] if found else None
+
+
+def _called(names: Sequence[Any], wanted: str) -> list[Any]:
+    return [name for name in names if str(name).strip().lower() == wanted != ""]
 
 
 def _warn_of_weights(unused: list[Any]) -> None:
@@ -111,9 +120,14 @@ def _warn_of_weights(unused: list[Any]) -> None:
         )
 
 
+def _is_labelled_matrix(value: Any) -> bool:
+    is_square = nw.dependencies.is_pandas_dataframe(value) and len(value) == value.shape[1]
+    return is_square and set(value.index) == set(value.columns)
+
+
 def labelled_matrix(value: Any) -> tuple[Any, list[Hashable] | None]:
     """Return a pandas matrix with its columns in the order of its index, and that index."""
-    if nw.dependencies.is_pandas_dataframe(value) and set(value.index) == set(value.columns):
+    if _is_labelled_matrix(value):
         ids = value.index.tolist()
         return value[ids], None if ids == list(range(len(ids))) else ids
     return value, None

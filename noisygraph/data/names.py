@@ -1,7 +1,7 @@
 """The usual names of columns, which are the same in a file and in a data frame."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
@@ -41,7 +41,6 @@ _ANY = re.compile("|".join(pattern for ranks in _USUAL.values() for pattern in r
 NEO4J_ID = re.compile(r":((?:START_|END_)?ID)(?:\((.*)\))?$")
 _NEO4J_TYPE = re.compile(r":(int|long|float|double|string)$")
 _ANSWER_PREFIX = re.compile(r"Answer\.|OUTPUT:")  # Mechanical Turk's and Toloka's
-_FEW_REPEATS = 0.05  # of the votes may be a source's second one on an item
 
 
 def plain(name: str) -> str:
@@ -73,31 +72,10 @@ def usual(names: Sequence[Any], role: str) -> list[int]:
     [1]
     """
     keys = list(map(_key, names))
+    if {"node3", "id3"}.intersection(keys):  # Then "node1" is a node, and not an end.
+        keys = ["" if key[-1:].isdigit() else key for key in keys]
     for pattern in _USUAL.get(role, ()):
         if found := [k for k, key in enumerate(keys) if re.fullmatch(pattern, key)]:
-            return found
-    return []
-
-
-def voted_on(names: Sequence[Any], source: int, codes: Callable[[int], np.ndarray]) -> list[int]:
-    """Return the columns that could name the items, if each row is a vote by the `source`.
-
-    Such a column is named as an item or an id, and repeats, but hardly ever with the same source.
-    `codes` numbers the distinct values of a column, without gaps.
-    """
-
-    def holds_items(position: int) -> bool:
-        items = codes(position).astype(np.int64)
-        pairs = np.sort(items * (len(items) + 1) + sources)
-        n_pairs = np.count_nonzero(np.diff(pairs)) + 1
-        return bool(np.ptp(items) + 1 < n_pairs >= (1 - _FEW_REPEATS) * len(items))
-
-    sources = codes(source)
-    if not len(sources) or np.ptp(sources) + 1 > len(sources) / 2:  # A source votes more than once.
-        return []
-    other_ids = [k for k, name in enumerate(names) if NAMED_AS_ID.search(str(name))]
-    for candidates in usual(names, "id"), usual(names, "item"), other_ids:
-        if found := [k for k in candidates if k != source and holds_items(k)]:
             return found
     return []
 

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from noisygraph.data.annotations import read_annotations, read_per_node
-from noisygraph.data.arguments import as_votes, carries_ids, check_orders, mixed_orders, with_ids
+from noisygraph.data.arguments import carries_ids, check_orders, mixed_orders, with_ids
 from noisygraph.data.encoding import Encoder, read_features
 from noisygraph.data.features import Features
 from noisygraph.data.graph import Graph
 from noisygraph.data.labels import UNLABELLED, Annotations, recode
 from noisygraph.data.rows import graph_for, has_names
+from noisygraph.data.votes import as_votes, item_features
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ def check_problem(
 ) -> Problem:
     """Validate a user's arguments, which `Estimator.fit` describes."""
     labels = as_votes(labels)
+    features = item_features(features, labels)
     given, graph = graph, graph_for(graph, features, probabilities, labels, verified)
     more = {"verified": verified, "rejected": rejected, "groups": groups}
     moved = check_orders(

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache, partial
+from itertools import islice
 
 import numpy as np
 
@@ -35,7 +36,7 @@ NUMBERS = {
 }
 GROUP_MARK = {mark: re.compile(f"[{group}]") for mark, group in _GROUP_MARKS.items()}
 _WITH_UNIT = re.compile(r"-?([$€£¥₹]?) ?-?\d(?:[\d.,]|\s\d)*\s?([^\d\s.,]{0,5})")
-CODE = r"^\s*0\d+\s*$"  # Zeros in front mark a code, such as a postcode, and not a quantity.
+_CODE = re.compile(r"0\d+")  # Zeros in front mark a code, such as a postcode, and not a quantity.
 
 _TIME = re.compile(r" ([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?\s?([ap]m)?", re.IGNORECASE)
 _EPOCH, _EPOCH_IN_UTC = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
@@ -76,7 +77,7 @@ def find_form(
         return None
     n_stray, kind, form, values = min(readings, key=lambda reading: reading[0])
     n_read, unread = counts[filled].sum() - n_stray, values != values
-    if kind == NUMBER and any(re.match(CODE, x) for x in texts if x[:1] == "0"):
+    if kind == NUMBER and any(map(_CODE.fullmatch, texts)):
         return None
     if n_stray and (form == FLAG or n_stray >= n_read or any(parts_of(form)[::2])):
         return None
@@ -98,9 +99,9 @@ def find_form(
 
 def likely_forms(sample: list[str], decimal: str | None) -> list[tuple[str, str]]:
     """Return the kinds and forms that fit the most cells of `sample`, the plainest first."""
-    found = _WITH_UNIT.fullmatch(sample[0]) if sample else None
-    units = dict.fromkeys([("", ""), found.groups() if found else ("", "")])
-    amounts = [f"{before}0{mark}0{after}" for before, after in units for mark in decimal or ".,"]
+    units = (found.groups() for found in map(_WITH_UNIT.fullmatch, sample) if found)
+    used = [("", ""), *islice(filter(any, units), 1)]
+    amounts = [f"{before}0{mark}0{after}" for before, after in used for mark in decimal or ".,"]
     forms = [(NUMBER, form) for form in [*amounts, FLAG]] + [(DATE, form) for form in _DAYS]
     fits = {form: len(sample) - list(map(reader(*form), sample)).count(None) for form in forms}
     return [form for form in forms if fits[form] == max(fits.values()) >= len(sample) / 4]
@@ -133,6 +134,8 @@ def parts_of(form: str) -> tuple[str, str, str]:
 
 def _number(before: str, mark: str, after: str, text: str) -> float | None:
     text = text.replace("\u2212", "-")
+    if not text.endswith(after):  # Beside "3k" or "2 kg", a bare number may have any unit.
+        return None
     if before or after:
         text = text.removesuffix(after).replace(before, "", 1).replace("- ", "-").strip()
     if NUMBERS[mark].fullmatch(text):

@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from noisygraph.data.columns import CATEGORY, TEXT, USED_KINDS
 from noisygraph.data.features import Matrix, check_features
 from noisygraph.data.names import examples, named
+from noisygraph.data.votes import about_items
 from noisygraph.files.cells import Array, log, pa, pc
 from noisygraph.files.formats import is_matrix, read_matrix
 from noisygraph.files.header import Key
@@ -121,23 +122,15 @@ def read_features(
         return _read_bare(path, ids, encoding)
     if ids is not None:
         raise ValueError(f"{path} is a table with ids of its own, so {ids} is not needed")
-    file = read_table(
-        path,
-        kind,
-        {"id": id},
-        header=header,
-        encoding=encoding,
-        sheet=sheet,
-        separator=separator,
-        nodes=nodes,
-    )
+    file = read_table(path, kind, {"id": id}, header, encoding, sheet, separator, nodes)
     key, positions = _choose_columns(file, columns, ignore, labels)
     node_ids, (rows,) = file.ids(key)
     first, as_text = np.unique(rows, return_index=True)[1], file.positions(text)
-    if labels is not None and _is_same(file, labels) and columns is None and len(first) < len(rows):
-        positions = _about_items(file, positions, first[rows])
     all_names = _distinct_names(file.names)
     names = {k: all_names[k] for k in positions}
+    if labels is not None and _is_same(file, labels) and columns is None and len(first) < len(rows):
+        kept = about_items({names[k]: file.distinct(k)[1][0] for k in names}, first[rows], path)
+        names = {k: name for k, name in names.items() if name in kept}
     if fitted:
         names = _fitted_columns(file, fitted, positions if columns else None)
         as_text = [k for k, name in names.items() if fitted.get(name) in (CATEGORY, TEXT)]
@@ -219,18 +212,6 @@ def _choose_columns(
 def _is_same(file: TableFile, labels: NodeLabels) -> bool:
     own = labels.file
     return file.path.samefile(own.path) and file.names[: file.width] == own.names[: own.width]
-
-
-def _about_items(file: TableFile, positions: list[int], first: np.ndarray) -> list[int]:
-    """Return the columns that are the same in each row as in the `first` row of its item."""
-    codes = {k: file.distinct(k)[1][0] for k in positions}
-    kept = [k for k in positions if np.array_equal(codes[k], codes[k][first])]
-    others = examples(file.names[k] for k in positions if k not in kept)
-    if not kept:
-        raise ValueError(f"{file.path} has no features: {others} differs among an id's rows")
-    if others:
-        log.warning(f"{file.path}: left out, since it differs among an id's rows: {others}")
-    return kept
 
 
 def _fitted_columns(

@@ -32,7 +32,6 @@ _OTHER_TEXT = {
     "Matrix Market under another name": rb"%%MatrixMarket",
     "a Git LFS pointer": rb"version https://git-lfs",
 }
-_BINARY = rb"PAR1\x15|PK\x03\x04|\x1f\x8b|ARROW1|\x89HDF|SQLite format|%PDF-"
 
 
 def read_cells(
@@ -52,10 +51,6 @@ def read_cells(
         return read_graphml(path, kind)
     if ending in _OTHER_ENDINGS.split():
         raise _unsupported(path, f"a .{ending} file")
-    if path.is_file() and path.suffix.lower() != ".gz":
-        with path.open("rb") as file:
-            if re.match(_BINARY, file.read(16)):
-                raise _unsupported(path, "binary or compressed under another name")
     text = read_utf8(path, encoding)
     if is_json or re.match(rb'\s*(\{\s*"|\[\s*[\[{])', text):
         return read_json(path, kind, text, sheet)

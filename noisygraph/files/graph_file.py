@@ -80,9 +80,7 @@ def read_graph(
         ids, edges = _matrix_edges(path, weight != "none", directed)
     else:
         roles = {"source": source, "target": target, "weight": weight, "type": type}
-        table = read_table(
-            path, "edges", roles, header=header, encoding=encoding, sheet=sheet, separator=separator
-        )
+        table = read_table(path, "edges", roles, header, encoding, sheet, separator)
         ids, edges = _listed_edges(table, header, bipartite, decimal)
         del table  # Its cells take more memory than the graph.
         pa.default_memory_pool().release_unused()
@@ -191,7 +189,7 @@ def _take_nodes(table: TableFile, ends: tuple[int, int]) -> list[str]:
     own = [k for k in range(table.width) if np.array_equal(table.is_empty(k), ~is_node)]
     if not own or not is_node.any() or is_node.all():
         return []
-    ids, (codes,) = table.distinct([*usual(table.names, "id"), *own][0], are_ids=True)
+    ids, (codes,) = table.distinct_ids([*usual(table.names, "id"), *own][0])
     log.info(f"{table.path}: rows of nodes among the edges: {is_node.sum():,}")
     table.drop(np.flatnonzero(is_node))
     return ids[codes[is_node & (codes >= 0)]].tolist()

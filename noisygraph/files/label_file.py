@@ -8,34 +8,22 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.data.classes import class_key, classes_by_key, match_answers, merge_spellings
-from noisygraph.data.names import examples, is_usual, plain, usual, voted_on
+from noisygraph.data.classes import class_key, match_answers, merge_spellings
+from noisygraph.data.classes import classes_by_key as classes_by_key
+from noisygraph.data.names import examples, is_usual, plain, usual
 from noisygraph.data.spelling import FLAGS, GAPS
-from noisygraph.files.cells import log, matches
+from noisygraph.data.votes import REVIEW, rejections, voted_on
+from noisygraph.files.cells import log
 from noisygraph.files.header import Column, Key, listed
 from noisygraph.files.table_file import TableFile, read_table
 from noisygraph.files.writing import unescape, written_here
 from noisygraph.storage.archive import PathLike
-
-__all__ = [
-    "NodeLabels",
-    "as_number",
-    "as_scores",
-    "classes_by_key",
-    "find_class",
-    "read_ids",
-    "read_labels",
-]
 
 _UNLABELLED = GAPS | {"-1", "unlabelled", "unlabeled", "abstain"}
 _MAY_BE_CLASSES = ("na", "none")  # North America, or a level of risk
 _FLAGS = FLAGS | {"y": 1.0, "n": 0.0}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
 _PRINTED_LIST = re.compile(r"""(?s)[\[{]\s*(['"]|\d+[, ]).*[\]}]""")
-_ACCEPTED, _REJECTED = (
-    "^(?i:accept(ed)?|approved?|submitted|pending|)$",
-    "^(?i:reject(ed)?|ignore)$",
-)
 _REVIEWS = "answer", "assignmentstatus"  # where Prodigy and Mechanical Turk judge a row's label
 _SEVERAL = "give each answer a row, or give --classes (in Python, classes=) to leave several out"
 _FEW_CLASSES = 10  # So few values could be classes even if each is given once.
@@ -106,16 +94,7 @@ def read_labels(
     chosen = listed(label)
     one = chosen[0] if len(chosen) == 1 and not re.fullmatch(r"\d+-\w+", str(chosen[0])) else None
     roles = {"id": id, "label": one, "label-source": source, "group": group}
-    table = read_table(
-        path,
-        "labels",
-        roles,
-        header=header,
-        encoding=encoding,
-        sheet=sheet,
-        separator=separator,
-        nodes=nodes,
-    )
+    table = read_table(path, "labels", roles, header, encoding, sheet, separator, nodes)
     columns, positions = _choose_columns(table, chosen)
     ids, (rows,) = table.ids(columns["id"])
     if written_here(table.names):
@@ -233,12 +212,9 @@ def _find_items(table: TableFile, taken: list[int | None]) -> int:
         return table.find_ids(taken)
     names = ["" if k in taken else name for k, name in enumerate(table.names)]
     items = voted_on(names, sources[0], lambda k: table.distinct(k)[1][0])
-    if not items:
-        return table.find_ids(taken)
-    first = next(k for k, name in enumerate(names) if name)
-    if len(items) > 1 or items not in (usual(names, "id") or [first], usual(names, "item")):
+    if len(items) > 1:
         raise table.ask(f"its rows may be votes on {examples(names[k] for k in items)}", "id")
-    return items[0]
+    return items[0] if items else table.find_ids(taken)
 
 
 def _read_classes(
@@ -287,11 +263,11 @@ def _rejected_rows(table: TableFile, columns: dict[str, int], is_chosen: bool) -
     rejected = np.zeros(len(table), bool)
     for k in set(range(table.width)) - set(columns.values()):
         name, cells = table.names[k], table.text(k)
-        if not matches(cells[:1], f"{_ACCEPTED}|{_REJECTED}").all():
+        if not REVIEW.fullmatch(cells[0].as_py()):
             continue
-        says_no = matches(cells, _REJECTED)
-        if not says_no.any() or not (says_no | matches(cells, _ACCEPTED)).all():
+        if not (words := rejections(cells.unique().to_pylist())):
             continue
+        says_no = np.isin(np.asarray(cells), words)
         if plain(name) in _REVIEWS:
             log.warning(f"{table.path}: labels that {name!r} rejects: {says_no.sum():,}")
             rejected |= says_no

@@ -17,6 +17,7 @@ from noisygraph.storage.archive import PathLike
 
 _SPACES = " \t\r\n\0\u00a0\u202f\u3000\ufeff"
 _WHOLE = r"^-?\d{1,18}$"
+_GROUPED = r"^\d{1,3}([.,\pZ]\d{3})+$"
 _MANY_IDS = 5  # With so many whole numbers and no words, the ids are numbers.
 _ID_RIVALS = 20  # how many of the first columns may hold the ids in place of row numbers
 
@@ -34,7 +35,6 @@ def read_table(
     path: PathLike,
     kind: str,
     roles: Roles,
-    *,
     header: bool | None = None,
     encoding: str = "utf-8",
     sheet: str | None = None,
@@ -66,7 +66,7 @@ class TableFile:
         self.separator, self.above, self.declared = cells.separator, cells.above, cells.nodes
         self.names = [clean_id(name) or f"column {k}" for k, name in enumerate(cells.names, 1)]
         self.width, self.parts = len(self.names), set[int]()
-        self._encoded: dict[tuple[int, ...], Array] = {}
+        self._distinct: dict[tuple[int, ...], tuple[np.ndarray, np.ndarray]] = {}
         self.is_named = any(cells.names)
         self.has_index = self.is_named and not cells.names[0]  # as pandas and R write theirs
         if self.above:
@@ -181,39 +181,45 @@ class TableFile:
         cells = self.text(self.position(column) if isinstance(column, str) else column)
         return np.asarray(pc.utf8_normalize(cells, "NFC"), object)
 
-    def distinct(self, *positions: int, are_ids: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """Return the distinct texts of the columns, and a row of codes for each column.
-
-        An empty cell is -1. The texts are sorted, whole numbers first and by value, so that the
-        order of the rows does not matter.
-        """
-        if positions not in self._encoded:
+    def distinct(self, *positions: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the `_sorted` texts of the columns, and a row of codes for each column."""
+        if positions not in self._distinct:
             columns = [self.columns[k] if self.separator else self.text(k) for k in positions]
             cells = pa.chunked_array([part for column in columns for part in column.chunks])
-            self._encoded[positions] = cells.dictionary_encode()
-        encoded = self._encoded[positions]
-        values = pc.utf8_normalize(pc.utf8_trim(encoded.chunks[-1].dictionary, _SPACES), "NFC")
-        values = self._whole_ids(values) if are_ids else values
-        number = pc.if_else(matches(values, _WHOLE), values, None).cast("int64")
-        keys = pa.table({"filled": pc.not_equal(values, ""), "number": number, "text": values})
-        order = np.asarray(pc.sort_indices(keys, [(key, "ascending") for key in keys.column_names]))
-        texts = np.asarray(values.take(order), object)
-        is_new = np.append(texts[0] != "", texts[1:] != texts[:-1])
-        code = np.empty(len(order), np.int32)
-        code[order] = np.cumsum(is_new) - 1
-        codes = np.concatenate([code[np.asarray(chunk.indices)] for chunk in encoded.chunks])
-        return texts[is_new], codes.reshape(len(positions), -1)
+            chunks = cells.dictionary_encode().chunks
+            values = pc.utf8_trim(chunks[-1].dictionary, _SPACES)
+            texts, code = _sorted(pc.utf8_normalize(values, "NFC"))
+            codes = np.concatenate([code[np.asarray(chunk.indices)] for chunk in chunks])
+            self._distinct[positions] = texts, codes.reshape(len(positions), -1)
+        return self._distinct[positions]
+
+    def distinct_ids(self, *positions: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return `distinct`, with 7 for 7.0 if all ids are whole: pandas and NumPy write that."""
+        texts, codes = self.distinct(*positions)
+        values = pa.array(texts, "string")
+        is_float = matches(values, r"^-?\d+([.,]\d+([eE]\+\d+)?|[eE]\+\d+)$")
+        if not is_float.any() or not (is_float | matches(values, r"^-?\d+$")).all():
+            return texts, codes
+        floats = values.filter(is_float)
+        numbers = np.asarray(pc.replace_substring(floats, ",", ".").cast("float64"))
+        if (rounded := matches(floats, r"E\+[1-9]\d") | (np.abs(numbers) >= 2**53)).any():
+            raise ValueError(
+                f"{self.path} has ids that were rounded as numbers, such as "
+                f"{examples(floats.filter(rounded), 1)}; export the ids again, as text"
+            )
+        if (numbers % 1).any() or matches(floats, _GROUPED).any():
+            return texts, codes
+        whole = pa.array(numbers.astype(int)).cast("string")
+        texts, code = _sorted(pc.replace_with_mask(values, is_float, whole))
+        return texts, np.append(code, -1)[codes]
 
     def ids(self, *positions: int) -> tuple[np.ndarray, np.ndarray]:
         """Return `distinct` for columns of ids, which are never missing and never span lines."""
         self.refuse_lists(positions, "give each id a row of its own")
-        values, codes = self.distinct(*positions, are_ids=True)
+        values, codes = self.distinct_ids(*positions)
         texts = pa.array([*values, ""], "string")
-        is_whole, is_gap = (
-            matches(texts, _WHOLE),
-            np.array(pc.is_in(pc.utf8_lower(texts), pa.array(GAPS))),
-        )
-        is_grouped = matches(texts, r"^\d{1,3}([.,\pZ]\d{3})+$")
+        is_whole, is_grouped = matches(texts, _WHOLE), matches(texts, _GROUPED)
+        is_gap = np.array(pc.is_in(pc.utf8_lower(texts), pa.array(GAPS)))
         # Among words, NA or 1,500 may be an id. Among many numbers, it is what is left of one.
         if is_whole.sum() < _MANY_IDS or not (is_whole | is_gap | is_grouped).all():
             is_gap, is_grouped = matches(texts, r"^(#N/A|#REF!|)$"), is_grouped & False
@@ -284,7 +290,7 @@ class TableFile:
         for k, gaps in zip(parts, empty, strict=True):
             if (lacking := gaps & ~empty.all(axis=0)).any():
                 raise self.fault(int(lacking.argmax()), k, "fill in every part of the id")
-            values, (codes,) = self.distinct(k, are_ids=True)
+            values, (codes,) = self.distinct_ids(k)
             escaped = pc.replace_substring_regex(pa.array([*values, ""]), r"[|\\]", r"\\\0")
             texts.append(escaped.take(codes % len(escaped)))
         ids = pc.if_else(empty[0], "", pc.binary_join_element_wise(*texts, "|"))
@@ -323,7 +329,7 @@ class TableFile:
         if len(rows):
             keep = np.ones(len(self), bool)
             keep[rows] = False
-            self._encoded.clear()
+            self._distinct.clear()
             self.columns, self._lines = [c.filter(keep) for c in self.columns], self._lines[keep]
 
     def _confirm_top(self, kind: str, first: list[str]) -> None:
@@ -343,19 +349,17 @@ class TableFile:
         n_nodes = sum(cell in self.nodes for cell in cells.to_pylist())
         return -1 if not n_nodes and matches(cells[:100], " ").any() else n_nodes
 
-    def _whole_ids(self, values: Array) -> Array:
-        """Turn 7.0 back into 7 where all ids are whole numbers: pandas and NumPy write them so."""
-        is_float = matches(values, r"^-?\d+([.,]\d+([eE]\+\d+)?|[eE]\+\d+)$")
-        is_float = is_float & ~matches(values, r"^\d{1,3}[.,]\d{3}$")  # That may be a thousand.
-        if not is_float.any() or not (is_float | matches(values, r"^-?\d*$")).all():
-            return values
-        floats = values.filter(is_float)
-        numbers = np.asarray(pc.replace_substring(floats, ",", ".").cast("float64"))
-        if (rounded := matches(floats, r"E\+[1-9]\d") | (np.abs(numbers) >= 2**53)).any():
-            raise ValueError(
-                f"{self.path} has ids that were rounded as numbers, such as "
-                f"{examples(floats.filter(rounded), 1)}; export the ids again, as text"
-            )
-        if (numbers % 1).any():
-            return values
-        return pc.replace_with_mask(values, is_float, pa.array(numbers.astype(int)).cast("string"))
+
+def _sorted(values: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct texts, whole numbers first and by value, and each one's code.
+
+    So the order of the rows does not matter. An empty text gets -1.
+    """
+    number = pc.if_else(matches(values, _WHOLE), values, None).cast("int64")
+    keys = pa.table({"filled": pc.not_equal(values, ""), "number": number, "text": values})
+    order = np.asarray(pc.sort_indices(keys, [(key, "ascending") for key in keys.column_names]))
+    texts = np.asarray(values.take(order), object)
+    is_new = np.append(texts[0] != "", texts[1:] != texts[:-1])
+    code = np.empty(len(order), np.int32)
+    code[order] = np.cumsum(is_new) - 1
+    return texts[is_new], code

@@ -45,7 +45,7 @@ def read_utf8(path: Path, encoding: str) -> bytes:
     except UnicodeError:
         raise ValueError(
             f"{path} is not {encoding} text; save it as CSV in UTF-8, or give its encoding, "
-            "such as --encoding cp1252 or --encoding utf-16-le"
+            "such as --encoding cp1252 or --encoding utf-16-le, or name it for its format"
         ) from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ValueError(f"{path} is not a whole gzip file: {error}") from None
@@ -128,11 +128,12 @@ def _tidy(text: bytes, start: int, separator: str, width: int) -> memoryview:
     if (separator == " " or width == 1) and has("\n#", "\n%", "\n`"):
         sub(r"^(?:[#%]+(?:[ \t].*)?|```.*)$", b"")
     blanks = " \t".replace(separator, "")
+    padded = [f'{mark}{blank}"' for mark in f"{separator}\n{blanks}" for blank in blanks]
     if separator == " ":
         text = text.replace(b"\t", b" ")
         if has("  ", "\n ") or text.startswith(b" "):
             sub(r'("[^"\n]*")|^ +| +(?= )')
-    elif has('"') and has(*blanks) and has(*(f'{blank}"' for blank in blanks)):
+    elif has('"') and has(*blanks) and (has(*padded) or text[:1] in blanks.encode()):
         sub(rf"(?<![^{re.escape(separator)}\n])[{blanks}]*({_QUOTED})")
     return memoryview(text)[start:]
 

@@ -60,7 +60,8 @@ def _plain_values(cells: Array, decimal: str | None) -> Array | None:
         entries = pc.split_pattern_regex(pc.utf8_trim(cells, "[] \n"), r"[,\s]+")
         lengths = pc.unique(pc.list_value_length(entries).drop_null())
         return _cast(entries, pa.list_(pa.float32())) if len(lengths) == 1 else None
-    if matches(head, spelling.CODE).any():
+    from_zero = cells.filter(pc.and_(pc.starts_with(cells, "0"), pc.not_equal(cells, "0")))
+    if pc.any(pc.ascii_is_decimal(from_zero)).as_py():  # These are codes.
         return None
     if decimal != "," and (numbers := _cast(cells, pa.float64())) is not None:
         return numbers

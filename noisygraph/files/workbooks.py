@@ -16,9 +16,11 @@ from noisygraph.files.header import HEAD_LINES, FindTop, first_rows, lay_out
 _calamine = Extra("python_calamine")
 
 _MOST_EMPTY_CELLS = 10_000_000  # A sheet is loaded as a full rectangle.
-_SHEET = re.compile(r"xl/worksheets/[^/]+\.xml")
+_SHEET = re.compile(r"xl/worksheets/[^/]+\.(xml|bin)|content\.xml")
 _EXTENT = re.compile(rb'dimension ref="\w+:([A-Z]+)(\d+)"')
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]+)(\d+)"[^>]*(?<!/)>')
+_BINARY_EXTENT = re.compile(rb"\x94\x01\x10.{4}(.{4}).{4}(.{4})", re.DOTALL)  # .xlsb's BrtWsDim
+_LONG_GAP = re.compile(rb'(?s)rows-repeated="\d{5,}"(?:(?!</table:table>).)*?office:value-type')
 
 
 def read_workbook(path: Path, kind: str, find: FindTop, sheet: str | None) -> Cells:
@@ -55,12 +57,12 @@ def read_workbook(path: Path, kind: str, find: FindTop, sheet: str | None) -> Ce
     rows = _rows(sheets[best[0]])
     start = start or len(rows) + 1
     _fill_merged(rows, sheets[best[0]], start - 1)
-    rows = rows[start - 1 :]
-    for line, row in enumerate(rows, start):
-        if "".join(row[len(names) :]).strip():
-            raise ValueError(f"{path}, row {line} has a cell beside the table; name its column")
-    columns = [text_column(row[k] for row in rows) for k in range(len(names))]
-    return Cells(names, columns, np.arange(len(rows)) + start, top_is_certain=top.certain)
+    lines, columns = np.arange(start, len(rows) + 1), list(zip(*rows, strict=True))
+    for column in columns[len(names) :]:
+        if stray := [line for line in lines if column[line - 1].strip()]:
+            raise ValueError(f"{path}, row {stray[0]} has a cell beside the table; name its column")
+    cells = [text_column(column[start - 1 :]) for column in columns[: len(names)]]
+    return Cells(names, cells, lines, top_is_certain=top.certain)
 
 
 def _rows(sheet: Any, most: int | None = None) -> list[list[str]]:
@@ -88,22 +90,31 @@ def _fill_merged(rows: list[list[str]], sheet: Any, first: int) -> None:
 
 def _check_extent(path: Path) -> None:
     """Refuse a stray cell far from the rest. Loading its sheet would end the process."""
-    if path.suffix.lower() not in (".xlsx", ".xlsm"):
+    if not zipfile.is_zipfile(path):  # The sheets of .xls are too small for that.
         return
     with zipfile.ZipFile(path) as archive:
         for part in filter(_SHEET.fullmatch, archive.namelist()):
             require_room(path, 4 * archive.getinfo(part).file_size)
-            with archive.open(part) as file:
-                stated = _EXTENT.search(head := file.read(4096))
-                if stated and _area(*stated.groups()) <= _MOST_EMPTY_CELLS:
-                    continue
-                cells = _FILLED_CELL.findall(head + file.read()) or [(b"A", b"1")]
-            column = max({letters for letters, _ in cells}, key=lambda x: (len(x), x))
-            if _area(column, row := cells[-1][1]) > _MOST_EMPTY_CELLS + 10 * len(cells):
-                raise ValueError(
-                    f"{path} has a sheet that reaches column {column.decode()} and row "
-                    f"{int(row)} with only {len(cells):,} cells; delete the stray ones"
-                )
+            if stray := _stray_cell(part, archive.read(part)):
+                raise ValueError(f"{path} has a stray cell {stray}; delete all beyond the table")
+
+
+def _stray_cell(part: str, sheet: bytes) -> str | None:
+    """Say where a sheet reaches, if that is far beyond what its cells need."""
+    if part == "content.xml":
+        return "after 10,000 or more empty rows" if _LONG_GAP.search(sheet) else None
+    if part.endswith(".bin"):
+        ends = found.groups() if (found := _BINARY_EXTENT.search(sheet)) else (b"", b"")
+        height, width = (int.from_bytes(end, "little") + 1 for end in ends)
+        is_far = height * width > _MOST_EMPTY_CELLS + len(sheet)
+        return f"out to column {width} and row {height}" if is_far else None
+    if (stated := _EXTENT.search(sheet[:4096])) and _area(*stated.groups()) <= _MOST_EMPTY_CELLS:
+        return None
+    cells = _FILLED_CELL.findall(sheet) or [(b"A", b"1")]
+    column = max({letters for letters, _ in cells}, key=lambda x: (len(x), x))
+    row = cells[-1][1]
+    is_far = _area(column, row) > _MOST_EMPTY_CELLS + 10 * len(cells)
+    return f"out to column {column.decode()} and row {int(row)}" if is_far else None
 
 
 def _area(column: bytes, row: bytes) -> int:

@@ -88,6 +88,8 @@ def test_validation_goes_by_id_where_the_others_do():
     [
         ({"labels": [[1, 0], [0, 1], [0, 0], [0, 0]]}, "one-hot"),
         ({"labels": [[1, 0], [0, 1], [-1, -1], [0, 1]]}, "one-hot"),
+        ({"labels": pd.DataFrame({"y": list("xyxy"), "ok": ["yes", "no"] * 2})}, "shares no class"),
+        ({"labels": list("aAbB")}, "one class or two"),
         ({"labels": [0, 1, 2, 2], "verified": [0, 0, 1, 0]}, "like a mask"),
     ],
 )
@@ -115,6 +117,11 @@ def test_weights_are_found_under_the_names_of_files_or_said_to_be_unused(caplog)
         assert ng.Graph(graph).edges()[2].tolist() == [2.5]
     ng.Graph(table.rename(columns={"Edge_Weight": "amount"}))
     assert "'amount' is unused" in caplog.text
+
+
+def test_from_and_to_are_the_ends_beside_a_column_called_source():
+    table = pd.DataFrame({"from": ["a"], "to": ["b"], "source": ["survey"]})
+    assert ng.Graph(table).ids.tolist() == ["a", "b"]
 
 
 def test_a_null_in_an_arrow_dictionary_is_no_node_and_no_type():
@@ -150,6 +157,7 @@ def test_a_later_cell_is_read_in_the_form_of_the_fit(column, later, value):
     ("column", "cause"),
     [
         (["1", "2", "about 3", "4"], "'about 3'; the others are numbers"),
+        (["3k", "500", "700", "900"], "'3k'; the others are numbers"),
         (["1,200", "5", "7", "9"], "thousands or decimals"),
         (["01/02/2024"] * 4, "the day or the month"),
     ],

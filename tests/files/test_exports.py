@@ -1,12 +1,15 @@
 """Files as databases, spreadsheets, crowd tools and language models write them."""
 
 import json
+import struct
+import zipfile
 from decimal import Decimal
 
 import networkx as nx
 import numpy as np
 import openpyxl
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -126,6 +129,20 @@ def test_error_cells_and_stray_ones_are_named(book, cells, message):
 
 
 @pytest.mark.parametrize(
+    ("name", "part", "content"),
+    [
+        ("l.ods", "content.xml", b'<r table:number-rows-repeated="99999"/><c office:value-type='),
+        ("l.xlsb", "xl/worksheets/s.bin", b"\x94\x01\x10" + struct.pack("<4i", 0, 10**6, 0, 90)),
+    ],
+)
+def test_a_stray_cell_is_refused_in_other_workbooks(tmp_path, name, part, content):
+    with zipfile.ZipFile(tmp_path / name, "w") as archive:
+        archive.writestr(part, content)
+    with pytest.raises(ValueError, match="has a stray cell"):
+        read(tmp_path / name)
+
+
+@pytest.mark.parametrize(
     "names",
     [
         "id,task,worker,label",
@@ -170,11 +187,18 @@ def test_one_export_gives_the_votes_and_the_text(write, said):
     data = ng.read_data(None, path, path)
     assert data.features.to_pydict() == {"text": [f"crate {k}" for k in range(6)]}
     assert "differs among an id's rows: 'seconds'" in said.text
+    for frame in pd.read_csv(path), pl.read_csv(path):
+        audit = ng.audit(None, frame, frame)
+        assert audit.graph.ids.tolist() == list(range(6))
+        assert check_problem(None, frame, frame).encoder.names == ["text"]
 
 
 def test_a_label_that_the_tool_marks_as_rejected_is_none(write):
     path = write("id,label,answer\na,x,accept\nb,x,reject\nc,y,ignore\n")
     assert read(path) == {"a": "x", "b": None, "c": None}
+    votes = pd.DataFrame(VOTES, columns=["task", "worker", "label"])
+    with pytest.raises(ValueError, match=r"'status'\] may reject some votes"):
+        check_problem(None, None, votes.assign(status=["Approved", "Rejected"] * 9))
     path = write("id,label,status\na,x,approved\nb,y,rejected\n")
     with pytest.raises(ValueError, match="'status' may reject some labels"):
         read(path)
@@ -293,3 +317,17 @@ def test_a_csv_gives_one_model_through_pandas_and_through_the_reader(write):
     assert ours.classes.tolist() == theirs.classes.tolist() == ["Tea", "Tools"]
     assert theirs.encoder.column_kinds() == ours.encoder.column_kinds() | {"label": "label"}
     np.testing.assert_allclose(ours.features.matrix, theirs.features.matrix, atol=1e-5)
+
+
+def test_one_leading_zero_far_down_makes_a_column_of_codes(write):
+    rows = "".join(f"n{k},{10_000 + k % 7}\n" for k in range(1100))
+    assert ng.read_features(write(f"id,zip\n{rows}z,01067\n")).table["zip"][-1].as_py() == "01067"
+
+
+def test_a_matrix_of_nodes_called_node1_and_node2_is_no_edge_list(write):
+    matrix = nx.to_pandas_adjacency(nx.path_graph(["node1", "node2", "node3"]))
+    with pytest.raises(ValueError, match="adjacency matrix"):
+        ng.read_graph(write(matrix.to_csv()))
+    assert ng.Graph(matrix.reset_index(drop=True)).n_nodes == 3
+    names = ["start", "middle", "end"]
+    assert ng.Graph(matrix.set_axis(names).set_axis(names, axis=1)).ids.tolist() == names
