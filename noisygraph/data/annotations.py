@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from noisygraph.data.classes import class_key, merge_spellings, respell
@@ -19,7 +20,7 @@ from noisygraph.data.labels import (
     read_column,
     recode,
 )
-from noisygraph.data.rows import ID, is_long, node_rows, node_table, own_ids
+from noisygraph.data.rows import ID, is_long, node_rows, node_table, own_ids, with_ids
 
 MOST_CLASSES = 2000  # The noise model grows with its square.
 _MOST_UNREPEATED = 30  # labels of a source that are all of different classes
@@ -249,10 +250,7 @@ def _read_sources(graph: Graph, labels: Any) -> tuple[np.ndarray, np.ndarray, li
         name = "labels" if len(columns) == 1 else f"labels[{key!r}]"
         found[name], own = read_column(column, name)
         if len(columns) > 1 and len(found[name]) == len(own) > _MOST_UNREPEATED:
-            raise ValueError(
-                f"{name} never repeats, so it holds ids and not classes. Each column is read as a "
-                f"source; name the ids {ID!r}, and in a long table the others 'source' and 'label'"
-            )
+            raise _no_source(name, "never repeats")
         given.append(np.flatnonzero(own != UNLABELLED))
         codes.append(own[given[-1]])
     classes = merge_classes(found)
@@ -274,10 +272,14 @@ def _refuse_strangers(found: dict[str, np.ndarray]) -> None:
     for name, own in keys.items():
         others = set().union(*(keys[other] for other in keys if other != name))
         if min(len(own), len(others)) > 1 and own.isdisjoint(others):
-            raise ValueError(
-                f"{name} shares no class with the other columns, but each is read as a source; "
-                "keep only the labels, or for such rules give a table of id, source and label"
-            )
+            raise _no_source(name, "shares no class with the other columns")
+
+
+def _no_source(name: str, sign: str) -> ValueError:
+    return ValueError(
+        f"{name} {sign}, but each column is read as a source; keep only the labels and the ids, "
+        f"named {ID!r}, or give a row for each label with the columns id, source and label"
+    )
 
 
 def _refuse_one_hot(ones_in_row: np.ndarray) -> None:
@@ -368,11 +370,10 @@ def _read_probabilities(
     graph: Graph, probabilities: Any, classes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """Return the classes with any new ones, a row for each node, and if the columns had names."""
-    table, names = node_table(graph, probabilities), None
-    keyed = probabilities if table is None else table
-    if table is not None:
-        names = [key for key in table.columns if key != ID]
-        values = np.column_stack([table.get_column(key).to_numpy() for key in names])
+    keyed, names = with_ids(graph, probabilities), None
+    if isinstance(keyed, nw.DataFrame):
+        names = [key for key in keyed.columns if key != ID]
+        values = np.column_stack([keyed.get_column(key).to_numpy() for key in names])
     elif isinstance(probabilities, Mapping):
         values = as_array(list(probabilities.values()))
     else:

@@ -16,9 +16,9 @@ from noisygraph.data.rows import (
     is_long,
     n_rows,
     node_rows,
-    node_table,
     own_ids,
     pandas_index,
+    with_ids,
 )
 
 
@@ -44,17 +44,11 @@ def check_orders(graph: Graph, **arguments: Any) -> str | None:
     return next((name for name in complete if not are_row_numbers(rows(name))), None)
 
 
-def with_ids(graph: Graph, value: Any) -> Any:
-    table = node_table(graph, value)
-    return value if table is None else table
-
-
 def carries_ids(value: Any) -> bool:
     """Tell whether `value` says which node each entry is about. A default index does not."""
-    if isinstance(value, Mapping) or has_id_column(value):
-        return True
-    index = pandas_index(value, "the index")
-    return index is not None and not are_row_numbers(index)
+    ids = own_ids(value, "the ids")
+    is_keyed = isinstance(value, Mapping) or has_id_column(value)
+    return is_keyed or (ids is not None and not are_row_numbers(ids))
 
 
 def mixed_orders(keyed: str, unkeyed: str) -> ValueError:
@@ -75,11 +69,11 @@ def _shared_rows(keyed: Any, other: Any) -> np.ndarray | None:
         return all_rows
     if own is not None and not has_id_column(keyed):
         # Beside what sorting left of a default index, a default index is ids too.
-        is_sorted = not index_name(keyed) and own.dtype != object and are_row_numbers(np.sort(own))
+        is_unnamed = not index_name(keyed) and own.dtype != object
+        is_sorted = is_unnamed and are_row_numbers(np.sort(own))
         return all_rows if are_row_numbers(index) and not is_sorted else None
-    if all_rows is not None and (
-        are_row_numbers(index) or (own is not None and np.array_equal(own, index))
-    ):
+    is_same = own is not None and np.array_equal(own, index)
+    if all_rows is not None and (is_same or are_row_numbers(index)):
         return all_rows
     # A column that is cut from a table keeps its name, and the table's index.
     if own is None or index_name(other) or getattr(other, "name", "") is None:

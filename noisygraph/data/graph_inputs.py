@@ -41,11 +41,8 @@ def _from_networkx(graph: Any, directed: bool, types: str | None) -> dict[str, A
         raise ValueError("directed=True needs a directed networkx graph, and this one is not")
     edges = list(graph.edges(data=True))
     names = list(dict.fromkeys(name for *_, attributes in edges for name in attributes))
-    if types is not None and edges and types not in names:
-        raise ValueError(f"types is {types!r}, and no edge of the graph has that attribute")
-    weight, kind = _find(names, "weight"), types or _find(names, "type")
-    if weight is None:
-        _warn_of_weights([x for x in names if x != kind and isinstance(edges[0][2].get(x), Real)])
+    numeric = [name for name in names if isinstance(edges[0][2].get(name), Real)]
+    weight, kind = _weight_and_type(names, numeric, types if edges else None)
     return {
         "sources": [edge[0] for edge in edges],
         "targets": [edge[1] for edge in edges],
@@ -77,7 +74,7 @@ def _from_edge_index(data: Any, directed: bool) -> dict[str, Any]:
 
 def _from_table(table: nw.DataFrame[Any], types: str | None) -> dict[str, Any] | None:
     names = table.columns
-    ends = next((pair for pair in _ENDS if all(_called(names, x) for x in pair)), ("", ""))
+    ends = next((pair for pair in _ENDS if all(_called(names, x) for x in pair)), (None, None))
     chosen = {
         "sources": _find(names, "source", ends[0]),
         "targets": _find(names, "target", ends[1]),
@@ -90,26 +87,34 @@ def _from_table(table: nw.DataFrame[Any], types: str | None) -> dict[str, Any] |
             'name its ends "source" and "target", or call '
             "Graph.from_edges(table[first], table[second]) with the two columns"
         )
-    if types is not None and types not in names:
-        raise ValueError(f"types is {types!r}, and the table has the columns {names[:8]}")
-    chosen |= {"weights": _find(names, "weight"), "types": types or _find(names, "type")}
-    if chosen["weights"] is None:
-        spare = (name for name in names if name not in chosen.values())
-        _warn_of_weights([name for name in spare if table.schema[name].is_numeric()])
+    numeric = [x for x in names if x not in chosen.values() and table.schema[x].is_numeric()]
+    chosen["weights"], chosen["types"] = _weight_and_type(names, numeric, types)
     given = {key: name for key, name in chosen.items() if name is not None}
     return {key: as_array(table.get_column(name).to_native()) for key, name in given.items()}
 
 
-def _find(names: Sequence[Any], role: str, best: str | None = None) -> Any:
-    """Return the name `best`, by default the `role`, or else the one usual name, or None."""
-    found = _called(names, role if best is None else best) or [names[k] for k in usual(names, role)]
+def _weight_and_type(names: list[Any], numeric: list[Any], types: str | None) -> tuple[Any, Any]:
+    """Return the names of the weights and of the types among those that the edges carry."""
+    if types is not None and types not in names:
+        raise ValueError(f"types is {types!r}, and no edge has that; the columns are {names[:8]}")
+    weight, kind = _find(names, "weight", "weight"), types or _find(names, "type", "type")
+    if weight is None:
+        _warn_of_weights([name for name in numeric if name != kind])
+    return weight, kind
+
+
+def _find(names: Sequence[Any], role: str, best: str | None) -> Any:
+    """Return the name `best`, or else the one usual name for `role`, or None."""
+    found = _called(names, best) or [names[k] for k in usual(names, role)]
     if len(found) > 1:
         raise ValueError(f"any of {examples(found)} could be the {role}; keep one of them")
     return found[0] if found else None
 
 
-def _called(names: Sequence[Any], wanted: str) -> list[Any]:
-    return [name for name in names if str(name).strip().lower() == wanted != ""]
+def _called(names: Sequence[Any], wanted: str | None) -> list[Any]:
+    if wanted in names:
+        return [wanted]
+    return [name for name in names if str(name).strip().lower() == wanted]
 
 
 def _warn_of_weights(unused: list[Any]) -> None:

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise, repeat
 from typing import Any
@@ -209,14 +210,10 @@ def number_ids(columns: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]
     """
     joined = np.concatenate(columns)
     if joined.dtype == object:
-        seen = dict.fromkeys(joined)
-        try:
-            distinct = sorted(seen)
-        except TypeError:
-            distinct = list(seen)
-        position = {node: row for row, node in enumerate(distinct)}
-        codes = np.fromiter(map(position.__getitem__, joined), np.int64, len(joined))
-        values = np.fromiter(distinct, object, len(distinct))
+        values, codes = factorise(joined)
+        with suppress(TypeError):
+            order = sorted(range(len(values)), key=values.tolist().__getitem__)
+            values, codes = values[order], np.argsort(order)[codes]
     else:
         values, codes = np.unique(joined, return_inverse=True)
     bounds = np.cumsum([0, *map(len, columns)])

@@ -55,6 +55,12 @@ def node_table(graph: Graph, value: Any) -> nw.DataFrame[Any] | None:
     return table.rename({name: ID})
 
 
+def with_ids(graph: Graph, value: Any) -> Any:
+    """Return the `node_table` of a table, and anything else as it is."""
+    table = node_table(graph, value)
+    return value if table is None else table
+
+
 def _holds_ids(graph: Graph, table: nw.DataFrame[Any], name: str) -> bool:
     column = table.get_column(name)
     is_named = bool(NAMED_AS_ID.search(str(name)) or usual([name], "id"))
@@ -179,7 +185,7 @@ def node_rows(
         raise ValueError(
             f"{name} has ids that are not nodes of the graph, such as {examples(ids[unknown])} "
             f"({unknown.sum():,} of {len(ids):,} rows); the graph's ids begin "
-            f"{examples(graph.ids)}. Rows are matched by a table's index or its column {ID!r}. "
+            f"{examples(graph.ids)}; rows are matched by a table's index or its column {ID!r}. "
             "Give the graph the same ids, with Graph(adjacency, ids=...) or "
             "Graph.from_edges(..., nodes=...), or reset the index to go by position"
         )

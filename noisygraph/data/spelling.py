@@ -34,6 +34,7 @@ NUMBERS = {
     )
     for m, group in _GROUP_MARKS.items()
 }
+BARE_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")  # with either mark
 GROUP_MARK = {mark: re.compile(f"[{group}]") for mark, group in _GROUP_MARKS.items()}
 _WITH_UNIT = re.compile(r"-?([$€£¥₹]?) ?-?\d(?:[\d.,]|\s\d)*\s?([^\d\s.,]{0,5})")
 _CODE = re.compile(r"0\d+")  # Zeros in front mark a code, such as a postcode, and not a quantity.
@@ -68,7 +69,10 @@ def find_form(
     ('number', '0,0', array([1200.5,    nan,    7. ]))
     """
     filled = np.array([text.lower() not in GAPS for text in texts], bool)
-    sample = [texts[k] for k in np.flatnonzero(filled)[:: 1 + filled.sum() // _SAMPLE].tolist()]
+    if not filled.any():
+        return None
+    step = 1 + filled.sum() // _SAMPLE
+    sample = [texts[k] for k in np.flatnonzero(filled)[::step]]
     readings = []
     for kind, form in likely_forms(sample, decimal):
         values = read_all(kind, form, texts)
@@ -79,20 +83,22 @@ def find_form(
     n_read, unread = counts[filled].sum() - n_stray, values != values
     if kind == NUMBER and any(map(_CODE.fullmatch, texts)):
         return None
-    if n_stray and (form == FLAG or n_stray >= n_read or any(parts_of(form)[::2])):
+    is_bare = form != FLAG and parts_of(form)[::2] == ("", "")
+    if n_stray and (n_stray >= n_read or not is_bare):
         return None
     if n_stray > max(1, _STRAY_SHARE * n_read):
         _log.warning(f"{name} has words among its {kind}s, so it is read as words")
         return None
     if n_stray:
         raise UnclearCell(texts[int(np.argmax(filled & unread))], f"the others are {kind}s")
-    for others in (x[3] for x in readings if x[:2] == (0, kind)):
+    for n_others, other_kind, _, others in readings:
         differs = [texts[k] for k in np.flatnonzero(~unread & (values != others)).tolist()]
-        if differs and kind == DATE:
-            raise UnclearCell(
-                differs[0], "the day or the month could come first, unlike 2024-01-31"
-            )
-        if differs and "," in differs[0]:  # A point is a decimal mark unless something says no.
+        if n_others or other_kind != kind or not differs:
+            continue
+        if kind == DATE:
+            cause = "the day or the month could come first, unlike 2024-01-31"
+            raise UnclearCell(differs[0], cause)
+        if "," in differs[0]:  # A point is a decimal mark unless something says no.
             raise UnclearCell(differs[0], "its mark could part thousands or decimals")
     return kind, form, values
 
@@ -104,7 +110,8 @@ def likely_forms(sample: list[str], decimal: str | None) -> list[tuple[str, str]
     amounts = [f"{before}0{mark}0{after}" for before, after in used for mark in decimal or ".,"]
     forms = [(NUMBER, form) for form in [*amounts, FLAG]] + [(DATE, form) for form in _DAYS]
     fits = {form: len(sample) - list(map(reader(*form), sample)).count(None) for form in forms}
-    return [form for form in forms if fits[form] == max(fits.values()) >= len(sample) / 4]
+    needed = max(len(sample) / 4, *fits.values())
+    return [form for form in forms if fits[form] >= needed]
 
 
 def read_all(kind: str, form: str, texts: Sequence[str]) -> np.ndarray:

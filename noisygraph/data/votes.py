@@ -93,7 +93,8 @@ def as_votes(labels: Any) -> Any:
         is_review = other.dtype == nw.String and all(map(REVIEW.fullmatch, other[:9].drop_nulls()))
         if k not in roles and is_review and rejections(other.drop_nulls().unique().to_list()):
             raise ValueError(f"labels[{names[k]!r}] may reject some votes; drop those, or drop it")
-    return table[:, list(roles)].rename({names[k]: role for k, role in roles.items()})
+    kept = table[:, list(roles)] if items else table  # Any other column may hold the graph's ids.
+    return kept.rename({names[k]: role for k, role in roles.items()})
 
 
 def item_features(features: Any, votes: Any) -> Any:

@@ -63,6 +63,10 @@ def check_width(path: Path, width: int) -> None:
         )
 
 
+def is_list(kind: Any) -> bool:
+    return "list" in str(kind).partition("<")[0]
+
+
 def text_column(texts: Iterable[str | None]) -> Array:
     return pa.chunked_array([list(texts)], pa.string())
 

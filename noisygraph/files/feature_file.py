@@ -15,7 +15,7 @@ from noisygraph.data.columns import CATEGORY, TEXT, USED_KINDS
 from noisygraph.data.features import Matrix, check_features
 from noisygraph.data.names import examples, named
 from noisygraph.data.votes import about_items
-from noisygraph.files.cells import Array, log, pa, pc
+from noisygraph.files.cells import Array, is_list, log, pa, pc
 from noisygraph.files.formats import is_matrix, read_matrix
 from noisygraph.files.header import Key
 from noisygraph.files.label_file import NodeLabels
@@ -251,5 +251,5 @@ def _number_columns(table: Any) -> dict[str, Array]:
 
 
 def _holds_numbers(kind: Any) -> bool:
-    kind = kind.value_type if "list" in str(kind).partition("<")[0] else kind
+    kind = kind.value_type if is_list(kind) else kind
     return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind) or kind == pa.bool_())

@@ -85,10 +85,8 @@ def read_graph(
         del table  # Its cells take more memory than the graph.
         pa.default_memory_pool().release_unused()
     try:
-        rows = np.arange(len(ids))
-        graph = Graph(
-            Graph.from_edges(**edges, nodes=rows, directed=directed, repeats=repeats), ids
-        )
+        edges |= {"nodes": np.arange(len(ids)), "directed": directed, "repeats": repeats}
+        graph = Graph(Graph.from_edges(**edges), ids)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     types = "" if graph.types is None else f" of the types {examples(graph.types)}"
@@ -122,7 +120,7 @@ def _listed_edges(
     ids, codes = table.ids(*ends)
     i, j = codes
     if not table.is_named:
-        _check_spare_cells(table, columns, ids)
+        _check_spare_cells(table, columns)
     if header is None and not table.is_named and len(table) > _FEW_EDGES:
         _check_first_row(table, ids, codes)
     if bipartite:
@@ -163,9 +161,7 @@ def _listed_edges(
 def _choose_columns(table: TableFile) -> dict[str, int]:
     """Return the column of each role that the table has. Ends with no name take what is left."""
     found = {role: k for role in table.roles if (k := table.find(role)) is not None}
-    spare = [
-        k for k in range(table.has_index, table.width) if k not in {*found.values(), *table.parts}
-    ]
+    spare = table.spare(found.values())
     missing = [role for role in ("source", "target") if role not in found]
     if len(spare) < len(missing):
         raise ValueError(
@@ -195,17 +191,12 @@ def _take_nodes(table: TableFile, ends: tuple[int, int]) -> list[str]:
     return ids[codes[is_node & (codes >= 0)]].tolist()
 
 
-def _check_spare_cells(table: TableFile, columns: dict[str, int], ids: np.ndarray) -> None:
-    """Refuse rows that go on with more nodes, as those of an adjacency list do."""
-    for k in set(range(table.width)) - {*columns.values(), *table.parts}:
+def _check_spare_cells(table: TableFile, columns: dict[str, int]) -> None:
+    """Refuse unnamed cells that only some rows have, as those of an adjacency list do."""
+    for k in table.spare(columns.values()):
         if (is_empty := table.is_empty(k)).any() and not is_empty.all():
-            cells = table.text(k).filter(~is_empty)
-            if (
-                np.mean(pc.is_in(cells, pa.array(ids, "string"))) > 0.5
-                or table.path.suffix == ".sif"
-            ):
-                remedy = "this row has several neighbours, as in an adjacency list; give each a row"
-                raise table.fault(int(is_empty.argmin()), k, remedy)
+            remedy = "if this row has several neighbours, give each a row, or else add a header"
+            raise table.fault(int(is_empty.argmin()), k, remedy)
 
 
 def _doubt_about_ends(table: TableFile, spare: list[int]) -> str | None:
@@ -280,10 +271,9 @@ def _weights(table: TableFile, position: int, decimal: str | None) -> np.ndarray
     good = np.isfinite(weights) & (weights >= 0)
     if not good.all():
         rule = "a weight is a number such as 1234.5, finite and not negative"
-        types = f", and to read edge types --type-column {position + 1}" * bool(
-            np.isnan(weights).all()
-        )
-        raise table.fault(int(good.argmin()), position, f"{rule}; {ignore}{types}")
+        if np.isnan(weights).all():
+            ignore += f", and to read edge types --type-column {position + 1}"
+        raise table.fault(int(good.argmin()), position, f"{rule}; {ignore}")
     if not table.is_named and table.roles["weight"] is None:
         low, high = _UNIX_SECONDS
         if any(low * unit < weights.min() <= weights.max() < high * unit for unit in (1, 1000)):

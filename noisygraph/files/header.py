@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from noisygraph.data.names import is_usual, named, usual
-from noisygraph.data.spelling import GAPS
+from noisygraph.data.spelling import BARE_NUMBER, GAPS
 from noisygraph.files.cells import check_width
 
 # A name, a number counted from 1, or "last". None leaves the choice to the usual names.
@@ -20,7 +20,6 @@ Sample: TypeAlias = list[tuple[int, list[str]]]  # some rows, each with its line
 HEAD_LINES = 2000  # in which a table must begin
 _SAMPLE_ROWS, _SAMPLE_CELLS = 200, 50_000  # enough to tell a header from data
 _MAX_TITLE_ROWS = 20
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _DIGITS = re.compile(r"\d+")
 
 
@@ -154,5 +153,7 @@ class _Row:
     def stands_out(self, k: int) -> bool:
         """Tell whether cell `k` is a word above numbers, or above ids that all have digits."""
         cell, column = self.cells[k], [text for text in self.column(k) if text.lower() not in GAPS]
-        tests = (_NUMBER.fullmatch, _DIGITS.search) if column and cell.lower() not in GAPS else ()
+        tests = (
+            (BARE_NUMBER.fullmatch, _DIGITS.search) if column and cell.lower() not in GAPS else ()
+        )
         return any(not test(cell) and all(map(test, column)) for test in tests)

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from noisygraph.data.classes import class_key, match_answers, merge_spellings
 from noisygraph.data.classes import classes_by_key as classes_by_key
 from noisygraph.data.names import examples, is_usual, plain, usual
-from noisygraph.data.spelling import FLAGS, GAPS
+from noisygraph.data.spelling import BARE_NUMBER, FLAGS, GAPS
 from noisygraph.data.votes import REVIEW, rejections, voted_on
 from noisygraph.files.cells import log
 from noisygraph.files.header import Column, Key, listed
@@ -22,7 +22,6 @@ from noisygraph.storage.archive import PathLike
 _UNLABELLED = GAPS | {"-1", "unlabelled", "unlabeled", "abstain"}
 _MAY_BE_CLASSES = ("na", "none")  # North America, or a level of risk
 _FLAGS = FLAGS | {"y": 1.0, "n": 0.0}
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
 _PRINTED_LIST = re.compile(r"""(?s)[\[{]\s*(['"]|\d+[, ]).*[\]}]""")
 _REVIEWS = "answer", "assignmentstatus"  # where Prodigy and Mechanical Turk judge a row's label
 _SEVERAL = "give each answer a row, or give --classes (in Python, classes=) to leave several out"
@@ -92,8 +91,8 @@ def read_labels(
     ['Shoes', None]
     """
     chosen = listed(label)
-    one = chosen[0] if len(chosen) == 1 and not re.fullmatch(r"\d+-\w+", str(chosen[0])) else None
-    roles = {"id": id, "label": one, "label-source": source, "group": group}
+    is_one = len(chosen) == 1 and not re.fullmatch(r"\d+-\w+", str(chosen[0]))
+    roles = {"id": id, "label": label if is_one else None, "label-source": source, "group": group}
     table = read_table(path, "labels", roles, header, encoding, sheet, separator, nodes)
     columns, positions = _choose_columns(table, chosen)
     ids, (rows,) = table.ids(columns["id"])
@@ -152,7 +151,7 @@ def find_class(text: str, classes: dict[str, str], place: str) -> str:
 def as_number(text: str) -> float | None:
     """Return the value of a flag or a number, and None for any other text."""
     key = class_key(text)
-    return float(key.replace(",", ".")) if _NUMBER.fullmatch(key) else _FLAGS.get(key)
+    return float(key.replace(",", ".")) if BARE_NUMBER.fullmatch(key) else _FLAGS.get(key)
 
 
 def as_scores(labels: np.ndarray, path: PathLike) -> np.ndarray:
@@ -169,10 +168,10 @@ def as_scores(labels: np.ndarray, path: PathLike) -> np.ndarray:
 
 def _choose_columns(table: TableFile, chosen: list[str | int]) -> tuple[dict[str, int], list[int]]:
     """Return the column of each role, and the columns of labels."""
-    positions, filled = table.positions(chosen), range(table.has_index, table.width)
+    positions = table.positions(chosen)
     if not chosen and (found := table.find("label")) is not None:
         # Among the labels of several sources, "group" is the batch, and "answer" is one of them.
-        name, others = [table.names[found]], [k for k in filled if k != found][1:]
+        name, others = [table.names[found]], table.spare([found])[1:]
         is_batch = usual(name, "group") and _are_sources(table, others)
         is_one = usual(name, "answer") and _are_sources(table, [found, *others])
         positions = [] if is_batch or is_one else [found]
@@ -185,7 +184,7 @@ def _choose_columns(table: TableFile, chosen: list[str | int]) -> tuple[dict[str
     if len(positions) < 2 and (table.roles["label-source"] or is_repeated):
         columns["source"] = table.find("label-source", [*positions, key])
     if not positions:
-        positions = [k for k in filled if k not in {*columns.values(), *table.parts}]
+        positions = table.spare(columns.values())
         has_only_ids = table.width == len(table.parts or [key])
         may_be_classes = is_repeated and not is_usual(table.names[key])
         if not positions and (may_be_classes or not has_only_ids):
@@ -261,7 +260,7 @@ def _check_answers(table: TableFile, positions: list[int], texts: np.ndarray, as
 def _rejected_rows(table: TableFile, columns: dict[str, int], is_chosen: bool) -> np.ndarray:
     """Mark the rows whose label a person turned down in the tool that wrote the file."""
     rejected = np.zeros(len(table), bool)
-    for k in set(range(table.width)) - set(columns.values()):
+    for k in table.spare(columns.values()):
         name, cells = table.names[k], table.text(k)
         if not REVIEW.fullmatch(cells[0].as_py()):
             continue
@@ -288,8 +287,9 @@ def _are_sources(table: TableFile, positions: list[int]) -> bool:
     if np.allclose(numbers[codes].sum(axis=0), 1, atol=0.02):
         raise ValueError(f"{table.path} has rows that add up to 1; give it with --probabilities")
     uses = np.array([np.bincount(c + 1, minlength=len(classes) + 1)[1:] > 0 for c in codes])
-    n_own = (uses & (uses.sum(axis=0) == 1)).sum(axis=1)  # A rule may be alone with its class.
-    if (n_own > np.maximum(uses.sum(axis=1) / 2, (codes < 0).any(axis=1))).any():
+    n_own = uses[:, uses.sum(axis=0) == 1].sum(axis=1)
+    abstains = (codes < 0).any(axis=1)  # A rule may be alone with its class.
+    if (n_own > np.maximum(uses.sum(axis=1) / 2, abstains)).any():
         return False
 
     def agreement(shift: int) -> float:

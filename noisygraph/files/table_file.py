@@ -10,7 +10,17 @@ import numpy as np
 
 from noisygraph.data.names import examples, named, plain, usual
 from noisygraph.data.spelling import GAPS
-from noisygraph.files.cells import Array, Cells, cell_text, log, matches, pa, pc, text_column
+from noisygraph.files.cells import (
+    Array,
+    Cells,
+    cell_text,
+    is_list,
+    log,
+    matches,
+    pa,
+    pc,
+    text_column,
+)
 from noisygraph.files.formats import read_cells
 from noisygraph.files.header import Key, Roles, find_top, listed
 from noisygraph.storage.archive import PathLike
@@ -25,10 +35,6 @@ _ID_RIVALS = 20  # how many of the first columns may hold the ids in place of ro
 def clean_id(text: str) -> str:
     """Drop outer spaces, and join accents to their letters, which macOS keeps apart."""
     return unicodedata.normalize("NFC", text.strip(_SPACES))
-
-
-def is_list(column: Array) -> bool:
-    return "list" in str(column.type).partition("<")[0]
 
 
 def read_table(
@@ -102,7 +108,7 @@ class TableFile:
             return int(text) - 1
         whole, _, entry = text.rpartition(".")
         for k in named(self.names, whole) if entry.isdecimal() else ():
-            if is_list(self.columns[k]):
+            if is_list(self.columns[k].type):
                 entries = pc.list_slice(self.columns[k], int(entry), int(entry) + 1)
                 return self._add(text, entries, [k])
         raise ValueError(f"{self.path} has no column {text!r}; {self.describe()}")
@@ -118,6 +124,11 @@ class TableFile:
             else:
                 found.append(self.position(column))
         return list(dict.fromkeys(found))
+
+    def spare(self, taken: Iterable[int | None]) -> list[int]:
+        """Return the columns that are not `taken`, part of an id, or an index without a name."""
+        used = {*taken, *self.parts}
+        return [k for k in range(self.has_index, self.width) if k not in used]
 
     def find(self, role: str, taken: Container[int | None] = ()) -> int | None:
         """Return the column that the user chose for `role`, or else the one with a usual name."""
@@ -168,7 +179,7 @@ class TableFile:
     def text(self, position: int) -> Array:
         """Return a column as Arrow text without outer spaces. An empty cell is ""."""
         column = self.columns[position]
-        if is_list(column):
+        if is_list(column.type):
             column = text_column("; ".join(map(cell_text, x or [])) for x in column.to_pylist())
         try:
             column = column.cast("string")
@@ -238,7 +249,7 @@ class TableFile:
 
     def refuse_lists(self, positions: Iterable[int], remedy: str) -> None:
         for k in positions:
-            if is_list(self.columns[k]):
+            if is_list(self.columns[k].type):
                 several = np.asarray(pc.list_value_length(self.columns[k]).fill_null(0)) > 1
                 if several.any():
                     raise self.fault(int(several.argmax()), k, f"that is a list, so {remedy}")
@@ -254,9 +265,7 @@ class TableFile:
     def log_columns(self, used: Mapping[str, int]) -> None:
         """Say which column has which role, and which have none."""
         roles = ", ".join(f"{role} {self.names[k]!r}" for role, k in used.items())
-        unused = [
-            name for k, name in enumerate(self.names) if k not in {*used.values(), *self.parts}
-        ]
+        unused = [self.names[k] for k in self.spare(used.values())]
         log.info(f"{self.path}: {roles}" + f"; unused {examples(unused)}" * bool(unused))
 
     def fault(self, row: int, position: int, remedy: str) -> ValueError:

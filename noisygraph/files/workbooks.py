@@ -95,6 +95,10 @@ def _check_extent(path: Path) -> None:
     with zipfile.ZipFile(path) as archive:
         for part in filter(_SHEET.fullmatch, archive.namelist()):
             require_room(path, 4 * archive.getinfo(part).file_size)
+            with archive.open(part) as file:
+                stated = _EXTENT.search(file.read(4096))
+            if stated and _area(*stated.groups()) <= _MOST_EMPTY_CELLS:
+                continue
             if stray := _stray_cell(part, archive.read(part)):
                 raise ValueError(f"{path} has a stray cell {stray}; delete all beyond the table")
 
@@ -108,8 +112,6 @@ def _stray_cell(part: str, sheet: bytes) -> str | None:
         height, width = (int.from_bytes(end, "little") + 1 for end in ends)
         is_far = height * width > _MOST_EMPTY_CELLS + len(sheet)
         return f"out to column {width} and row {height}" if is_far else None
-    if (stated := _EXTENT.search(sheet[:4096])) and _area(*stated.groups()) <= _MOST_EMPTY_CELLS:
-        return None
     cells = _FILLED_CELL.findall(sheet) or [(b"A", b"1")]
     column = max({letters for letters, _ in cells}, key=lambda x: (len(x), x))
     row = cells[-1][1]

@@ -53,6 +53,8 @@ def test_wide_and_long_tables_agree(frame):
     long = frame({"id": list("dabbd"), "source": sources, "label": [1, 2, 0, 0, 1]})
     expected = [("a", "crowd", 2), ("b", "rule", 0), ("b", "crowd", 0), ("d", "rule", 1)]
     assert said(read(wide)) == said(read(long)) == expected
+    by_sku = frame({"sku": list("dabbd"), "source": sources, "label": [1, 2, 0, 0, 1]})
+    assert said(read(by_sku)) == expected
     assert read(long, None).graph.ids.tolist() == ["d", "a", "b"]
 
 
