@@ -1,6 +1,7 @@
 """Labels, verdicts, batches and probabilities, from every form in which users hold them."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -20,7 +21,8 @@ from noisygraph.data.labels import (
     read_column,
     recode,
 )
-from noisygraph.data.rows import ID, is_long, node_rows, node_table, own_ids, with_ids
+from noisygraph.data.names import NAMED_AS_ID, usual
+from noisygraph.data.rows import ID, is_long, n_rows, node_rows, node_table, own_ids, with_ids
 
 MOST_CLASSES = 2000  # The noise model grows with its square.
 _MOST_UNREPEATED = 30  # labels of a source that are all of different classes
@@ -245,21 +247,16 @@ def _read_sources(graph: Graph, labels: Any) -> tuple[np.ndarray, np.ndarray, li
     if not columns:
         raise ValueError("labels has no column of classes")
 
-    found, given, codes = {}, [], []
-    for key, column in columns.items():
-        name = "labels" if len(columns) == 1 else f"labels[{key!r}]"
-        found[name], own = read_column(column, name)
-        if len(columns) > 1 and len(found[name]) == len(own) > _MOST_UNREPEATED:
-            raise _no_source(name, "never repeats")
-        given.append(np.flatnonzero(own != UNLABELLED))
-        codes.append(own[given[-1]])
-    classes = merge_classes(found)
-    if len(columns) > 1 and classes.dtype == object:
-        _refuse_strangers(found)
+    names = [f"labels[{key!r}]" if len(columns) > 1 else "labels" for key in columns]
+    read = list(map(read_column, columns.values(), names))
+    if len(columns) > 1:
+        _check_sources(list(columns), read)
+    classes = merge_classes({name: own for name, (own, _) in zip(names, read, strict=True)})
+    given = [np.flatnonzero(codes != UNLABELLED) for _, codes in read]
     sources = np.repeat(np.arange(len(columns)), [len(rows) for rows in given])
     rows = np.concatenate(given)
-    said = np.concatenate([*map(recode, codes, found.values(), [classes] * len(codes))])
-    used = np.bincount(rows, minlength=len(own)) > 0
+    said = np.concatenate([recode(codes[codes >= 0], own, classes) for own, codes in read])
+    used = np.bincount(rows, minlength=n_rows(keyed)) > 0
     if classes.tolist() == [0, 1] and len(columns) > 1 and len(rows) == used.sum() * len(columns):
         _refuse_one_hot(np.bincount(rows, said))
     nodes = node_rows(graph, keyed, "labels", used)[rows]
@@ -267,19 +264,24 @@ def _read_sources(graph: Graph, labels: Any) -> tuple[np.ndarray, np.ndarray, li
     return classes, np.fromiter(columns, object), [nodes[order], sources[order], said[order]]
 
 
-def _refuse_strangers(found: dict[str, np.ndarray]) -> None:
-    keys = {name: set(map(class_key, classes)) for name, classes in found.items()}
-    for name, own in keys.items():
-        others = set().union(*(keys[other] for other in keys if other != name))
-        if min(len(own), len(others)) > 1 and own.isdisjoint(others):
-            raise _no_source(name, "shares no class with the other columns")
-
-
-def _no_source(name: str, sign: str) -> ValueError:
-    return ValueError(
-        f"{name} {sign}, but each column is read as a source; keep only the labels and the ids, "
-        f"named {ID!r}, or give a row for each label with the columns id, source and label"
-    )
+def _check_sources(names: list[Any], read: list[tuple[np.ndarray, np.ndarray]]) -> None:
+    """Refuse a column of ids or remarks among the sources. `read` has their classes and codes."""
+    keys = [{class_key(str(name)) for name in classes} for classes, _ in read]
+    n_uses = Counter(key for own in keys for key in own)
+    for name, own, (classes, codes) in zip(names, keys, read, strict=True):
+        alone = {key for key in own if n_uses[key] == 1}
+        if len(own) == len(codes) > _MOST_UNREPEATED:
+            sign = "never repeats"
+        elif alone and (NAMED_AS_ID.search(str(name)) or usual([name], "item")):
+            sign = "holds ids"
+        elif classes.dtype == object and alone == own and 1 < len(own) < len(n_uses) - 1:
+            sign = "shares no class with the other columns"
+        else:
+            continue
+        raise ValueError(
+            f"labels[{name!r}] {sign}, but each column is read as a source; keep only the labels "
+            f"and the ids, named {ID!r}, or give a row for each label with id, source and label"
+        )
 
 
 def _refuse_one_hot(ones_in_row: np.ndarray) -> None:

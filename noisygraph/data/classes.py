@@ -11,7 +11,8 @@ import numpy as np
 from noisygraph.data.names import examples
 
 _LETTER = r"[^\W_\u3040-\u9fff]"  # Chinese and Japanese put no space before a word.
-_DENIAL = r"(?:\bnot|n't|\bneither|\bnon)[- ](?:an? |the )?"
+_DENIAL = r"(?:\bnot|n't|\bneither|\bnon) (?:an? |the )?"
+_JOINT = re.compile(r"(?<=\w)[-_](?=\w)")
 
 _log = logging.getLogger("noisygraph")
 
@@ -59,14 +60,18 @@ def match_answers(answers: Iterable[str], classes: Sequence[str]) -> np.ndarray:
     >>> match_answers(["Label: green tea", "Not tea", "Tea or toys"], ["Tea", "Green tea", "Toys"])
     array([ 1, -1, -1])
     """
-    codes = {class_key(name): code for code, name in enumerate(classes)}
+
+    def words(text: str) -> str:
+        return _JOINT.sub(" ", class_key(text))
+
+    codes = {words(name): code for code, name in enumerate(classes)}
     if len(codes) < len(classes) or "" in codes or not codes:
         raise ValueError(f"classes must name each class once, and has {examples(classes, 8)}")
     names = "|".join(map(re.escape, sorted(codes, key=len, reverse=True)))
-    mention = re.compile(rf"({_DENIAL})?(?<!{_LETTER})(?<!\d[.,])({names})(?!{_LETTER}|[.,]\d)")
+    mention = re.compile(rf"({_DENIAL})??(?<!{_LETTER})(?<!\d[.,])({names})(?!{_LETTER}|[.,]\d)")
 
     def match(answer: str) -> int:
-        if (key := class_key(answer)) in codes:
+        if (key := words(answer)) in codes:
             return codes[key]
         found = mention.findall(key)
         # The class "A" is not the word "a".

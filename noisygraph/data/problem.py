@@ -74,14 +74,14 @@ def check_validation(validation: Any, problem: Problem) -> np.ndarray | None:
         raise mixed_orders(problem.moved, "validation")
     said = problem.annotations
     names, codes = read_per_node(problem.graph, validation, "validation", problem.classes)
-    if names.tolist() == [0, 1]:
-        # A mask has one value for all the nodes that are trained on, whatever their classes.
-        is_mask = (codes != UNLABELLED).all() and len(np.unique(codes[said.nodes])) == 1
-        if is_mask or (names.dtype == bool and len(problem.classes) > 2):
-            raise ValueError(
-                "validation looks like a mask, but it takes the classes of the held-out nodes; "
-                "pass np.where(mask, classes, -1), with None for -1 among text"
-            )
+    is_flags = names.dtype == bool and problem.classes.dtype != bool
+    # A mask has one value for all the nodes that are trained on, whatever their classes.
+    is_full = names.tolist() == [0, 1] and (codes != UNLABELLED).all()
+    if is_flags or (is_full and len(np.unique(codes[said.nodes])) == 1):
+        raise ValueError(
+            "validation looks like a mask, but it takes the classes of the held-out nodes; "
+            "pass np.where(mask, classes, -1), with None for -1 among text"
+        )
     codes = recode(codes, names, problem.classes)
     codes[said.nodes] = codes[said.verified != UNLABELLED] = UNLABELLED
     if (codes == UNLABELLED).all():

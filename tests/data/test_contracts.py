@@ -76,6 +76,11 @@ def test_a_mask_is_no_validation_labels(labels, kind):
         check_validation(np.array([0, 0, 0, 1], kind), read(labels))
 
 
+def test_a_mask_that_overlaps_the_labels_is_still_a_mask():
+    with pytest.raises(ValueError, match="looks like a mask"):
+        check_validation([True, False, False, True], read([0, 1, -1, -1]))
+
+
 def test_validation_goes_by_id_where_the_others_do():
     problem = check_problem(GRAPH, BY_ID, {"a": 0, "b": 1})
     assert check_validation({"d": 1}, problem).tolist() == [-1, -1, -1, 1]
@@ -89,6 +94,7 @@ def test_validation_goes_by_id_where_the_others_do():
         ({"labels": [[1, 0], [0, 1], [0, 0], [0, 0]]}, "one-hot"),
         ({"labels": [[1, 0], [0, 1], [-1, -1], [0, 1]]}, "one-hot"),
         ({"labels": pd.DataFrame({"y": list("xyxy"), "ok": ["yes", "no"] * 2})}, "shares no class"),
+        ({"labels": pd.DataFrame({"doc_id": [5, 5, 6, 6], "y": [0, 0, 1, 1]})}, "holds ids"),
         ({"labels": list("aAbB")}, "one class or two"),
         ({"labels": [0, 1, 2, 2], "verified": [0, 0, 1, 0]}, "like a mask"),
     ],

@@ -222,6 +222,8 @@ def test_raw_answers_give_the_one_class_that_they_name(write):
         "Category: Green tea.": "Green tea",
         '{"label": "Tools"}': "Tools",
         "['Tea', 'tea']": "Tea",
+        "green_tea": "Green tea",
+        "It is not sold.": "not-sold",
         "None": "None",
         "Tea or tools": None,
         "It is not a tea": None,
@@ -229,7 +231,7 @@ def test_raw_answers_give_the_one_class_that_they_name(write):
         "": None,
     }
     path = write(pd.DataFrame({"label": list(answers)}).rename_axis("id").to_csv())
-    found = read(path, classes=["Tea", "Green tea", "Tools", "None"])
+    found = read(path, classes=["Tea", "Green tea", "Tools", "None", "sold", "not-sold"])
     assert list(found.values()) == list(answers.values())
 
 
