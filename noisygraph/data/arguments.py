@@ -35,13 +35,18 @@ def check_orders(graph: Graph, **arguments: Any) -> str | None:
     def rows(name: str) -> np.ndarray:
         return node_rows(graph, given[name], name, np.zeros(n_rows(given[name]), bool))
 
-    keyed = [name for name, value in given.items() if own_ids(value, name) is not None]
+    def is_moved(name: str, ids: np.ndarray) -> bool:
+        if ids.dtype == graph.ids.dtype == object:  # This spares a join.
+            return not np.array_equal(ids, graph.ids)
+        return not are_row_numbers(rows(name))
+
+    keyed = {name: ids for name, x in given.items() if (ids := own_ids(x, name)) is not None}
     for name, other in product(keyed, given):
         shared = None if other == name else _shared_rows(given[name], given[other])
         if shared is not None and not np.array_equal(rows(name)[shared], rows(other)):
             raise mixed_orders(name, other)
-    complete = (name for name in keyed if n_rows(given[name]) == graph.n_nodes)
-    return next((name for name in complete if not are_row_numbers(rows(name))), None)
+    complete = (name for name, ids in keyed.items() if len(ids) == graph.n_nodes)
+    return next((name for name in complete if is_moved(name, keyed[name])), None)
 
 
 def carries_ids(value: Any) -> bool:
