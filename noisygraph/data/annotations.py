@@ -1,25 +1,28 @@
 """Labels, verdicts, batches and probabilities, from every form in which users hold them."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
+from noisygraph.data.classes import class_key, merge_spellings, respell
 from noisygraph.data.graph import Graph
-from noisygraph.data.ids import are_row_numbers, factorise, id_array, is_missing
+from noisygraph.data.ids import are_row_numbers, as_array, factorise, id_array, is_missing
 from noisygraph.data.labels import (
     UNLABELLED,
     Annotations,
-    as_array,
     indicators,
     is_unlabelled,
     merge_classes,
     read_column,
     recode,
 )
-from noisygraph.data.rows import ID, is_long, node_rows, node_table, own_ids
+from noisygraph.data.names import NAMED_AS_ID, usual
+from noisygraph.data.rows import ID, is_long, n_rows, node_rows, node_table, own_ids, with_ids
 
 MOST_CLASSES = 2000  # The noise model grows with its square.
 _MOST_UNREPEATED = 30  # labels of a source that are all of different classes
@@ -42,6 +45,14 @@ def read_annotations(
 ) -> tuple[np.ndarray, Annotations]:
     """Return the sorted classes and all that was said. `Estimator.fit` describes the arguments."""
     labelled, names, (nodes, sources, codes) = _read_sources(graph, labels)
+    if labelled.dtype == object:
+        capitals = (x for x in labelled if len(x) == 1 and x.isupper())
+        if letters := [x for x in capitals if x.lower() in labelled]:
+            raise ValueError(
+                f"labels has {letters[0]!r} and {letters[0].lower()!r}, which could be one class "
+                "or two; write them alike, or give them numbers or longer names"
+            )
+        labelled, codes = merge_spellings(labelled, codes, "labels")
     verdicts = _read_verified(graph, verified, labelled, nodes, codes)
     classes = merge_classes({"labels": labelled, "verified": verdicts[0]})
 
@@ -112,8 +123,13 @@ def _read_verified(
     graph: Graph, verified: Any, labelled: np.ndarray, nodes: np.ndarray, codes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """Return the verdicts' classes, each node's code, and whether they only marked right labels."""
-    checked, truth = read_per_node(graph, verified, "verified")
+    checked, truth = read_per_node(graph, verified, "verified", labelled)
     complete = (truth != UNLABELLED).all()
+    if complete and checked.dtype != bool and checked.tolist() == [0, 1] and len(labelled) > 2:
+        raise ValueError(
+            "verified is 0 or 1 for every node, like a mask, but numbers are read as classes; pass "
+            "the mask as True and False, or give -1 to the nodes that nobody checked"
+        )
     # True and False mark the labels that are right, unless they are classes and leave gaps.
     if checked.dtype != bool or (labelled.dtype == bool and not complete):
         return checked, truth, False
@@ -178,13 +194,18 @@ def _kind(kind: Any) -> str:
     return kind
 
 
-def read_per_node(graph: Graph, column: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Return the sorted classes of a sequence, mapping or Series, and each node's code or -1."""
+def read_per_node(
+    graph: Graph, column: Any, name: str, known: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the classes of a sequence, mapping or Series, and each node's code or -1.
+
+    Those among the `known` classes take their spelling.
+    """
     if column is None:
         return np.empty(0, np.int64), np.full(graph.n_nodes, UNLABELLED)
     keyed, values = _one_column(graph, column, name)
     classes, codes = read_column(values, name)
-    return classes, _place(graph, keyed, codes, name)
+    return classes if known is None else respell(classes, known), _place(graph, keyed, codes, name)
 
 
 def _one_column(graph: Graph, column: Any, name: str) -> tuple[Any, Any]:
@@ -226,34 +247,49 @@ def _read_sources(graph: Graph, labels: Any) -> tuple[np.ndarray, np.ndarray, li
     if not columns:
         raise ValueError("labels has no column of classes")
 
-    found, given, codes = {}, [], []
-    for key, column in columns.items():
-        name = "labels" if len(columns) == 1 else f"labels[{key!r}]"
-        found[name], own = read_column(column, name)
-        if len(columns) > 1 and len(found[name]) == len(own) > _MOST_UNREPEATED:
-            raise ValueError(
-                f"{name} never repeats, so it holds ids and not classes. Each column is read as a "
-                f"source; name the ids {ID!r}, and in a long table the others 'source' and 'label'"
-            )
-        given.append(np.flatnonzero(own != UNLABELLED))
-        codes.append(own[given[-1]])
-    classes = merge_classes(found)
+    names = [f"labels[{key!r}]" if len(columns) > 1 else "labels" for key in columns]
+    read = list(map(read_column, columns.values(), names))
+    if len(columns) > 1:
+        _check_sources(list(columns), read)
+    classes = merge_classes({name: own for name, (own, _) in zip(names, read, strict=True)})
+    given = [np.flatnonzero(codes != UNLABELLED) for _, codes in read]
     sources = np.repeat(np.arange(len(columns)), [len(rows) for rows in given])
     rows = np.concatenate(given)
-    said = np.concatenate([*map(recode, codes, found.values(), [classes] * len(codes))])
-    used = np.bincount(rows, minlength=len(own)) > 0
-    if classes.tolist() == [0, 1] and len(columns) > 1 and len(rows) == len(own) * len(columns):
+    said = np.concatenate([recode(codes[codes >= 0], own, classes) for own, codes in read])
+    used = np.bincount(rows, minlength=n_rows(keyed)) > 0
+    if classes.tolist() == [0, 1] and len(columns) > 1 and len(rows) == used.sum() * len(columns):
         _refuse_one_hot(np.bincount(rows, said))
     nodes = node_rows(graph, keyed, "labels", used)[rows]
     order = np.argsort(nodes, kind="stable")
     return classes, np.fromiter(columns, object), [nodes[order], sources[order], said[order]]
 
 
-def _refuse_one_hot(ones_in_row: np.ndarray) -> None:
-    if (ones_in_row == 1).all():
+def _check_sources(names: list[Any], read: list[tuple[np.ndarray, np.ndarray]]) -> None:
+    """Refuse a column of ids or remarks among the sources. `read` has their classes and codes."""
+    keys = [{class_key(str(name)) for name in classes} for classes, _ in read]
+    n_uses = Counter(key for own in keys for key in own)
+    for name, own, (classes, codes) in zip(names, keys, read, strict=True):
+        alone = {key for key in own if n_uses[key] == 1}
+        if len(own) == len(codes) > _MOST_UNREPEATED:
+            sign = "never repeats"
+        elif alone and (NAMED_AS_ID.search(str(name)) or usual([name], "item")):
+            sign = "holds ids"
+        elif classes.dtype == object and alone == own and 1 < len(own) < len(n_uses) - 1:
+            sign = "shares no class with the other columns"
+        else:
+            continue
         raise ValueError(
-            "labels has a single 1 in every row, like one-hot classes, but its columns would be "
-            "read as sources; pass its argmax(axis=1), or pass it as probabilities"
+            f"labels[{name!r}] {sign}, but each column is read as a source; keep only the labels "
+            f"and the ids, named {ID!r}, or give a row for each label with id, source and label"
+        )
+
+
+def _refuse_one_hot(ones_in_row: np.ndarray) -> None:
+    if ones_in_row.max() == 1:
+        raise ValueError(
+            "labels has at most one 1 in a row, like one-hot classes, but its columns would be "
+            "read as sources; pass np.where(labels.any(axis=1), labels.argmax(axis=1), -1), or "
+            "for sources a table of id, source and label"
         )
 
 
@@ -310,7 +346,7 @@ def _read_rejected(graph: Graph, rejected: Any, classes: np.ndarray) -> np.ndarr
             "rejected must be True where a label was found wrong, or a mapping from ids to the "
             "classes that they are not; put true classes in verified"
         )
-    others, wrong = read_per_node(graph, named or None, "rejected")
+    others, wrong = read_per_node(graph, named or None, "rejected", classes)
     if unknown := set(others.tolist()) - set(classes.tolist()):
         raise ValueError(f"rejected names {unknown.pop()!r}, which is not one of the classes")
     wrong = recode(wrong, others, classes)
@@ -336,11 +372,10 @@ def _read_probabilities(
     graph: Graph, probabilities: Any, classes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """Return the classes with any new ones, a row for each node, and if the columns had names."""
-    table, names = node_table(graph, probabilities), None
-    keyed = probabilities if table is None else table
-    if table is not None:
-        names = [key for key in table.columns if key != ID]
-        values = np.column_stack([table.get_column(key).to_numpy() for key in names])
+    keyed, names = with_ids(graph, probabilities), None
+    if isinstance(keyed, nw.DataFrame):
+        names = [key for key in keyed.columns if key != ID]
+        values = np.column_stack([keyed.get_column(key).to_numpy() for key in names])
     elif isinstance(probabilities, Mapping):
         values = as_array(list(probabilities.values()))
     else:
@@ -357,7 +392,8 @@ def _read_probabilities(
             "0 to 1, and not logits or percentages"
         )
     own, columns = read_column(_column_classes(names, values.shape[1], classes), "probabilities")
-    if len(own) < values.shape[1]:
+    own = respell(own, classes)
+    if len(set(own)) < values.shape[1]:
         raise ValueError(f"probabilities has the columns {names}; name each after one class")
     classes = merge_classes({"labels": classes, "the columns of probabilities": own})
     totals = values.sum(axis=1, keepdims=True)
@@ -405,7 +441,7 @@ def _column_classes(names: list[Any] | None, n_columns: int, classes: np.ndarray
     if classes.dtype != object and all(str(name).isdecimal() for name in names):
         names = [int(name) for name in names]
     names = [spelt.get(str(name), name) for name in names]
-    if known and not set(names) & set(known):
+    if known and not {class_key(str(x)) for x in names} & {class_key(str(x)) for x in known}:
         raise ValueError(
             f"probabilities has the columns {names[:5]}, and labels has the classes {known[:5]}; "
             "name each column after its class"

@@ -6,12 +6,14 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
 
+from noisygraph.backends.checks import on_host
 from noisygraph.storage.archive import json_value
 
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,99}")
@@ -165,12 +167,26 @@ def restore_ids(arrays: Mapping[str, np.ndarray], n: int) -> Ids:
     return RowIds(n)
 
 
+def as_array(values: Any) -> np.ndarray:
+    """Return `values` as an array, with each value as it was written and each gap still a gap."""
+    if hasattr(getattr(values, "type", None), "index_type"):
+        # Arrow's own conversion turns a gap in a dictionary column into one of its values.
+        values = values.cast(values.type.value_type)
+    if type(values).__module__.startswith("polars"):
+        return values.to_numpy()  # NumPy would pad every text to the length of the longest.
+    if isinstance(values, np.ma.MaskedArray) and values.mask.any():
+        gap: Any = np.nan if values.dtype.kind == "f" else None
+        return np.where(values.mask, gap, values.data)
+    # A list becomes objects, so that NumPy does not turn the -1 of ["a", -1] into "-1".
+    return np.asarray(on_host(values), None if hasattr(values, "__array__") else object)
+
+
 def id_array(nodes: Iterable[Hashable], name: str) -> np.ndarray:
     """Return the ids as int64 if all of them fit, and as Python objects if not."""
     if isinstance(nodes, str | bytes) or not isinstance(nodes, Iterable):
         raise TypeError(f"{name} must be a sequence of node ids, not {nodes!r}")
     if hasattr(nodes, "__array__"):
-        array = np.asarray(nodes)
+        array = as_array(nodes)
         if array.ndim != 1:
             raise ValueError(f"{name} must be one-dimensional, but has shape {array.shape}")
         if array.dtype.kind in "iu" and np.can_cast(array.dtype, np.int64):
@@ -181,7 +197,7 @@ def id_array(nodes: Iterable[Hashable], name: str) -> np.ndarray:
     items: list[Any] = [node.item() if isinstance(node, np.generic) else node for node in nodes]
     for row, node in enumerate(items):
         if type(node) is not str and (is_missing(node) or not isinstance(node, Hashable)):
-            raise ValueError(f"{name}[{row}] is {node!r}, which is not an id; fill in that row")
+            raise ValueError(f"{name}[{row}] is {node!r}, which is not an id; fill in the gap")
     if all(_is_integer(node) and -(2**63) <= int(node) < 2**63 for node in items):
         return np.array([int(node) for node in items], np.int64)
     return np.fromiter(items, object, len(items))
@@ -194,14 +210,10 @@ def number_ids(columns: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]
     """
     joined = np.concatenate(columns)
     if joined.dtype == object:
-        seen = dict.fromkeys(joined)
-        try:
-            distinct = sorted(seen)
-        except TypeError:
-            distinct = list(seen)
-        position = {node: row for row, node in enumerate(distinct)}
-        codes = np.fromiter(map(position.__getitem__, joined), np.int64, len(joined))
-        values = np.fromiter(distinct, object, len(distinct))
+        values, codes = factorise(joined)
+        with suppress(TypeError):
+            order = sorted(range(len(values)), key=values.tolist().__getitem__)
+            values, codes = values[order], np.argsort(order)[codes]
     else:
         values, codes = np.unique(joined, return_inverse=True)
     bounds = np.cumsum([0, *map(len, columns)])
@@ -214,10 +226,25 @@ def positions_in(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         position = {node: row for row, node in enumerate(ids.tolist())}
         return np.fromiter(map(position.get, wanted.tolist(), repeat(-1)), np.int64, len(wanted))
     if are_row_numbers(ids):
-        return np.where((wanted >= 0) & (wanted < len(ids)), wanted, -1)
+        inside = (wanted >= 0) & (wanted < len(ids))
+        return wanted if inside.all() else np.where(inside, wanted, -1)
     order = np.argsort(ids)
     rows = order[np.searchsorted(ids[order], wanted).clip(max=len(ids) - 1)]
     return np.where(ids[rows] == wanted, rows, -1)
+
+
+def match_ids(nodes: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """Return `positions_in(nodes, ids)`, where 7 also matches "7", as a file or JSON spells it."""
+    if np.array_equal(nodes, ids):
+        return np.arange(len(ids))
+    if nodes.dtype != object:
+        numbers, valid = _as_integers(ids)
+        return np.where(valid, positions_in(nodes, numbers), -1)
+    rows = positions_in(nodes, ids)
+    if (unknown := rows < 0).any() and {*map(type, nodes), *map(type, ids)} != {str}:
+        texts = (np.fromiter(map(str, x.tolist()), object) for x in (nodes, ids[unknown]))
+        rows[unknown] = positions_in(*texts)
+    return rows
 
 
 def are_row_numbers(ids: np.ndarray) -> bool:
