@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
 import noisygraph as ng
@@ -46,6 +47,20 @@ def largest_component(name: str, folder: Path | None) -> Data:
     keep = np.flatnonzero(component == np.bincount(component).argmax())
     features = None if data.features is None else data.features[keep]
     return Data(ng.Graph(data.graph.adjacency[keep][:, keep]), features, data.labels[keep], None)
+
+
+def communities(name: str, folder: Path | None) -> tuple[ng.Graph, list[np.ndarray]]:
+    """Read a graph and its communities from `folder`/NAME.npz.
+
+    The file has the CSR parts of the graph (adj_data, adj_indices, adj_indptr, adj_shape), and the
+    same for comm, with a row for each community. docs/benchmarks-cluster.md names the sources.
+    """
+    if folder is None:
+        raise SystemExit(f"{name} cannot be downloaded; give --data")
+    with np.load(folder / f"{name}.npz") as file:
+        parts = tuple(file[f"adj_{part}"] for part in ("data", "indices", "indptr"))
+        graph = ng.Graph(sp.csr_array(parts, shape=tuple(file["adj_shape"]), dtype=float))
+        return graph, np.split(file["comm_indices"], file["comm_indptr"][1:-1])
 
 
 def blocks(n_nodes: int, size: int, inside: float, outside: float) -> Data:

@@ -17,7 +17,7 @@ import noisygraph as ng
 from bench.cluster_cases import GRAPHS, Case, blocks, cases, largest_component
 from bench.data import Data, add_data_option
 from noisygraph.cluster.classifier import FeatureRows, trained_scores
-from noisygraph.cluster.query import SaturationError
+from noisygraph.flow import SaturationError
 
 Curves = dict[str, dict[float, float]]  # method, then setting, to mean F1
 

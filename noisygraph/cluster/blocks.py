@@ -9,11 +9,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from noisygraph.backends import Backend
-from noisygraph.cluster.labels import NO_SCORES, Background, Scores
+from noisygraph.cluster.labels import Scores
 from noisygraph.cluster.options import Job, Options
 from noisygraph.cluster.query import TOLERANCE, Query, overflowed
 from noisygraph.cluster.results import Cluster
-from noisygraph.cluster.single import second_try
 from noisygraph.flow.blocks import BlockDiffusion, BlockGraph
 
 # A block has at most so many columns and cells, which keeps it to about 2 GB.
@@ -37,20 +36,15 @@ def answer_in_blocks(options: Options, jobs: list[Job], backend: Backend) -> lis
     for number, (seeds, mass) in enumerate(jobs):
         groups[id(options.scores(seeds, mass is None)[0]), mass is None].append(number)
 
-    def answered(numbers: list[int], scores: Scores, background: Background | None) -> Iterator:
-        weights, sinks = whole_graph(options, scores, jobs[numbers[0]][1] is None)
+    clusters: dict[int, Cluster] = {}
+    for (_, self_sized), numbers in groups.items():
+        scores, background = options.scores(jobs[numbers[0]][0], self_sized)
+        weights, sinks = whole_graph(options, scores, self_sized)
         uploaded = BlockGraph(backend, weights, sinks)
         for first in range(0, len(numbers), width):
             block = numbers[first : first + width]
             queries = [Query(options, *jobs[k], scores, background) for k in block]
-            yield from ((block[k], found) for k, found in _answer_block(queries, weights, uploaded))
-
-    clusters: dict[int, Cluster] = {}
-    for (_, self_sized), numbers in groups.items():
-        clusters.update(answered(numbers, *options.scores(jobs[numbers[0]][0], self_sized)))
-    again = [k for k, cluster in clusters.items() if not cluster.found and jobs[k][1] is None]
-    if again and options.labels is not None:
-        clusters |= {k: second_try(clusters[k], c) for k, c in answered(again, NO_SCORES, None)}
+            clusters.update(zip(block, _answer_block(queries, weights, uploaded), strict=True))
     return [clusters[number] for number in range(len(jobs))]
 
 
@@ -63,7 +57,7 @@ def whole_graph(
     values[options.outside], plain.outside = 0, rows[:0]
     known = replace(scores, raw=values.take, array=values, target=None)
     query = Query(plain, rows[:0], None if self_sized else 1.0, known)
-    query.open_all()
+    query.solver.open(query.solver.meet(rows))
     parts = query.solver.memory.edges["flow"][: matrix.nnz].copy(), matrix.indices, matrix.indptr
     return sp.csr_array(parts, shape=matrix.shape), query.solver.nodes["sink"].copy()
 
@@ -83,19 +77,16 @@ def seed_changes(queries: list[Query], weights: sp.csr_array) -> tuple[np.ndarra
 
 def _answer_block(
     queries: list[Query], weights: sp.csr_array, graph: BlockGraph
-) -> Iterator[tuple[int, Cluster]]:
-    """Yield each query's column and result, as its search ends."""
-    masses = [query.follow() for query in queries]
+) -> Iterator[Cluster]:
+    """Diffuse the queries together, and yield each one's result."""
+    for query in queries:
+        query.solver.open(range(query.n_seeds))
     diffusion = BlockDiffusion(graph, len(queries), seed_changes(queries, weights))
-    waiting = dict(enumerate(queries))
-    while True:
-        for column, query in list(waiting.items()):
-            if (poured := masses[column]) is None:
-                yield column, waiting.pop(column).cluster()
-            elif not diffusion.pour(query.seeds, column, poured) and query.mass is not None:
-                yield column, overflowed(query.options, waiting.pop(column).seeds, query.mass)
-        if not waiting:
-            return
-        x = graph.backend.to_host(diffusion.solve(TOLERANCE, queries[0].slack))
-        for column, query in waiting.items():
-            masses[column] = query.follow(x[:, column])
+    fits = [diffusion.pour(q.seeds, column, q.masses()) for column, q in enumerate(queries)]
+    x = graph.backend.to_host(diffusion.solve(TOLERANCE, queries[0].slack))
+    for column, query in enumerate(queries):
+        if fits[column] or query.mass is None:
+            query.adopt(x[:, column])
+            yield query.cluster()
+        else:
+            yield overflowed(query.options, query.seeds, query.mass)

@@ -14,8 +14,7 @@ import numpy as np
 
 from noisygraph.backends.checks import on_host
 from noisygraph.backends.jit import read_only
-from noisygraph.cluster.objective import LEAST_RATE
-from noisygraph.cluster.records import LEAST_SCORE
+from noisygraph.cluster.features import LEAST_SCORE
 from noisygraph.data.graph import Graph
 from noisygraph.data.labels import UNLABELLED, as_array, is_unlabelled, read_column
 from noisygraph.data.rows import node_rows, own_ids
@@ -23,9 +22,10 @@ from noisygraph.flow.region import SCORE_TYPES, Reader
 
 SAMPLE_SIZE = 1024  # nodes, which place a base rate to within 0.03
 _MOSTLY, _LARGER_SAMPLE = 0.75, 16 * SAMPLE_SIZE  # With so many gaps, the sample grows to this.
-# A score's log odds count as no flag up to the first number of standard deviations over their mean,
-# and as a full flag from the second. A lower ramp takes in related classes, which score high too.
-_RAMP = 0.75, 3.5
+# A score's log odds count as no flag up to the first number of standard deviations from their mean,
+# and as a full flag from the second.
+_RAMP = -1, 3
+LEAST_RATE = 1e-6  # keeps the logarithms of rates finite
 _EXACT = 1e9  # the sample size that stands for a base rate without error
 
 
@@ -40,10 +40,16 @@ def spread_rows(n_rows: int, size: int = SAMPLE_SIZE) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Background:
-    """The mean score over the whole graph, and how many scores that rests on."""
+    """The mean and standard deviation of all the scores, and how many scores those rest on."""
 
     rate: float
+    spread: float
     count: float = _EXACT
+
+    @classmethod
+    def of_flags(cls, rate: float, count: float = _EXACT) -> "Background":
+        rate = min(max(float(rate), LEAST_RATE), 1 - LEAST_RATE)
+        return cls(rate, math.sqrt(rate * (1 - rate)), count)
 
 
 @dataclass(frozen=True)
@@ -64,15 +70,14 @@ class Scores:
 
     def background(self, n_nodes: int) -> Background:
         """Estimate the base rate from a fixed sample."""
-        return _background(self._stretched(self._sample(n_nodes)), n_nodes)
+        return _background(self.stretched(self._sample(n_nodes)), n_nodes)
 
-    def calibrated(self, n_nodes: int, start: float = _RAMP[0]) -> tuple["Scores", Background]:
+    def calibrated(self, n_nodes: int) -> tuple["Scores", Background]:
         """Return the scores on the scale of flags, and their base rate.
 
         A classifier's scores may all lie near 0.02 or near 0.5, so what counts is how far one
-        stands above the rest. The ramp begins `start` standard deviations up, and flags stay as
-        they are. If no node is labelled as outside, the labels mark known members, and a gap is the
-        usual state of other nodes.
+        stands above the rest. Flags stay as they are. If no node is labelled as outside, the labels
+        mark known members, and a gap is the usual state of other nodes.
         """
         sample, scores = self._sample(n_nodes), self
         known = sample[~np.isnan(sample)]
@@ -80,11 +85,9 @@ class Scores:
             scores = replace(self, unscored=0.0)
         elif ((known > 0) & (known < 1)).any():
             odds = _log_odds(known)
-            rise = min(_RAMP[1] * odds.std(), odds.max() - odds.mean())
-            scores = replace(
-                self, low=odds.mean() + rise * start / _RAMP[1], high=odds.mean() + rise
-            )
-        return scores, _background(scores._stretched(sample), n_nodes)
+            low, high = np.clip(odds.mean() + odds.std() * np.array(_RAMP), odds.min(), odds.max())
+            scores = replace(self, low=low, high=high)
+        return scores, _background(scores.stretched(sample), n_nodes)
 
     def _sample(self, n_nodes: int) -> np.ndarray:
         sample = self.raw(spread_rows(n_nodes))
@@ -92,7 +95,8 @@ class Scores:
             return self.raw(spread_rows(n_nodes, _LARGER_SAMPLE))
         return sample
 
-    def _stretched(self, scores: np.ndarray) -> np.ndarray:
+    def stretched(self, scores: np.ndarray) -> np.ndarray:
+        """Return some raw scores after the ramp, and with their gaps filled."""
         if self.low < self.high:
             scores = np.clip((_log_odds(scores) - self.low) / (self.high - self.low), 0, 1)
         return scores if math.isnan(self.unscored) else np.nan_to_num(scores, nan=self.unscored)
@@ -105,17 +109,15 @@ def _log_odds(scores: np.ndarray) -> np.ndarray:
     return np.log((scores + LEAST_SCORE) / (1 - scores + LEAST_SCORE))
 
 
-def given_background(rate: float) -> Background:
-    return Background(min(max(rate, LEAST_RATE), 1 - LEAST_RATE))
-
-
 def _background(sample: np.ndarray, n_nodes: int) -> Background:
     known = sample[~np.isnan(sample)]
-    return _estimate(known.sum(), len(known), len(sample) == n_nodes)
+    flags = _estimate(known.sum(), len(known), len(sample) == n_nodes)
+    softness = known @ (1 - known) / (len(known) + 1)  # the variance that flags would have more
+    return replace(flags, spread=math.sqrt(flags.spread**2 - softness))
 
 
 def _estimate(total: float, count: int, is_everything: bool) -> Background:
-    return Background((total + 0.5) / (count + 1), _EXACT if is_everything else count + 1)
+    return Background.of_flags((total + 0.5) / (count + 1), _EXACT if is_everything else count + 1)
 
 
 class LabelSource:

@@ -1,15 +1,15 @@
 """Many clusters: on threads, on a Dask cluster, or in blocks on a GPU; and merging them."""
 
 import zlib
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
-from scipy.sparse.csgraph import connected_components
 
 from noisygraph.backends import Backend, get_backend
 from noisygraph.backends.checks import check_count, check_number
@@ -138,8 +138,10 @@ class Ring:
 def merge_clusters(clusters: Iterable[Cluster], overlap: float = 0.5) -> list[Ring]:
     """Merge the clusters that overlap into rings, and return those by falling strength.
 
-    Two clusters go into one ring if they have at least the share `overlap` of the smaller one's
-    members in common. Clusters that were not `found` are left out.
+    The clusters are taken strongest first. Each joins the ring with which it has most members in
+    common, if that is at least the share `overlap` of the smaller of the two, and otherwise starts
+    a new one. So a weak cluster between two rings does not make one of them. Clusters that were not
+    `found` are left out.
 
     Examples
     --------
@@ -151,20 +153,22 @@ def merge_clusters(clusters: Iterable[Cluster], overlap: float = 0.5) -> list[Ri
     """
     check_number(overlap, "overlap", 0, 1)
     found = [cluster for cluster in clusters if cluster.found and len(cluster.nodes)]
-    if not found:
-        return []
-    found.sort(key=lambda cluster: -cluster.strength)
-    numbers: dict[Any, int] = {}
-    columns = [numbers.setdefault(id_, len(numbers)) for c in found for id_ in c.nodes.tolist()]
-    sizes = np.array([len(cluster.nodes) for cluster in found])
-    members = sp.csr_array((np.ones(len(columns), np.int32), columns, np.r_[0, sizes.cumsum()]))
-    common = (members @ members.T).tocoo()
-    close = common.data >= overlap * np.minimum(sizes[common.row], sizes[common.col])
-    pairs = sp.coo_array((close[close], (common.row[close], common.col[close])), common.shape)
-    groups: dict[int, list[Cluster]] = {}
-    for cluster, group in zip(found, connected_components(pairs)[1], strict=True):
-        groups.setdefault(group, []).append(cluster)
-    joined = ((np.concatenate([c.nodes for c in group]), group) for group in groups.values())
+    groups: list[list[Cluster]] = []
+    members: list[set[Any]] = []
+    rings_of: defaultdict[Any, list[int]] = defaultdict(list)
+    for cluster in sorted(found, key=lambda cluster: -cluster.strength):
+        nodes = cluster.nodes.tolist()
+        shared = Counter(chain.from_iterable(map(rings_of.__getitem__, nodes)))
+        close = [k for k, n in shared.items() if n >= overlap * min(len(nodes), len(members[k]))]
+        ring = max(close, key=shared.__getitem__, default=len(groups))
+        if not close:
+            groups.append([])
+            members.append(set())
+        groups[ring].append(cluster)
+        for node in set(nodes) - members[ring]:
+            members[ring].add(node)
+            rings_of[node].append(ring)
+    joined = ((np.concatenate([c.nodes for c in group]), group) for group in groups)
     return [Ring(nodes[_first_places(nodes)], group) for nodes, group in joined]
 
 

@@ -9,13 +9,7 @@ import numpy as np
 
 from noisygraph.backends.checks import check_count, check_number, check_positive, on_host
 from noisygraph.cluster.classifier import FeatureRows
-from noisygraph.cluster.labels import (
-    NO_SCORES,
-    Background,
-    LabelSource,
-    Scores,
-    given_background,
-)
+from noisygraph.cluster.labels import NO_SCORES, Background, LabelSource, Scores
 from noisygraph.data.graph import Graph, as_graph
 from noisygraph.flow.region import EPSILON, sink_reader
 
@@ -57,7 +51,7 @@ class Options:
         self.outside = _distinct_rows(graph, outside, "outside")
         self.max_size = math.inf if max_size is None else check_count(max_size, "max_size")
         if base_rate is not None:
-            self.background = given_background(check_number(base_rate, "base_rate", 0, 1))
+            self.background = Background.of_flags(check_number(base_rate, "base_rate", 0, 1))
         self.pagerank = _is_other(method, "method", "flow", "pagerank")
         self.by_support = _is_other(rounding, "rounding", "sweep", "support")
         if features is not None and labels is not None and gamma is None:

@@ -11,12 +11,12 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components, dijkstra
 
 from noisygraph.cluster.html import described
+from noisygraph.cluster.scales import nested_groups
 from noisygraph.data.graph import Graph
 from noisygraph.flow import Sweep, sweep_cut
 from noisygraph.markup import in_notebook
 
 _SHOWN = 10
-_DISTINCT = 1.5  # Two scales differ by at least this factor in size.
 _DETOUR = 1e4  # the cost of a step to a non-member, which is more than any path among members
 
 
@@ -53,8 +53,7 @@ class Explored:
     """What a query leaves behind, as rows of the graph. Each part is worked out when first used.
 
     `ranking` starts with the `size` members, whose first are the seeds, and `labels` holds theirs.
-    `opened` is the rows whose edges were read. Bit k of a row's `rounds` says whether it is in
-    `candidates[k]`, the best of round k.
+    `opened` is the rows whose edges were read. A self-sized query also leaves its `outside`.
     """
 
     graph: Graph
@@ -63,8 +62,8 @@ class Explored:
     n_seeds: int
     labels: np.ndarray | None
     opened: np.ndarray
-    rounds: np.ndarray
-    candidates: np.ndarray
+    found: bool
+    outside: np.ndarray | None
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickled result holds all its parts, and not the graph."""
@@ -79,24 +78,9 @@ class Explored:
 
     @cached_property
     def scales(self) -> list[Scale]:
-        """Nest the rounds' candidates around the cluster, and keep the best of each size."""
-        members, candidates = self.ranking[: self.size], self.candidates
-        inner, outer = [members], [members]
-        found = np.flatnonzero(candidates["dense"] | candidates["labelled"])
-        if not len(found):
-            return []
-        sizes, chosen = [self.size], []
-        for k in found[np.argsort(-candidates["objective"][found], kind="stable")]:
-            size = candidates["size"][k]
-            if all(max(size, other) >= _DISTINCT * min(size, other) for other in sizes):
-                sizes.append(size)
-                chosen.append((size, self.opened[self.rounds >> k & 1 > 0]))
-        for size, rows in sorted(chosen, key=lambda pair: abs(pair[0] - self.size)):
-            if size < self.size:
-                inner.append(inner[-1][np.isin(inner[-1], rows)])
-            else:
-                outer.append(np.append(outer[-1], np.setdiff1d(rows, outer[-1])))
-        nested = [rows for rows in inner[:0:-1] if len(rows) > self.n_seeds] + outer
+        nested = [self.ranking[: self.size]] * self.found
+        if self.found and self.outside is not None:
+            nested = nested_groups(self.graph, nested[0], self.n_seeds, self.outside)
         return [
             Scale(self.graph.ids_of(rows), float(sweep_cut(self.graph, rows).conductances[-1]))
             for rows in nested
@@ -161,7 +145,8 @@ class Cluster:
     ----------
     nodes, scores : ndarray
         The members' ids and scores: the seeds first, and then by falling score. With a given mass
-        the scores are the diffusion's values. Otherwise they lie from 1/2 to 1.
+        the scores are the diffusion's values. Otherwise each is the probability that its node is a
+        member.
     conductance : float
         The weight of the edges that leave, over the smaller of the volumes inside and outside.
     near_misses : ndarray

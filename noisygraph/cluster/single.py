@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Mapping
 from copy import copy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,9 +17,6 @@ from noisygraph.flow.region import EPSILON, ScoreError
 
 # With fewer seeds than the first, a diffusion guesses up to the second as further examples.
 _ENOUGH_EXAMPLES, _MOST_GUESSES = 10, 100
-# The classifier has learnt from a sample of the whole graph, so related classes do not score high,
-# and a score counts from fewer standard deviations over the mean than a user's does.
-_RAMP_START = 0.4
 
 
 def local_cluster(
@@ -123,29 +119,15 @@ def answer(options: Options, seeds: np.ndarray, mass: float | None) -> Cluster:
         scores = trained_scores(options.features, seeds, options.outside, guessed, bool(mass))
         background = options.background
         if mass is None and background is None:
-            scores, background = scores.calibrated(options.graph.n_nodes, _RAMP_START)
-    query = Query(options, seeds, mass, scores, background)
-    query.run()
-    cluster = query.cluster()
-    if cluster.found or mass is not None or scores is NO_SCORES:
-        return cluster
-    query = Query(options, seeds, None, NO_SCORES)  # Useless labels can lead a diffusion astray.
-    query.run()
-    return second_try(cluster, query.cluster())
-
-
-def second_try(first: Cluster, second: Cluster) -> Cluster:
-    """Return the result without labels if it found a cluster, and else the one with them."""
-    return replace(second if second.found else first, n_read=max(first.n_read, second.n_read))
+            scores, background = scores.calibrated(options.graph.n_nodes)
+    return Query(options, seeds, mass, scores, background).run()
 
 
 def _guess_members(options: Options, seeds: np.ndarray) -> np.ndarray:
     """Return the rows that a first query without labels ranks highest after the seeds."""
     plain = copy(options)
     plain.has_sinks, plain.max_size, plain.by_support = False, _MOST_GUESSES, False
-    query = Query(plain, seeds, None, NO_SCORES)
-    query.run()
-    first = query.cluster()
+    first = Query(plain, seeds, None, NO_SCORES).run()
     fitting = (scale.nodes for scale in first.scales if len(scale.nodes) <= _MOST_GUESSES)
     nodes = max(fitting, key=len, default=first.nodes)
     if len(nodes) < _ENOUGH_EXAMPLES:

@@ -165,15 +165,11 @@ class Diffusion(_Spreading):
     def advance(self) -> None:
         """Solve to the tolerance that was set, and leave the result in `memory`."""
         # This much mass would otherwise fill the whole graph before it failed.
-        too_much = self._read_sinks is None and self.mass > self.graph.volume * (
-            1 + self.state["tol"]
-        )
+        holds_degrees = self._read_sinks is None and not self.state["rough"]
+        too_much = holds_degrees and self.mass > self.graph.volume * (1 + self.state["tol"])
         if too_much or self._saturated:
             self.supply(memory.SATURATED)
         self.run(_diffuse)
-        self.warn_if_stalled()
-
-    def warn_if_stalled(self) -> None:
         if self.state["stalled"]:
             message = "flow diffusion stopped short of its tolerance; the weights span too far"
             warnings.warn(message, RuntimeWarning, stacklevel=4)

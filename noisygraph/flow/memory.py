@@ -57,8 +57,8 @@ STATE = record_type(
     # The solver: `n_poured` queued nodes get more mass. `idle` counts solves since a node joined.
     "n_poured n_active n_links n_solved idle",
     f8="epsilon target mass tol unit slack teleport",
-    # `asks` says that Python supplies some values. A `leaky` diffusion goes on after an overflow.
-    b1="asks leaky stalled",
+    # `asks` says that Python supplies some values. `rough` is described at `Region.explore`.
+    b1="asks rough stalled",
 )
 DONE, PAUSED, NEEDS_ROOM, NEEDS_VALUES, BAD_SCORE, SATURATED = range(6)
 _N_VECTORS = 7  # that conjugate gradient works in
@@ -119,8 +119,8 @@ def describe(state: Record, graph: tuple, nodes: ndarray, potentials: ndarray) -
     for i in range(state.n_described, state.n_met):
         node = nodes[i]
         row = np.int64(node.row)
-        node.degree = node.sink = degree[row]
-        node.count, node.score = indptr[row + 1] - indptr[row], np.nan
+        node.degree, node.count, node.score = degree[row], indptr[row + 1] - indptr[row], np.nan
+        node.sink = np.float64(node.count) if state.rough else node.degree
         node.source = node.held = node.expected = potentials[i] = 0.0
         node.start, node.stop, node.place = 0, 0, WAITING
     state.n_described = state.n_met

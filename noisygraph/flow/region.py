@@ -201,13 +201,17 @@ class Region:
             self.state["n_met"], self.state["n_slots"] = len(known), 0  # The table is made anew.
         return numbers
 
-    def enqueue(self, numbers: Any) -> None:
-        """Have the next kernel open the nodes with these numbers."""
-        self.memory.queue[: len(numbers)], self.state["n_queued"] = numbers, len(numbers)
+    def explore(self) -> None:
+        """Before the first solve, say that it need only show what lies near the sources.
+
+        A node then holds its number of edges, so that the mass bounds the work whatever the weights
+        are. Mass that does not fit is lost, and nothing warns.
+        """
+        self.state["rough"] = True
 
     def open(self, numbers: Any) -> None:
         """Read the edges of the nodes with these numbers."""
-        self.enqueue(numbers)
+        self.memory.queue[: len(numbers)], self.state["n_queued"] = numbers, len(numbers)
         self.run(_open)
         self.state["n_queued"] = 0
 

@@ -108,7 +108,7 @@ def _admit(
 ) -> bool:
     """Make the queued nodes active, and queue those that they flood. False means overflow.
 
-    A leaky diffusion goes on after an overflow: the surplus is lost at the part's last node.
+    A rough diffusion goes on after an overflow: the surplus is lost at the part's last node.
     """
     n_links, count = state.n_links, 0
     for turn in range(state.n_queued):
@@ -140,7 +140,7 @@ def _admit(
         node.place, state.n_active = place, place + 1
         active[root].exits += exits
         limits = _limits(state)
-        if not (_release(active, place, _allowance(limits, node.sink)) or state.leaky):
+        if not (_release(active, place, _allowance(limits, node.sink)) or state.rough):
             return False
         rise = (node.expected - node.sink) * new.inverse
         for e in range(node.start, node.stop):
@@ -200,7 +200,7 @@ def _settle(
         elif excess > allowed:
             if _release(active, np.int64(node.place), allowed):
                 done = False
-            elif not state.leaky:
+            elif not state.rough:
                 return SATURATED
     state.n_queued = count
     state.n_solved, state.idle = state.n_active, state.idle + 1
@@ -208,7 +208,7 @@ def _settle(
         state.n_queued = 0
         return DONE
     if count == 0 and (done or state.idle > MAX_IDLE):
-        state.stalled |= not done or (blurred and not state.leaky)
+        state.stalled |= (blurred or not done) and not state.rough
         return DONE
     return PAUSED
 

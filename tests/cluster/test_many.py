@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -86,15 +87,14 @@ def test_each_column_counts_its_own_seeds_as_flagged(backend, mass):
     seed_sets, outside = (unflagged[1:2], np.sort(pair)), unflagged[-3:]
     queries = [started(data.graph, seeds, data.flags, mass, outside=outside) for seeds in seed_sets]
     for query in queries:
-        assert len(query.follow()) == len(query.seeds)
+        query.solver.open(range(query.n_seeds))
     weights, sinks = blocks.whole_graph(queries[0].options, queries[0].scores, mass is None)
     changes = blocks.seed_changes(queries, weights)
     block = BlockDiffusion(BlockGraph(backend, weights, sinks), 2, changes)
     for column, seeds in enumerate(seed_sets):
         flags = data.flags.copy()
         flags[seeds], flags[outside] = True, False
-        full = flags[:, None] & flags if mass is None else flags[:, None] == flags
-        own = data.graph.adjacency * np.where(full, 1, 0.05)
+        own = data.graph.adjacency * np.where(flags[:, None] == flags, 1, 0.05)
         flow = ng.flow_diffusion(own, dict.fromkeys(seeds, 700), sink=sinks, tol=1e-10)
         block.pour(seeds, column, np.full(len(seeds), 700.0))
         solved = backend.to_host(block.solve(1e-10))[:, column]
@@ -163,6 +163,30 @@ def test_the_overlap_is_a_share_of_the_smaller_cluster():
     found = [replace(cluster, found=True) for cluster in halves]
     assert [len(ring.nodes) for ring in merge_clusters(found, overlap=0.3)] == [27]
     assert sorted(len(ring.nodes) for ring in merge_clusters(found, overlap=0.31)) == [10, 20]
+
+
+def clusters_of(sets, strengths):
+    """Return found clusters with these members."""
+    cluster = ng.local_cluster(cliques(2), 0)
+    given = zip(sets, strengths, strict=True)
+    return [replace(cluster, nodes=np.array(nodes), strength=value) for nodes, value in given]
+
+
+def test_a_weak_cluster_between_two_rings_does_not_join_them():
+    rings = merge_clusters(clusters_of([[8, 9, 10, 11, 12], range(10), range(10, 20)], [1, 9, 8]))
+    assert [ring.nodes.tolist() for ring in rings] == [[*range(10)], [*range(10, 20), 8, 9]]
+
+
+def test_the_memory_of_a_merge_follows_the_members_and_not_the_pairs():
+    rng = np.random.default_rng(0)
+    sets = [100 * (k % 2) + rng.choice(25, 20, replace=False) for k in range(2000)]
+    clusters = clusters_of(sets, rng.random(2000))
+    tracemalloc.start()
+    rings = merge_clusters(clusters)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert [(len(ring.nodes), len(ring.clusters)) for ring in rings] == [(25, 1000)] * 2
+    assert peak < 50 * 20 * 2000
 
 
 @pytest.mark.parametrize(

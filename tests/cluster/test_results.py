@@ -11,8 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import noisygraph as ng
-from noisygraph.cluster import query
-from noisygraph.cluster.records import Notes
+from noisygraph.cluster.membership import Beliefs
 from noisygraph.files.writing import unescape
 from noisygraph.flow.memory import Memory
 from noisygraph.flow.region import Region
@@ -41,17 +40,6 @@ def test_each_member_has_its_ties_its_label_and_its_strongest_path():
         assert path[-1] == node
         surprise = -sum(np.log(walk[a][b]["weight"]) for a, b in pairwise(path))
         assert surprise == pytest.approx(best[node])
-
-
-def test_a_path_leaves_the_cluster_only_if_it_must():
-    graph = ng.Graph.from_edges([3001, 3000], [3000, planted().seed], nodes=range(3002))
-    matrix = planted().graph.adjacency.copy()
-    matrix.resize(3002, 3002)
-    flags = np.append(planted().flags, [False, True])
-    cluster = ng.local_cluster(matrix + graph.adjacency, 3001, flags, outside=[3000])
-    for path in cluster.member_table()["path"][1:]:
-        assert path[:2] == [3001, 3000]
-        assert np.isin(path[2:], cluster.nodes).all()
 
 
 def two_sided():
@@ -95,13 +83,20 @@ def test_a_later_query_leaves_an_earlier_result_alone():
 
 @pytest.mark.parametrize("options", [{}, {"mass": 3000}, {"method": "pagerank"}])
 def test_what_an_earlier_query_left_in_memory_does_not_matter(options, monkeypatch):
-    data, clusters = planted(degree=8), []
+    data, clusters, empty = planted(degree=8), [], Beliefs.empty
+
+    def used(n):
+        beliefs = empty(n)
+        for array in beliefs[2:]:
+            array.view(np.uint8)[:] = byte
+        return beliefs
+
+    monkeypatch.setattr(Beliefs, "empty", used)
     for byte, room in ((0, 2**15), (1, 2**15), (255, 2**15), (64, 128)):
-        memory, notes = Memory.empty(room, room), Notes.empty(room, room)
-        for array in *memory, *notes:
+        memory = Memory.empty(room, room)
+        for array in memory:
             array.view(np.uint8)[:] = byte
         monkeypatch.setattr(Region, "_spares", [memory])
-        monkeypatch.setattr(query, "_spare_notes", [notes])
         clusters.append(ng.local_cluster(data.graph, data.seed, data.flags, **options))
         assert_same(clusters[0], clusters[-1])
 

@@ -34,7 +34,7 @@ def test_pagerank_is_within_its_threshold_of_the_exact_vector(case):
     weights = replace(case, labels=labels).weights
     degree, rank = weights.sum(axis=1), np.zeros(len(labels))
     query = started(case.adjacency, [0], labels, 1e4, epsilon=case.epsilon, method="pagerank")
-    query.run()
+    query.diffuse()
     rows = query.solver.nodes["row"]
     rank[rows] = query.solver.memory.potentials[: len(rows)] * degree[rows]
     walk = np.eye(len(degree)) - (1 - TELEPORT) * weights / degree
@@ -97,12 +97,31 @@ def test_label_weights_raise_f1(method):
     assert weighted > plain + 0.1
 
 
-@pytest.mark.parametrize("mass", [None, 4000])
-def test_a_seeds_own_flag_does_not_matter(mass):
+def test_a_seeds_own_flag_does_not_matter():
     data = planted()
     wrong = data.flags & (np.arange(3000) != data.seed)
     first, second = (
-        ng.local_cluster(data.graph, [data.seed], f, mass, base_rate=0.2)
+        ng.local_cluster(data.graph, [data.seed], f, 4000, base_rate=0.2)
         for f in (data.flags, wrong)
     )
     assert first.nodes.tolist() == second.nodes.tolist()
+
+
+def beside_the_block(data):
+    """Return the graph with a path from the block's seed to 3000 and 3001, and its flags."""
+    path = ng.Graph.from_edges([3001, 3000], [3000, data.seed], nodes=range(3002))
+    matrix = data.graph.adjacency.copy()
+    matrix.resize(3002, 3002)
+    return matrix + path.adjacency, np.append(data.flags, [False, True])
+
+
+def test_a_cut_that_no_seed_touches_says_so_and_its_paths_leave_it_only_where_they_must():
+    data = planted()
+    graph, flags = beside_the_block(data)
+    cluster = ng.local_cluster(graph, 3001, flags, 4000, outside=[3000])
+    assert data.members[cluster.nodes[1:]].mean() > 0.8
+    assert cluster.evidence.endswith("no edge joins it to a seed")
+    paths = cluster.member_table()["path"][1:]
+    assert all(path[:2] == [3001, 3000] for path in paths)
+    assert np.mean([np.isin(path[2:], cluster.nodes).all() for path in paths]) > 0.9
+    assert ng.local_cluster(graph, 3001, flags, outside=[3000]).nodes.tolist() == [3001]

@@ -9,11 +9,13 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 
 import noisygraph as ng
+from bench.cluster_problems import shared_things
 from noisygraph.generators import local_random_graph
-from tests.cluster.toys import cases, cliques, conductance, planted
+from tests.cluster.toys import cases, cliques, conductance, planted, started
 
 
 def test_a_block_whose_edges_mostly_leave_beats_the_mass_that_knows_its_volume():
@@ -137,6 +139,7 @@ def test_max_size_and_outside_are_obeyed(mass, labelled):
     capped = ng.local_cluster(*arguments, max_size=40)
     assert 10 < len(capped.nodes) <= 40
     assert data.members[capped.nodes].mean() > 0.6
+    assert mass or is_connected(capped)
 
 
 @given(cases(), st.sampled_from(["flow", "pagerank"]), st.sampled_from([0, 0.05]), st.data())
@@ -153,7 +156,8 @@ def test_any_small_graph_gives_a_sound_result(case, method, epsilon, data):
     assert len(set(ranked) - set(outside)) == len(ranked)
     assert cluster.found or len(cluster.nodes) == len(seeds)
     assert cluster.conductance == pytest.approx(conductance(adjacency, cluster.nodes))
-    assert (np.diff(np.append(cluster.scores, 0.5)) <= 0).all()
+    assert (np.diff([1, *cluster.scores, 0]) <= 0).all()
+    assert connected_components(cluster.links)[0] <= len(seeds)
     for node, path in zip(cluster.nodes, cluster.member_table()["path"], strict=True):
         assert (path[0] in seeds, path[-1]) == (True, node)
 
@@ -273,12 +277,82 @@ def test_the_karate_club_splits_as_it_did():
     assert len(faction ^ set(ng.local_cluster(club, [0]).nodes.tolist())) <= 2
 
 
-def test_a_cluster_that_no_seed_touches_says_so():
+def is_connected(cluster):
+    return connected_components(cluster.links)[0] == 1
+
+
+@pytest.mark.parametrize("accuracy", [None, 0.8])
+def test_sparse_rings_of_twenty(accuracy):
+    rng, scores = np.random.default_rng(0), []
+    for _ in range(10):
+        graph, ring = local_random_graph(3000, 20, 0.4, 0.002, random_state=rng)
+        flags = None if accuracy is None else ring ^ (rng.random(3000) > accuracy)
+        for cluster in ng.local_clusters(graph, np.flatnonzero(ring)[:4], flags, n_threads=1):
+            scores.append(2 * ring[cluster.nodes].sum() / (len(cluster.nodes) + 20))
+    assert np.mean(scores) > 0.96
+
+
+@pytest.mark.parametrize("labelled", ["nobody", "a few known", "noisy flags"])
+def test_a_neighbour_of_a_ring_does_not_get_the_ring(labelled):
+    rng, taken = np.random.default_rng(0), []
+    for _ in range(5):
+        graph, ring = local_random_graph(3000, 25, 0.5, 0.002, random_state=rng)
+        draws = rng.random(3000)
+        flags = {"a few known": ring & (draws < 0.3), "noisy flags": ring ^ (draws > 0.9)}
+        beside = np.flatnonzero((graph.adjacency @ ring == 1) & ~ring)[:20]
+        clusters = ng.local_clusters(graph, beside, flags.get(labelled), n_threads=1)
+        taken += [ring[cluster.nodes].sum() > 5 for cluster in clusters]
+    assert np.mean(taken) < 0.1
+
+
+def test_in_a_marketplace_honest_accounts_are_in_no_ring_and_rings_stay_apart():
+    rng, accused, whole = np.random.default_rng(0), [], []
+    for _ in range(4):
+        world = shared_things(rng)
+        graph, owner, n_rings = world.graph, world.household, len(world.groups)
+        known = np.concatenate([ring[:2] for ring in world.groups])
+        flags = np.isin(np.arange(graph.n_nodes), known)
+        honest = np.flatnonzero(owner[: world.n_labelled] >= n_rings)[:50]
+        clusters = ng.local_clusters(graph, honest, flags, n_threads=1)
+        accused += [(owner[cluster.nodes] < n_rings).any() for cluster in clusters]
+        clusters = ng.local_clusters(graph, known, flags, n_threads=1)
+        assert all(map(is_connected, clusters))
+        rings = [set(ring.nodes.tolist()) for ring in ng.merge_clusters(clusters)]
+        for group in map(set, world.groups):
+            whole.append(any(len(group ^ ring) < len(group) / 3 for ring in rings))
+    assert np.mean(accused) < 0.03
+    assert np.mean(whole) > 0.85
+
+
+@pytest.mark.parametrize(("size", "degree"), [(300, 20), (1000, 10)])
+@pytest.mark.parametrize("accuracy", [0.85, 1])
+def test_a_seed_of_class_0_gets_its_own_class(size, degree, accuracy):
+    data = planted(2 * size, size, degree, 0.85)
+    labels = data.classes ^ (np.random.default_rng(0).random(2 * size) > accuracy)
+    clusters = ng.local_clusters(data.graph, np.flatnonzero(data.members)[:10], labels)
+    assert np.mean([data.members[cluster.nodes].mean() for cluster in clusters]) > 0.9
+    assert np.mean([data.f1(cluster.nodes) for cluster in clusters]) > 0.8
+
+
+def test_a_seed_with_the_wrong_flag_still_gets_its_block():
     data = planted()
-    matrix = data.graph.adjacency.copy()
-    matrix.resize(3002, 3002)
-    matrix = sp.lil_array(matrix)
-    matrix[3001, 3000] = matrix[3000, data.seed] = 1
-    cluster = ng.local_cluster(matrix, [3001], np.append(data.flags, [0, 1]) > 0, outside=[3000])
-    assert data.members[cluster.nodes[1:]].mean() > 0.95
-    assert cluster.evidence.endswith("no edge joins it to a seed")
+    for seed in np.flatnonzero(data.members & ~data.flags)[:8]:
+        assert data.f1(ng.local_cluster(data.graph, seed, data.flags).nodes) > 0.95
+
+
+def test_on_a_grid_the_work_follows_the_cluster():
+    cells, work = np.arange(200**2).reshape(200, 200), []
+    ends = np.append(cells[1:], cells[:, 1:]), np.append(cells[:-1], cells[:, :-1])
+    graph = ng.Graph.from_edges(*ends, nodes=cells.ravel())
+    for side in 40, 127:
+        square = np.isin(cells, cells[20 : 20 + side, 20 : 20 + side]).ravel()
+        flags = square ^ (np.random.default_rng(0).random(200**2) > 0.95)
+        query = started(graph, [cells[40, 40]], flags)
+        query.diffuse()
+        membership, n_scored = query.membership(), 0
+        while not membership.advance(1):
+            n_scored += membership.beliefs.progress["n_scored"][0]
+        work.append(n_scored)
+        nodes = ng.local_cluster(graph, cells[40, 40], flags).nodes
+        assert 2 * square[nodes].sum() / (len(nodes) + side**2) > 0.95
+    assert work[1] < 15 * work[0]

@@ -10,7 +10,6 @@ from scipy.optimize import nnls
 from scipy.sparse.csgraph import connected_components
 
 import noisygraph as ng
-from noisygraph.cluster.labels import Scores
 from noisygraph.cluster.options import Options
 from noisygraph.cluster.query import Query
 from noisygraph.generators import block_model, noisy_flags
@@ -113,14 +112,6 @@ def started(graph, seeds, labels=None, mass=None, **options):
     checked = Options(ng.Graph(graph), labels, mass is None, **options)
     seeds = np.asarray(seeds)
     return Query(checked, seeds, mass, *checked.scores(seeds, mass is None))
-
-
-def whole_region(adjacency, scores):
-    """Return a self-sized query that has opened every node, in the order of the rows."""
-    query = Query(Options(ng.Graph(adjacency)), np.arange(0), None, Scores(scores.take))
-    query.open_all()
-    query.state["n_seeds"] = query.state["n_given"] = 1
-    return query
 
 
 def potentials(flow, n):

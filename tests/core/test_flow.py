@@ -73,6 +73,17 @@ def test_each_part_keeps_its_mass_or_else_cannot_hold_it(case):
                 diffusion.solve(1e-9)
 
 
+@given(cases(wild=True), st.floats(0.1, 3))
+def test_an_exploring_diffusion_holds_counts_of_edges_and_takes_any_mass(case, share):
+    counts = (case.adjacency > 0).sum(axis=1)
+    diffusion = flow.Diffusion(case.adjacency)
+    diffusion.explore()
+    solution = diffusion.pour(0, share * counts.sum()).solve(1e-9)
+    if share * counts.sum() < counts[replace(case, epsilon=1).parts == 0].sum():
+        assert_allclose(solution.held[solution.potentials > 0], counts[solution.support], atol=1e-3)
+    assert np.isfinite(solution.potentials).all()
+
+
 @many
 @given(cases(wild=True), st.floats(0.1, 0.9), st.booleans())
 def test_a_solve_goes_on_with_more_mass_at_old_and_new_nodes(case, share, loose):

@@ -1,0 +1,209 @@
+"""The chance that each node near the seeds is a member of their group.
+
+A first diffusion opens the seeds' surroundings. Then the `network` scores each node from its
+`features`, which include its neighbours' last chances, and the likeliest closed nodes are opened.
+That goes on until no closed node is worth opening and the chances have settled.
+
+A *sweep* scores the whole region. The nodes that opening brings in are scored by themselves, and
+the next sweep waits until the region has grown by a fair share. So a long, thin cluster takes no
+more sweeps than a round one, and the cost follows the answer.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from noisygraph.backends.jit import compiler, inner_kernel
+from noisygraph.cluster import features, network
+from noisygraph.cluster.features import CHANCE, N_SIGNALS, NEAR
+from noisygraph.flow import memory
+from noisygraph.flow.diffusion import EDGES_PER_CALL
+from noisygraph.flow.memory import DONE, PAUSED, Memory, Record, copy_start, record_type
+from noisygraph.flow.region import Region
+
+# A closed node is worth opening from the first chance on. A young search is cheap and asks less:
+# half as much once it has read so many edges, or has so many members.
+_WORTH, _YOUNG_EDGES, _YOUNG_SIZE = 0.1, 25_000, 400
+_HUB = 2000  # A node needs a quarter more chance for so many edges, plus those of the region.
+# After a sweep the region's edges may grow by the first factor. The second makes a sweep due.
+_LEAP, _GROWTH = 2.5, 1.3
+# The chances have settled once a sweep moves them by this share of their sum, or after so many
+# sweeps without growth.
+_SETTLED, _MOST_SWEEPS = 0.04, 6
+_UNLIKELY = 0.01  # A sweep skips a closed node under this chance, unless its ties have doubled.
+_SURE = 12  # log odds
+
+# The nodes and edges at the last step, and the edges at the last sweep and when they last grew.
+_PROGRESS = record_type(i8="n_met n_edges n_swept n_grown n_idle n_scored", f8="most_edges")
+
+
+class Beliefs(NamedTuple):
+    """A query's arrays. `features` and `odds` are for the nodes `scored` in the last step."""
+
+    progress: ndarray
+    summaries: ndarray
+    query: ndarray
+    nodes: ndarray
+    sent: ndarray
+    heard: ndarray
+    scored: ndarray
+    features: ndarray
+    odds: ndarray
+    hidden: ndarray
+
+    @classmethod
+    def empty(cls, n: int) -> "Beliefs":
+        records = np.zeros(1, _PROGRESS), np.zeros(1, features.SUMMARY)
+        query = np.empty(network.N_QUERY_FEATURES, np.float32)
+        by_node = np.empty(n, features.BELIEF), *np.empty((2, n, N_SIGNALS), np.float32)
+        rows = np.empty((n + network.BATCH, network.N_NODE_FEATURES), np.float32)
+        step = np.empty(n, np.int64), rows, np.empty(n, np.float32)
+        hidden = np.empty(network.HIDDEN_SHAPE, np.float32)
+        return cls._make([*records, query, *by_node, *step, hidden])
+
+    def enlarged(self, n: int) -> "Beliefs":
+        larger = Beliefs.empty(n)
+        for old, new in zip(self[:-4], larger, strict=False):
+            copy_start(old.ravel(), new.ravel())
+        return larger
+
+
+class Membership:
+    """Grows a region that holds a diffusion from the seeds, and keeps its nodes' chances.
+
+    The region stops at about `most_edges`. `given` has the first fields of `features.SUMMARY`.
+    """
+
+    def __init__(self, region: Region, most_edges: float, given: dict[str, float]) -> None:
+        self.region, self.weights = region, network.shipped_weights()
+        self.beliefs = Beliefs.empty(len(region.memory.nodes))
+        self.beliefs.progress["most_edges"], summary = most_edges, self.beliefs.summaries[0]
+        for name, value in given.items():
+            summary[name] = value
+        region.state["epsilon"] = 1  # From here on, the labels scale no edge.
+
+    def settle(self) -> ndarray:
+        """Run to the end, and return the chance of each node of the region."""
+        while not self.advance(EDGES_PER_CALL):
+            pass
+        return self.beliefs.sent[: self.region.size, CHANCE].copy()
+
+    def advance(self, n_edges: int) -> bool:
+        """Take steps until about so many edges have been heard. Return whether it has settled."""
+        region = self.region
+        if len(self.beliefs.nodes) < len(region.memory.nodes):
+            self.beliefs = self.beliefs.enlarged(len(region.memory.nodes))
+        arrays = region.graph.arrays, region.scores, region.memory
+        status = _grow(*arrays, self.beliefs, self.weights, n_edges)
+        region.supply(status)
+        return status == DONE
+
+
+@compiler("cluster/features.py", "cluster/network.py", "flow/memory.py", allocates=False)
+def _grow(
+    graph: tuple, scores: tuple, arrays: Memory, beliefs: Beliefs, weights: ndarray, budget: int
+) -> int:
+    """Open and score nodes in turn. Return DONE, PAUSED or what the region lacks."""
+    region, progress, summary = arrays.states[0], beliefs.progress[0], beliefs.summaries[0]
+    own, sent, heard = beliefs.nodes, beliefs.sent, beliefs.heard
+    while budget > 0:
+        lacking = memory.expand(region, graph, scores, arrays)
+        if lacking != DONE:
+            return lacking
+        nodes, edges = arrays.nodes[: region.n_met], arrays.edges[: region.n_edges]
+        features.introduce(summary, progress.n_met, nodes, arrays.potentials, own, sent)
+        if progress.n_met == 0:
+            _start(summary, graph, nodes, edges, sent)
+        is_sweep = progress.n_met == 0 or progress.n_met == len(nodes)
+        first, first_edge = (0, 0) if is_sweep else (progress.n_met, progress.n_edges)
+        features.tell(summary, first, len(nodes), edges[first_edge:], own, sent, heard)
+        features.foresee(summary, progress.n_met, len(nodes), own, sent, heard)
+        progress.n_met, progress.n_edges = len(nodes), len(edges)
+        budget -= len(edges) - first_edge + 1
+
+        size, most_edges = summary.size, _GROWTH * progress.n_swept
+        if is_sweep:
+            features.listen(nodes, edges, own, sent, heard)
+            features.summarise(summary, nodes, own, sent, heard, beliefs.query)
+            progress.n_swept, progress.n_idle = len(edges), progress.n_idle + 1
+            if len(edges) > _GROWTH * progress.n_grown:
+                progress.n_grown, progress.n_idle = len(edges), 0
+            most_edges = _LEAP * len(edges)
+        first = max(first, summary.n_given)
+        moved = max(_score(first, nodes, beliefs, weights), summary.size - size)
+        room = min(most_edges, progress.most_edges) - len(edges)
+        moved += _choose(region, summary, first, room, nodes, sent, arrays.queue)
+        if is_sweep and (moved < _SETTLED * summary.size or progress.n_idle == _MOST_SWEEPS):
+            return DONE
+    return PAUSED
+
+
+@inner_kernel
+def _start(summary: Record, graph: tuple, nodes: ndarray, edges: ndarray, sent: ndarray) -> None:
+    """Mark the seeds' neighbours, and put the graph's weights in the place of the diffusion's."""
+    indptr, _, weights, _ = graph
+    for e in range(len(edges)):
+        edge, tail = edges[e], nodes[edges[e].tail]
+        edge.flow = weights[indptr[tail.row] + e - np.int64(tail.start)]
+        if edge.tail < summary.n_seeds and edge.head >= summary.n_given:
+            sent[edge.head, NEAR] = 1
+
+
+@inner_kernel
+def _score(first: int, nodes: ndarray, beliefs: Beliefs, weights: ndarray) -> float:
+    """Give the nodes from `first` on new chances. Return how far those moved in all."""
+    own, sent, heard, scored = beliefs.nodes, beliefs.sent, beliefs.heard, beliefs.scored
+    summary, count = beliefs.summaries[0], 0
+    for i in range(first, len(nodes)):
+        is_due = (sent[i, CHANCE] > _UNLIKELY) | (heard[i, CHANCE] > 2 * own[i].ties)
+        scored[count] = i
+        count += is_due | (nodes[i].stop > 0)
+    for k in range(count):
+        i = scored[k]
+        features.describe(summary, nodes[i], own[i], sent[i], heard[i], beliefs.features[k])
+    network.forward(weights, beliefs.query, beliefs.features, beliefs.hidden, beliefs.odds[:count])
+    beliefs.progress[0].n_scored, moved = count, 0.0
+    for k in range(count):
+        i, odds = scored[k], beliefs.odds[k]
+        odds = min(odds, _SURE) if odds > -_SURE else -_SURE  # No NaN gets through this.
+        moved += features.believe(odds, nodes[i].count, own[i], sent[i], heard[i])
+    return moved
+
+
+@inner_kernel
+def _choose(
+    region: Record,
+    summary: Record,
+    first: int,
+    room: float,
+    nodes: ndarray,
+    sent: ndarray,
+    queue: ndarray,
+) -> float:
+    """Queue the likeliest closed nodes from `first` on, up to about `room` edges.
+
+    A node waits while others are twice as likely. Return the sum of the chances in the queue.
+    """
+    total = squares = 1e-30
+    for i in range(first, len(nodes)):
+        chance = sent[i, CHANCE] * (nodes[i].stop == 0)
+        total, squares = total + chance, squares + chance * chance
+    age = region.n_edges / _YOUNG_EDGES + summary.core / _YOUNG_SIZE
+    low, high = max(_WORTH * age / (1 + age), squares / total / 2), 1.0
+    count, per_edge = 0, 1 / (4 * (region.n_edges + _HUB))
+    for i in range(first, len(nodes)):
+        queue[count] = i
+        count += (sent[i, CHANCE] > low + per_edge * nodes[i].count) & (nodes[i].stop == 0)
+    for _ in range(8):  # Bisect for the chance above which the nodes just fill the room.
+        middle, wanted = (low + high) / 2, 0
+        for k in range(count):
+            wanted += nodes[queue[k]].count * (sent[queue[k], CHANCE] > middle)
+        low, high = (middle, high) if wanted > room else (low, middle)
+    region.n_queued, total = 0, 0.0
+    for k in range(count):
+        i, chance = queue[k], sent[queue[k], CHANCE]
+        if chance > high or (chance > low and room > 0):
+            queue[region.n_queued], room = i, room - nodes[i].count
+            region.n_queued, total = region.n_queued + 1, total + chance
+    return total

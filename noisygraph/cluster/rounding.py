@@ -1,0 +1,123 @@
+"""From a value for each node of a region to a set of them. The seeds are the region's first nodes.
+
+A diffusion of a given mass is rounded by a sweep, as in the paper. Chances of membership are
+rounded to the connected set with the best expected F1.
+"""
+
+import numpy as np
+from numpy import ndarray
+
+from noisygraph.backends.jit import compiler
+from noisygraph.cluster.evidence import LARGEST_SHARE
+from noisygraph.flow.region import Region
+from noisygraph.flow.sweep import measure_prefixes
+
+_LEVELS = 256  # Chances are told apart this finely while a set is grown.
+
+
+def by_falling(values: ndarray, numbers: ndarray) -> ndarray:
+    """Sort `numbers` by their float32 `values`, which are not negative, and ties by number."""
+    keys = (~values[numbers].view(np.int32)).astype(np.int64) << 32 | numbers
+    keys.sort()
+    return keys & 0xFFFFFFFF
+
+
+def rank_support(region: Region, n_seeds: int, n_given: int) -> tuple[ndarray, ndarray]:
+    """Return the seeds and the rest of the support in order, and the values of all the nodes.
+
+    No seed's value is lower than another node's. The nodes up to `n_given` are known outsiders.
+    """
+    potentials = region.memory.potentials[: region.size]
+    values, ranked = potentials.astype(np.float32), potentials > 0
+    ranked[:n_seeds], ranked[n_seeds:n_given] = True, False
+    np.maximum(values[:n_seeds], values[n_given:].max(initial=0), out=values[:n_seeds])
+    return by_falling(values, ranked.nonzero()[0]), values
+
+
+def best_prefix(region: Region, order: ndarray, n_seeds: int) -> int:
+    """Return the length of the prefix of least conductance.
+
+    Prefixes under a quarter of the largest one's volume are skipped: they win by accident.
+    """
+    graph, (volumes, conductances) = region.graph, np.empty((2, len(order)))
+    measure_prefixes(graph.arrays, graph.volume, region.memory, order, volumes, conductances)
+    most = max(int(volumes.searchsorted(LARGEST_SHARE * graph.volume, "right")), n_seeds)
+    least = max(int(volumes.searchsorted(volumes[most - 1] / 4)), n_seeds - 1)
+    return least + int(conductances[least:most].argmin()) + 1
+
+
+def best_set(region: Region, chances: ndarray, n_seeds: int, n_given: int) -> ndarray:
+    """Return the seeds, and then members that each have a neighbour earlier in the list.
+
+    The expected F1 of a set is about 2 sum(p in the set) / (its size + sum(p)). At the best set,
+    half of that is the threshold on p. A node under the threshold is taken only if it leads to
+    nodes that more than make up for it, and a node that nothing leads to is left out. So is a
+    closed one.
+    """
+    order, parents, following = np.empty((3, len(chances)), np.int64)
+    gains, firsts = np.empty(len(chances)), np.full(_LEVELS + 1, -1)
+    tree = order, parents, following, firsts
+    order = order[: _span(region.nodes, region.memory.edges, chances, n_seeds, n_given, *tree)]
+    _prune(chances, n_seeds, order, parents, gains)
+    return order[gains[order] > 0]
+
+
+@compiler(allocates=False)
+def _span(
+    nodes: ndarray,
+    edges: ndarray,
+    chances: ndarray,
+    n_seeds: int,
+    n_given: int,
+    order: ndarray,
+    parents: ndarray,
+    following: ndarray,
+    firsts: ndarray,
+) -> int:
+    """Grow a tree from the seeds, always by its likeliest neighbour (Prim). Return its size.
+
+    The neighbours wait in a linked list for each level of chance, which starts at `firsts`.
+    """
+    for i in range(len(nodes)):
+        parents[i] = -1 if i >= n_given and nodes[i].stop else i
+        following[i] = i + 1 if i + 1 < n_seeds else -1
+    firsts[_LEVELS], top, count = 0, _LEVELS, 0
+    while top >= 0:
+        i = firsts[top]
+        if i < 0:
+            top -= 1
+            continue
+        firsts[top], order[count], count = following[i], i, count + 1
+        for e in range(nodes[i].start, nodes[i].stop):
+            head = edges[e].head
+            if parents[head] < 0:
+                level = int(chances[head] * (_LEVELS - 1))
+                parents[head], following[head], firsts[level] = i, firsts[level], head
+                top = max(top, level)
+    return count
+
+
+@compiler(allocates=False)
+def _prune(
+    chances: ndarray, n_seeds: int, order: ndarray, parents: ndarray, gains: ndarray
+) -> None:
+    """Fill in what each branch of the tree gains over the threshold, or 0 if it is cut off.
+
+    The threshold is found with the set, by Dinkelbach's iteration.
+    """
+    expected = 0.0
+    for chance in chances:
+        expected += chance
+    threshold, better = 0.0, n_seeds / (n_seeds + expected)
+    while better > threshold:
+        threshold, total, size = better, 0.0, 0
+        for i in order:
+            gains[i] = chances[i] - threshold
+        for k in range(len(order) - 1, n_seeds - 1, -1):
+            gains[parents[order[k]]] += max(gains[order[k]], 0.0)
+        for i in order:
+            if gains[i] > 0 and gains[parents[i]] > 0:
+                total, size = total + chances[i], size + 1
+            else:
+                gains[i] = 0.0
+        better = total / (size + expected)
