@@ -4,7 +4,7 @@ A *world* is a graph with its groups. Each generator draws its own sizes and den
 range, and each query draws its own kind of labels, so that no one setting can be recognised.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -76,7 +76,7 @@ def graph_of(rng: Generator, n: int, inner: list[np.ndarray], outer: np.ndarray)
     ends, first = np.unique(ends[0] * n + ends[1], return_index=True)
     is_inner = first < sum(part.shape[1] for part in inner)
     weights = rng.lognormal(is_inner * rng.choice([0, 1.5]), rng.uniform(0, 2))
-    weights = weights if rng.random() < 0.15 else None
+    weights = weights if rng.random() < 0.2 else None
     return ng.Graph.from_edges(*np.divmod(ends, n), weights, nodes=np.arange(n))
 
 
@@ -106,6 +106,39 @@ def faint_blocks(rng: Generator) -> World:
     inner = [among(rng, group, inside, fame) for group in groups]
     graph = graph_of(rng, n, inner, among(rng, np.arange(n), outside, fame))
     return World(graph, groups) if inside**2 > 3 * outside else World(graph, classes=groups)
+
+
+def few_blocks(rng: Generator) -> World:
+    """Two to four large blocks, as when a label is one of two classes."""
+    n_blocks, size = rng.choice([2, 2, 2, 3, 4]), between(rng, 40, 2000)
+    sizes = (size * rng.uniform(1, rng.choice([1, 2]), n_blocks)).astype(int)
+    groups, n = split(np.repeat(np.arange(n_blocks), sizes)), sizes.sum()
+    inside, fame = between(rng, 4, 25), fames(rng, n) ** 0.7
+    inner = [among(rng, group, inside, fame) for group in groups]
+    outside = inside * rng.uniform(0.1, min(inside / 10, 1))
+    return World(graph_of(rng, n, inner, among(rng, np.arange(n), outside, fame)), groups)
+
+
+def topics(rng: Generator) -> World:
+    """Classes like those of papers or pages: loose unions of circles, which are not quite pure."""
+    n, n_classes = int(between(rng, 1500, 16_000)), int(between(rng, 2, 25))
+    circle = np.sort(rng.integers(n / between(rng, 8, 80), size=n))
+    field = circle // rng.integers(1, 8)
+    shares = rng.dirichlet(np.full(n_classes, 4))
+    labels = rng.choice(n_classes, field[-1] + 1, p=shares)[field]
+    strays = rng.random(n) < rng.uniform(0, 0.15)
+    labels[strays] = rng.choice(n_classes, strays.sum(), p=shares)
+    fame, degree = rng.lognormal(0, rng.uniform(0.5, 1.4), n), between(rng, 1.5, 12)
+    ends = np.append(np.arange(n), rng.choice(n, int(n * (degree - 1)), p=fame / fame.sum()))
+    scopes = rng.choice(4, len(ends), p=rng.dirichlet([12, 4, 3, 2]))
+    others = np.empty_like(ends)
+    for scope, keys in enumerate([circle, field, labels, 0 * labels]):  # Each cites within a scope.
+        order, own = np.argsort(keys, kind="stable"), keys[ends[scopes == scope]]
+        sums = np.append(0, np.bincount(keys, fame).cumsum())
+        places = fame[order].cumsum().searchsorted(rng.uniform(sums[own], sums[own + 1]))
+        others[scopes == scope] = order[places.clip(max=n - 1)]
+    graph = graph_of(rng, n, [], np.array([ends, others]))
+    return World(graph, classes=[group for group in split(labels) if len(group) > 20])
 
 
 def rings(rng: Generator) -> World:
@@ -221,10 +254,8 @@ def plane(rng: Generator) -> World:
     return World(graph, classes=[region for region in regions if len(region) > 20])
 
 
-GENERATORS: dict[str, Callable[[Generator], World]] = {
-    make.__name__: make
-    for make in (blocks, faint_blocks, rings, overlapping, nested, tiny, shared_things, plane)
-}
+_MAKERS = blocks, faint_blocks, few_blocks, topics, rings, overlapping, nested, tiny, shared_things
+GENERATORS = {make.__name__: make for make in (*_MAKERS, plane)}
 
 
 # Real worlds
@@ -241,6 +272,15 @@ def real_world(name: str, folder: Path | None, rng: Generator) -> World:
         return World(data.graph, classes=classes)
     scores = [[classifier(data.features, group, rng) for _ in range(30)] for group in classes]
     return World(data.graph, classes=classes, scores=scores)
+
+
+def thinned(world: World, rng: Generator) -> World:
+    """Return a world of classes as it is, or with some of its edges, which makes more of the few."""
+    if world.groups or rng.random() < 0.5:
+        return world
+    graph, (i, j, _) = world.graph, world.graph.edges()
+    kept = rng.random(len(i)) < between(rng, min(2 * graph.n_nodes / len(i), 0.9), 1)
+    return replace(world, graph=ng.Graph.from_edges(i[kept], j[kept], nodes=graph.ids))
 
 
 def classifier(features: sp.csr_array, group: np.ndarray, rng: Generator) -> np.ndarray:
@@ -294,10 +334,10 @@ def draw_problem(world: World, rng: Generator) -> Problem:
     outside = rng.choice(np.flatnonzero(~members), len(seeds) * (rng.random() < 0.1))
 
     marked, kind = members.copy(), rng.random()
-    if not by_class and rng.random() < (0.7 if world.share_alone else 0.1):
+    if not by_class and len(groups) > 2 and rng.random() < (0.7 if world.share_alone else 0.1):
         count = len(groups) if world.share_alone else int(between(rng, 1, len(groups) / 3 + 1))
         marked[np.concatenate([groups[k] for k in rng.choice(len(groups), count, False)])] = True
-    if rng.random() < max(world.share_alone, 0.04):
+    if rng.random() < max(world.share_alone, 0.04 * (len(groups) > 2)):
         seeds, members = stranger(world, marked, rng)
         outside = outside[:0]
 
@@ -311,7 +351,7 @@ def draw_problem(world: World, rng: Generator) -> Problem:
         return Problem(graph, members, seeds, None, outside)
     if members[group].all() and rng.random() < 0.2:
         labels[seeds] = 1  # The seeds are known cases.
-    if labels.dtype == bool and len(groups) < 5 and rng.random() < 0.3:
+    if labels.dtype == bool and len(groups) == 2 and not world.share_alone and rng.random() < 0.4:
         labels = ~labels  # Of two classes, the seeds have the one that is called 0.
     if n_labelled < n:
         labels = np.where(np.arange(n) < n_labelled, labels, rng.choice([0, 0, np.nan]))

@@ -1,60 +1,110 @@
-"""Score self-sized queries on small communities, a classifier's scores, and random graphs.
+"""Score self-sized queries on communities, classes, rings, a classifier's scores and random graphs.
 
-python -m bench.cluster_quality [communities scores known chance] [--data FOLDER] [--seed N]
+python -m bench.cluster_quality [groups unseen rings scores known chance] [--data FOLDER] [--seed N]
 
-"communities" needs FOLDER to hold communities_amazon.npz and communities_dblp.npz. Each has the CSR
-parts of the graph (adj_data, adj_indices, adj_indptr, adj_shape), and the same for comm, with a row
-for each community. The first also has SLRL's queries, as slrl_seeds and slrl_community.
+"groups" and "unseen" need FOLDER, since their graphs cannot be downloaded. `--weights FILE` tries
+the output of `bench.cluster_train`.
 """
 
 import argparse
 from pathlib import Path
 
 import numpy as np
-import scipy.sparse as sp
 
 import noisygraph as ng
-from bench.cluster_cases import GRAPHS, cases, largest_component
+from bench.cluster_cases import GRAPHS, cases, communities, largest_component
+from bench.cluster_problems import shared_things
 from bench.data import add_data_option
+from noisygraph.backends.jit import read_only
+from noisygraph.cluster import network
 
 N_QUERIES = 300
+BINS = [0.4, 0.6, 0.8, 0.95]
 
 
 def f1(nodes: np.ndarray, members: np.ndarray) -> float:
     return 2 * np.isin(nodes, members).sum() / (len(nodes) + len(members))
 
 
-def read_matrix(file: np.lib.npyio.NpzFile, name: str) -> sp.csr_array:
-    parts = tuple(file[f"{name}_{part}"] for part in ("data", "indices", "indptr"))
-    return sp.csr_array(parts, shape=tuple(file[f"{name}_shape"]), dtype=float)
+def print_calibration(name: str, results: list[tuple[ng.Cluster, np.ndarray]]) -> None:
+    """Print the mean score and the share of true members in each bin. Each query counts once."""
+    scores = np.concatenate([cluster.scores[1:] for cluster, _ in results])
+    truth = np.concatenate([np.isin(cluster.nodes[1:], members) for cluster, members in results])
+    sizes = np.array([len(cluster.nodes) for cluster, _ in results])
+    weights, bins = np.repeat(1 / sizes, sizes - 1), np.digitize(scores, BINS)
+    means = (np.bincount(bins, x * weights) / np.bincount(bins, weights) for x in (scores, truth))
+    pairs = (f"{said:.2f} is {right:.2f}" for said, right in zip(*means, strict=True))
+    print(f"calibration {name:13}", "; ".join(pairs))
 
 
-def communities(folder: Path | None, seed: int) -> None:
-    """One random member of a random community, beside the seed and its flagged neighbours."""
-    if folder is None:
-        raise SystemExit("the communities cannot be downloaded; give --data")
-    for name in ("amazon", "dblp"):
-        file = np.load(folder / f"communities_{name}.npz")
-        graph, groups = ng.Graph(read_matrix(file, "adj")), read_matrix(file, "comm")
+def groups(folder: Path | None, seed: int) -> None:
+    """One member of an odd-numbered community, beside the seed and its flagged neighbours."""
+    results = []
+    for name in ("amazon", "dblp", "facebook", "email"):
+        graph, truths = communities(f"communities_{name}", folder)
         for kind in ("no flags", 0.8, 0.9, "30% known"):
             rng, scores = np.random.default_rng(seed), []
-            for group in rng.integers(groups.shape[0], size=N_QUERIES):
-                members, draws = groups[[group]].indices, rng.random(graph.n_nodes)
+            for number in rng.choice(range(1, len(truths), 2), N_QUERIES):
+                members, draws = truths[number], rng.random(graph.n_nodes)
                 start, flags = rng.choice(members), np.isin(graph.ids, members)
                 flags = flags ^ (draws > kind) if isinstance(kind, float) else flags & (draws < 0.3)
                 near = graph.adjacency[[start]].indices
                 if kind == "no flags":
                     flags = None
                 plain = np.append(start, near if flags is None else near[flags[near]])
-                found = ng.local_cluster(graph, start, flags).nodes
-                scores.append([f1(found, members), f1(plain, members)])
+                results.append((cluster := ng.local_cluster(graph, start, flags), members))
+                scores.append([f1(cluster.nodes, members), f1(plain, members)])
             ours, peer = np.mean(scores, axis=0)
-            print(f"communities {name:7} {kind!s:10} F1 {ours:.3f}; flagged neighbours {peer:.3f}")
-        if "slrl_seeds" in file:
-            found = ng.local_clusters(graph, file["slrl_seeds"])
-            truths = (groups[[group]].indices for group in file["slrl_community"])
-            score = np.mean([f1(c.nodes, truth) for c, truth in zip(found, truths, strict=True)])
-            print(f"communities {name:7} SLRL's queries F1 {score:.3f}")
+            print(f"groups      {name:8} {kind!s:10} F1 {ours:.3f}; flagged neighbours {peer:.3f}")
+    print_calibration("groups", results)
+
+
+def unseen(folder: Path | None, seed: int) -> None:
+    """Whole classes of graphs that the network did not learn from, with noisy flags."""
+    results = []
+    for name in ("lastfm_asia", "facebook_pages", "arxiv_six", "blogcatalog"):
+        data, means = largest_component(name, folder), []
+        for accuracy in (0.7, 0.8, 0.9):
+            scores = []
+            for case in cases(data, 100, seed):
+                cluster = ng.local_cluster(data.graph, case.draw(1), case.flags(accuracy))
+                results.append((cluster, np.flatnonzero(case.members)))
+                scores.append(case.f1(cluster.nodes))
+            means.append(f"{np.mean(scores):.3f}")
+        print(f"unseen      {name:15} F1", " / ".join(means))
+    print_calibration("unseen", results)
+
+
+def rings(_: Path | None, seed: int) -> None:
+    """Rings of 20 in a random graph, their honest neighbours, and accounts that share devices."""
+    rng = np.random.default_rng(seed)
+    for accuracy in (None, 0.8, 0.9):
+        found, taken = [], []
+        for _ in range(30):
+            graph, ring = ng.generators.local_random_graph(5000, 20, 0.4, 0.001, random_state=rng)
+            flags = None if accuracy is None else ring ^ (rng.random(5000) > accuracy)
+            members, beside = np.flatnonzero(ring), (graph.adjacency @ ring == 1) & ~ring
+            found += [f1(c.nodes, members) for c in ng.local_clusters(graph, members[:5], flags)]
+            strangers = ng.local_clusters(graph, np.flatnonzero(beside)[:5], flags)
+            taken += [ring[cluster.nodes].sum() > 10 for cluster in strangers]
+        print(
+            f"rings       flags {accuracy!s:5} F1 {np.mean(found):.3f}; {np.mean(taken):.1%} of "
+            "the ring's neighbours get it"
+        )
+    found, taken = [], []
+    for _ in range(20):
+        world = shared_things(rng)
+        graph, owner, n_rings = world.graph, world.household, len(world.groups)
+        known = np.concatenate([ring[:2] for ring in world.groups])
+        flags = np.isin(graph.ids, known)
+        clusters = ng.local_clusters(graph, known, flags)
+        found += [f1(c.nodes, world.groups[owner[c.nodes[0]]]) for c in clusters]
+        honest = rng.choice(np.flatnonzero(owner[: world.n_labelled] >= n_rings), 100)
+        taken += [(owner[c.nodes] < n_rings).any() for c in ng.local_clusters(graph, honest, flags)]
+    print(
+        f"rings       marketplace F1 {np.mean(found):.3f}; {np.mean(taken):.1%} of honest accounts "
+        "get a ring's member"
+    )
 
 
 def scores(folder: Path | None, seed: int) -> None:
@@ -110,14 +160,18 @@ def chance(_: Path | None, seed: int) -> None:
             print(f"chance      {degrees} degrees, {weights} weights: {sum(found)} of {len(found)}")
 
 
-PARTS = {part.__name__: part for part in (communities, scores, known, chance)}
+PARTS = {part.__name__: part for part in (groups, unseen, rings, scores, known, chance)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; default: all")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--weights", type=Path, help="default: those of the package")
     add_data_option(parser)
     args = parser.parse_args()
+    if args.weights:
+        weights = read_only(np.load(args.weights))
+        network.shipped_weights = lambda: weights
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"unknown parts: {', '.join(sorted(unknown))}")
     for part in args.parts or PARTS:

@@ -1,6 +1,6 @@
 """Time local clustering, each figure beside its peer in the same run.
 
-python -m bench.cluster_speed [push nibble locality threads dask compile] [--data FOLDER]
+python -m bench.cluster_speed [push nibble locality growth threads dask compile] [--data FOLDER]
 python -m bench.cluster_speed --against FOLDER   # beside the noisygraph package in that folder
 """
 
@@ -124,6 +124,24 @@ def locality(_: Path | None) -> None:
             )
 
 
+def growth(_: Path | None) -> None:
+    """Ten times the answer: a flagged square of a grid, and a merge of overlapping clusters."""
+    cells = np.arange(600**2).reshape(600, 600)
+    ends = np.append(cells[1:], cells[:, 1:]), np.append(cells[:-1], cells[:, :-1])
+    graph = ng.Graph.from_edges(*ends, nodes=cells.ravel())
+    for side in (30, 95, 300):
+        square = np.isin(cells, cells[100 : 100 + side, 100 : 100 + side]).ravel()
+        flags = ng.generators.noisy_flags(square, 0.9, 0.9, random_state=0)
+        work = partial(ng.local_cluster, graph, cells[115, 115], flags)
+        size = len(work().nodes)
+        print(f"growth    a square of {side**2:,}: {size:,} nodes, {1e3 * seconds(work):.1f} ms")
+    data = blocks(2000, 500, 15, 5)
+    clusters = ng.local_clusters(data.graph, [*range(2000)] * 2, data.labels)
+    for count in (400, 4000):
+        took = seconds(partial(ng.merge_clusters, clusters[:count]))
+        print(f"growth    merging {count:,} clusters of 500: {took:.3f} s")
+
+
 def batch_problems(folder: Path | None) -> dict[str, tuple[ng.Graph, np.ndarray, np.ndarray]]:
     """Return graphs with class labels that are 80% right, and seeds for about a second of work."""
     graphs = {
@@ -211,6 +229,7 @@ PARTS = {
     "push": against_push,
     "nibble": against_nibble,
     "locality": locality,
+    "growth": growth,
     "threads": threads,
     "dask": dask,
     "compile": compile_time,

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import expit
 
-from bench.cluster_problems import GENERATORS, Problem, World, draw_problem, real_world
+from bench.cluster_problems import GENERATORS, Problem, World, draw_problem, real_world, thinned
 from bench.data import add_data_option
 from noisygraph import nn
 from noisygraph.cluster import network
@@ -26,32 +26,35 @@ from noisygraph.cluster.query import Query
 
 # Each source's queries in a round. The real communities give only their even-numbered groups.
 QUERIES = {
-    "blocks": 150,
+    "blocks": 220,
     "faint_blocks": 70,
-    "rings": 300,
-    "overlapping": 450,
-    "nested": 100,
-    "tiny": 100,
-    "shared_things": 300,
+    "few_blocks": 100,
+    "topics": 160,
+    "rings": 350,
+    "overlapping": 400,
+    "nested": 150,
+    "tiny": 150,
+    "shared_things": 250,
     "plane": 60,
-    "communities_amazon": 500,
-    "communities_dblp": 300,
-    "communities_facebook": 200,
-    "communities_email": 150,
-    "cora": 350,
-    "citeseer": 80,
-    "amazon_photo": 100,
-    "coauthor_cs": 120,
+    "communities_amazon": 400,
+    "communities_dblp": 250,
+    "communities_facebook": 150,
+    "communities_email": 120,
+    "cora": 250,
+    "citeseer": 50,
+    "pubmed": 30,
+    "amazon_photo": 70,
+    "coauthor_cs": 100,
 }
 QUERIES_PER_WORLD, KEPT_ROUNDS = 10, 20
-ROWS_PER_STEP = 15  # about so many are drawn from a step whose chances are all in doubt
+ROWS_PER_STEP = 12  # about so many are drawn from a step whose chances are all in doubt
 STEPS, BATCH, LEARNING_RATE = 3000, 1024, 4e-3
 
 
 def problems(name: str, real: dict[str, World], rng: Generator) -> Iterator[Problem]:
     for number in range(QUERIES[name]):
         if number % QUERIES_PER_WORLD == 0:
-            world = real.get(name) or GENERATORS[name](rng)
+            world = thinned(real[name], rng) if name in real else GENERATORS[name](rng)
         yield draw_problem(world, rng)
 
 
@@ -70,7 +73,7 @@ def notes(
     while not is_done:
         membership.beliefs.progress["n_scored"] = 0  # A step that asks for room scores no node.
         step, is_done = step + 1, membership.advance(1)
-        if rng.random() < 6 / (3 + step) + 0.1:
+        if rng.random() < 4 / (3 + step) + 0.25:
             beliefs = membership.beliefs
             scored = beliefs.scored[: beliefs.progress[0]["n_scored"]]
             truth = problem.members[query.solver.nodes["row"][scored]]
@@ -84,7 +87,7 @@ def draw_rows(beliefs: Beliefs, truth: np.ndarray, true_size: int, rng: Generato
     dozen nodes the group's size is left out, or large groups would get chances that are too low.
     Nodes in doubt are drawn more often, and count less for it.
     """
-    importance = 2 / (beliefs.summaries[0]["size"] + min(true_size, 40) + 4)
+    importance = 2 / (beliefs.summaries[0]["expected"] + min(true_size, 40) + 4)
     chances = expit(beliefs.odds[: len(truth)])
     doubt = abs(truth - chances) + np.sqrt(chances * (1 - chances)) / 2 + 0.005
     drawn_with = np.minimum(ROWS_PER_STEP * importance * doubt, 1)
@@ -102,7 +105,7 @@ class Learner:
     def __init__(self, rng: Generator) -> None:
         self.mlp, self.rng = nn.MLP(network.WIDTHS, rng), rng
         self.flat = nn.Flat(self.mlp)
-        self.adam = nn.Adam(self.flat, weight_decay=1e-5)
+        self.adam = nn.Adam(self.flat, weight_decay=5e-6)
         self.mean, self.scale = np.zeros(network.WIDTHS[0]), np.ones(network.WIDTHS[0])
         self.mlp.parameters["bias3"][:] = -2
 

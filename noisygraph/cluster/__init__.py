@@ -1,9 +1,9 @@
 """Local clustering: flow diffusion that noisy labels steer, and that reads only what it reaches.
 
 A query enters at `single` or `many`, which check its `options` and wrap its `labels` or train its
-`classifier`. `query` runs a diffusion of the package `flow`, and sweeps its `ranking`. Without a
-mass it calls the compiled loop in `search`, which has `refine` propose candidates, chooses by the
-`objective`, and keeps its `records`. `results` holds what comes back. `blocks` is the way to a GPU.
+`classifier`. `query` runs a diffusion of the package `flow`. Without a mass, `membership` goes on
+from it, and has the `network` turn each node's `features` into a chance. `rounding` picks the set,
+and `evidence` tests it. `results` and `scales` hold what comes back. `blocks` is the way to a GPU.
 """
 
 from noisygraph.cluster.many import Ring, local_clusters, merge_clusters

@@ -23,6 +23,7 @@ LARGEST_SHARE = 0.75
 # A search finds lucky sets among random flags. They gain about this much for each member, times
 # (1 - base rate)^3. Under the second rate there are few flags to be lucky with, and that shrinks.
 _LUCK, _RARE = 0.09, 0.1
+_HUB = 1000  # edges
 
 
 class Totals(NamedTuple):
@@ -138,11 +139,15 @@ def closure_evidence(region: Region, n_seeds: int, totals: Totals) -> float:
     """Return minus the log of the chance of so many edges among the seeds' neighbours.
 
     That set is fixed before its edges are read, so no count of other sets is taken off. In the
-    configuration model the number of edges is about Poisson. Those between closed nodes are missed.
+    configuration model the number of edges is about Poisson.
+    This opens the neighbours that are no hubs, and misses the edges between two hubs.
     """
+    seed_edges = region.memory.edges[: region.nodes["stop"][:n_seeds].max()]
+    near = np.unique(seed_edges["head"][seed_edges["head"] >= n_seeds])
+    region.open(near[region.nodes["count"][near] < _HUB])
     nodes, edges = region.nodes, region.memory.edges[: region.state["n_edges"]]
     tails, heads, is_near = edges["tail"], edges["head"], np.zeros(len(nodes), bool)
-    is_near[heads[tails < n_seeds]], is_near[:n_seeds] = True, False
+    is_near[near] = True
     among = np.flatnonzero(is_near[tails] & is_near[heads])
     count = len(among) - np.count_nonzero(nodes["stop"][heads[among]]) // 2
     ends = nodes["count"][is_near] - 1.0

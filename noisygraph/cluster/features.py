@@ -1,9 +1,12 @@
 """What the network sees: a node's ties into the likely members, and the state of the whole query.
 
-Each node sends a few numbers along its edges, the first of which is its chance p of membership, and
-hears their sums over its neighbours. A closed node hears only its open neighbours. An edge counts
-by its *tie*: half of that is 1, and half is its weight over the mean weight at the node that hears.
-So weights matter on any scale, but no single one decides, and a node's ties add up to its edges.
+Each node sends a few numbers along its edges, and hears their sums over its neighbours. A closed
+node hears only its open neighbours. The first number is its *grade* q: its chance of membership over
+the *level*, which is that of a typical member, and at most 1. So doubt about the whole group lowers
+the level, and leaves the group's shape as clear as it was.
+
+An edge counts by its *tie*: half of that is 1, and half is its weight over the mean weight at the
+node that hears. So weights matter on any scale, but no single one decides, and a node's ties add up to its edges.
 
 Labels enter as their excess over the base rate, which is 0 for a gap. Nothing assumes that members
 are the flagged side: the *gain* is the members' mean excess, and may be negative.
@@ -20,21 +23,22 @@ from numpy import ndarray
 from noisygraph.backends.jit import emit_multiply_add, emit_spread, inner_kernel
 from noisygraph.flow.memory import Record, record_type
 
-# What a node sends: p, p^2, p over its edges, its label's excess, that excess smoothed over the
+# What a node sends: q, q^2, q over its edges, its label's excess, that excess smoothed over the
 # graph, the chance that a walk from it reaches a seed through members, whether it touches a seed,
 # and 1.
-CHANCE, SQUARE, WALK, EXCESS, SMOOTH, REACH, NEAR, ONE = range(N_SIGNALS := 8)
-# A node's log `odds` of membership, and the `ties` into the members on which those rest, or -1 if
+GRADE, SQUARE, WALK, EXCESS, SMOOTH, REACH, NEAR, ONE = range(N_SIGNALS := 8)
+# A node's `chance` and log `odds` of membership, and the `ties` into the members on which those rest, or -1 if
 # it has not been scored. `scale` turns its weights into ties.
-BELIEF = record_type(f8="scale", f4="odds ties potential log_count labelled")
+BELIEF = record_type(f8="scale", f4="chance odds ties reach potential log_count labelled")
 SUMMARY = record_type(
     # What is given: the seeds and the outsiders, the graph, the labels and the diffusion.
     i8="n_seeds n_given",
     b1="is_weighted",
     f8="n_nodes n_entries has_labels base_rate spread seed_excess low high unscored top_potential "
     # The sums of `foresee`.
-    "by_chance chances chance_squares by_label label_squares "
-    # What `summarise` works out for `describe`.
+    "by_grade grades grade_squares by_label label_squares "
+    # The level and the sum of the chances, and what `summarise` works out for `describe`.
+    "level expected "
     "size core seed_count gain if_flagged if_unflagged prior for_tie against_tie chance_tie "
     "open_chance_tie",
 )
@@ -66,7 +70,7 @@ def _add_row(typing_context: Any, heard: Any, i: Any, tie: Any, sent: Any, j: An
 
 @inner_kernel
 def _log(x: float) -> float:
-    """Return log x to within 0.005, from the bits of x > 0. The C library's is far slower."""
+    """Return log x to within 0.006, from the bits of x > 0. The C library's is far slower."""
     bits = np.int64(_f(x).view(np.int32))
     fraction = (bits & 0x7FFFFF) / 2**23
     return np.log(2) * (bits / 2**23 - 127 + 0.346 * fraction * (1 - fraction))
@@ -96,23 +100,37 @@ def introduce(
             odds = np.log((node.score + LEAST_SCORE) / (1 - node.score + LEAST_SCORE))
             node.score = min(max((odds - summary.low) / (summary.high - summary.low), 0.0), 1.0)
         is_labelled = i >= summary.n_given and node.score == node.score
-        belief.odds, belief.ties, belief.labelled = 0, -1, is_labelled
+        belief.chance, belief.odds, belief.ties, belief.labelled = is_seed, 0, -1, is_labelled
         belief.scale, belief.log_count = node.count / node.degree / 2, _log(node.count + 1.0)
         belief.potential = np.sqrt(min(potentials[i] / summary.top_potential, 1.0))
-        sent[i, CHANCE] = sent[i, SQUARE] = sent[i, REACH] = is_seed
+        sent[i, GRADE] = sent[i, SQUARE] = sent[i, REACH] = is_seed
         sent[i, WALK], sent[i, NEAR], sent[i, ONE] = is_seed / max(node.count, 1.0), 0.0, 1.0
         sent[i, EXCESS] = sent[i, SMOOTH] = node.score - summary.base_rate if is_labelled else 0.0
 
 
 @inner_kernel
 def believe(odds: float, count: int, belief: Record, sent: ndarray, heard: ndarray) -> float:
-    """Give a node of `count` edges new log odds, and new signals. Return how far its p moved."""
-    before, chance = sent[CHANCE], 1 / (1 + np.exp(-_f(odds)))
-    belief.odds, belief.ties = odds, heard[CHANCE]
-    sent[CHANCE], sent[SQUARE], sent[WALK] = chance, chance * chance, chance / count
+    """Give a node new log odds, and pass on what it heard. Return how far its chance moved."""
+    before, belief.chance = belief.chance, 1 / (1 + np.exp(-_f(odds)))
+    belief.odds, belief.ties = odds, heard[GRADE]
     sent[SMOOTH] = (sent[EXCESS] + 2 * heard[SMOOTH]) / (1 + 2 * heard[ONE])
-    sent[REACH] = sent[WALK] * heard[REACH] + _FAINT
-    return abs(chance - before)
+    belief.reach = heard[REACH] / count
+    return abs(belief.chance - before)
+
+
+@inner_kernel
+def grade(summary: Record, first: int, nodes: ndarray, beliefs: ndarray, sent: ndarray) -> None:
+    """Turn the chances of the nodes from `first` on into signals. All of them set a new level."""
+    if first == summary.n_given:
+        total, squares, cubes = 1.0 * summary.n_seeds, 1e-3, 1e-4
+        for i in range(first, len(nodes)):
+            p = beliefs[i].chance
+            total, squares, cubes = total + p, squares + p * p, cubes + p * p * p
+        summary.expected, summary.level = total, cubes / squares
+    for i in range(first, len(nodes)):
+        q = min(beliefs[i].chance / summary.level, 1.0)
+        sent[i, GRADE], sent[i, SQUARE], sent[i, WALK] = q, q * q, q / nodes[i].count
+        sent[i, REACH] = q * beliefs[i].reach + _FAINT
 
 
 @inner_kernel
@@ -159,10 +177,10 @@ def foresee(
     """
     for i in range(first, n_met):
         share = beliefs[i].labelled / (heard[i, ONE] + 1e-6)
-        chance, label = heard[i, CHANCE] * share, heard[i, EXCESS] * share
-        summary.by_chance += chance * sent[i, EXCESS]
-        summary.chances += chance
-        summary.chance_squares += chance * chance
+        q, label = heard[i, GRADE] * share, heard[i, EXCESS] * share
+        summary.by_grade += q * sent[i, EXCESS]
+        summary.grades += q
+        summary.grade_squares += q * q
         summary.by_label += label * sent[i, EXCESS]
         summary.label_squares += label * label
 
@@ -173,29 +191,29 @@ def summarise(
 ) -> None:
     """Fill in the query's features `x`, and the parts of the `summary` that follow the beliefs.
 
-    Means over the members weigh a node by p^2, or else a haze of unlikely nodes would drown them.
+    Means over the members weigh a node by q^2, or else a haze of unlikely nodes would drown them.
     """
     size = core = volume = open_volume = n_open = labelled = excess = met = met_excess = 0.0
     opened = edges = inside = log_counts = rim = rim_excess = 0.0
-    near = near_ties = near_excess = near_chance = 0.0
+    near = near_ties = near_excess = near_grade = 0.0
     for i in range(len(nodes)):
-        p, square, ties, own = sent[i, CHANCE], sent[i, SQUARE], heard[i, CHANCE], sent[i, EXCESS]
+        q, square, ties, own = sent[i, GRADE], sent[i, SQUARE], heard[i, GRADE], sent[i, EXCESS]
         has_label, count = beliefs[i].labelled, nodes[i].count
-        size, core, volume = size + p, core + square, volume + p * count
+        size, core, volume = size + q, core + square, volume + q * count
         labelled, excess = labelled + square * has_label, excess + square * own
         met, met_excess = met + has_label, met_excess + own
-        beside = (1 - p) * min(heard[i, SQUARE], _f(1))
+        beside = (1 - q) * min(heard[i, SQUARE], _f(1))
         rim, rim_excess = rim + beside * has_label, rim_excess + beside * own
         if nodes[i].stop:
-            n_open, opened, open_volume = n_open + 1, opened + square, open_volume + p * count
+            n_open, opened, open_volume = n_open + 1, opened + square, open_volume + q * count
             edges, inside = edges + square * count, inside + square * ties
             log_counts += square * beliefs[i].log_count
         if sent[i, NEAR]:
             near, near_ties = near + 1, near_ties + heard[i, NEAR]
-            near_excess, near_chance = near_excess + own, near_chance + p
+            near_excess, near_grade = near_excess + own, near_grade + q
     seed_count = seed_ties = 0.0
     for i in range(summary.n_seeds):
-        seed_count, seed_ties = seed_count + nodes[i].count, seed_ties + heard[i, CHANCE]
+        seed_count, seed_ties = seed_count + nodes[i].count, seed_ties + heard[i, GRADE]
 
     base, spread, gain = summary.base_rate, summary.spread, excess / (labelled + 1)
     rest = min(max(summary.n_nodes - size, 1.0), _VAST * size)
@@ -218,20 +236,23 @@ def summarise(
     x[3] = opened / core
     x[4], x[5], x[6] = stay, min(inside / opened / core, 2.0), _log(inside / opened + 0.1)
     x[7], x[8] = np.sqrt(open_volume / n_entries), log_counts / opened
-    x[9], x[10] = _log(summary.for_tie + 1), _log(summary.n_entries / summary.n_nodes + 1)
+    x[9], x[10] = _log(summary.for_tie + 1), _log(summary.level / (1.01 - summary.level))
+    # What a member's edges say for the group under a block model, less the cost of naming it.
+    for_group = (stay * summary.for_tie + (1 - stay) * summary.against_tie) * edges / opened / 2
+    x[32], x[33] = _squash(for_group + summary.prior), summary.level
     # The seeds: how well they are tied to the group, and their neighbours to each other.
     x[11], x[12] = _log(1.0 * summary.n_seeds), _log(seed_count / summary.n_seeds + 1)
     x[13], x[14] = seed_ties / seed_count, _log(seed_ties / summary.n_seeds + 0.1)
-    x[15], x[16] = near_chance / (near + 1), np.sqrt(near_ties / (near * (near - 1) + 1))
+    x[15], x[16] = near_grade / (near + 1), np.sqrt(near_ties / (near * (near - 1) + 1))
     # The labels: in the graph, at the seeds, in and around the group, and as they were foretold.
     x[17], x[18], x[19], x[20] = summary.has_labels, base, _log(base + 1e-3), spread
     x[21], x[22], x[23] = met / len(nodes), summary.seed_excess, near_excess / (near + 1)
     x[24], x[25] = gain, rim_excess / (rim + 1)
-    x[26] = summary.by_chance / (summary.chances + 1)
+    x[26] = summary.by_grade / (summary.grades + 1)
     x[27] = summary.by_label / (summary.label_squares + 5)
     x[28] = _squash(rim_excess / spread / np.sqrt(rim + 1))
     x[29] = _squash(met_excess / spread / np.sqrt(met + 1))
-    x[30] = _squash(summary.by_chance / spread / np.sqrt(summary.chance_squares + 1))
+    x[30] = _squash(summary.by_grade / spread / np.sqrt(summary.grade_squares + 1))
     x[31] = _squash(summary.by_label / spread / np.sqrt(summary.label_squares + 1))
 
 
@@ -240,10 +261,10 @@ def describe(
     summary: Record, node: Record, belief: Record, sent: ndarray, heard: ndarray, x: ndarray
 ) -> None:
     """Fill in the features `x` of one node, from its own row of `sent` and of `heard`."""
-    ties, per_edge, per_heard = heard[CHANCE], 1 / node.count, 1 / (heard[ONE] + 0.5)
+    ties, per_edge, per_heard = heard[GRADE], 1 / node.count, 1 / (heard[ONE] + 0.5)
     # The node itself, and what was last believed of it.
     is_scored = belief.ties >= 0
-    x[0], x[1], x[2] = is_scored, belief.odds, sent[CHANCE]
+    x[0], x[1], x[2] = is_scored, belief.odds, sent[GRADE]
     x[3], x[4], x[5] = node.stop > 0, belief.log_count, heard[ONE] * per_edge
     # Its ties into the group: as they are, under a block model, and against a random graph.
     x[6], x[7], x[8] = ties * per_edge, ties * per_heard, _log(ties + 0.02)

@@ -16,7 +16,7 @@ from numpy import ndarray
 
 from noisygraph.backends.jit import compiler, inner_kernel
 from noisygraph.cluster import features, network
-from noisygraph.cluster.features import CHANCE, N_SIGNALS, NEAR
+from noisygraph.cluster.features import GRADE, N_SIGNALS, NEAR
 from noisygraph.flow import memory
 from noisygraph.flow.diffusion import EDGES_PER_CALL
 from noisygraph.flow.memory import DONE, PAUSED, Memory, Record, copy_start, record_type
@@ -31,7 +31,7 @@ _LEAP, _GROWTH = 2.5, 1.3
 # The chances have settled once a sweep moves them by this share of their sum, or after so many
 # sweeps without growth.
 _SETTLED, _MOST_SWEEPS = 0.04, 6
-_UNLIKELY = 0.01  # A sweep skips a closed node under this chance, unless its ties have doubled.
+_UNLIKELY = 0.01  # A sweep skips a closed node under this grade, unless its ties have doubled.
 _SURE = 12  # log odds
 
 # The nodes and edges at the last step, and the edges at the last sweep and when they last grew.
@@ -87,7 +87,7 @@ class Membership:
         """Run to the end, and return the chance of each node of the region."""
         while not self.advance(EDGES_PER_CALL):
             pass
-        return self.beliefs.sent[: self.region.size, CHANCE].copy()
+        return self.beliefs.nodes["chance"][: self.region.size].copy()
 
     def advance(self, n_edges: int) -> bool:
         """Take steps until about so many edges have been heard. Return whether it has settled."""
@@ -122,7 +122,7 @@ def _grow(
         progress.n_met, progress.n_edges = len(nodes), len(edges)
         budget -= len(edges) - first_edge + 1
 
-        size, most_edges = summary.size, _GROWTH * progress.n_swept
+        expected, most_edges = summary.expected, _GROWTH * progress.n_swept
         if is_sweep:
             features.listen(nodes, edges, own, sent, heard)
             features.summarise(summary, nodes, own, sent, heard, beliefs.query)
@@ -131,10 +131,12 @@ def _grow(
                 progress.n_grown, progress.n_idle = len(edges), 0
             most_edges = _LEAP * len(edges)
         first = max(first, summary.n_given)
-        moved = max(_score(first, nodes, beliefs, weights), summary.size - size)
+        moved = _score(first, nodes, beliefs, weights)
+        features.grade(summary, first, nodes, own, sent)
+        moved = max(moved, summary.expected - expected)
         room = min(most_edges, progress.most_edges) - len(edges)
-        moved += _choose(region, summary, first, room, nodes, sent, arrays.queue)
-        if is_sweep and (moved < _SETTLED * summary.size or progress.n_idle == _MOST_SWEEPS):
+        moved += _choose(region, summary, first, room, nodes, own, arrays.queue)
+        if is_sweep and (moved < _SETTLED * summary.expected or progress.n_idle == _MOST_SWEEPS):
             return DONE
     return PAUSED
 
@@ -156,7 +158,7 @@ def _score(first: int, nodes: ndarray, beliefs: Beliefs, weights: ndarray) -> fl
     own, sent, heard, scored = beliefs.nodes, beliefs.sent, beliefs.heard, beliefs.scored
     summary, count = beliefs.summaries[0], 0
     for i in range(first, len(nodes)):
-        is_due = (sent[i, CHANCE] > _UNLIKELY) | (heard[i, CHANCE] > 2 * own[i].ties)
+        is_due = (sent[i, GRADE] > _UNLIKELY) | (heard[i, GRADE] > 2 * own[i].ties)
         scored[count] = i
         count += is_due | (nodes[i].stop > 0)
     for k in range(count):
@@ -178,7 +180,7 @@ def _choose(
     first: int,
     room: float,
     nodes: ndarray,
-    sent: ndarray,
+    beliefs: ndarray,
     queue: ndarray,
 ) -> float:
     """Queue the likeliest closed nodes from `first` on, up to about `room` edges.
@@ -187,22 +189,22 @@ def _choose(
     """
     total = squares = 1e-30
     for i in range(first, len(nodes)):
-        chance = sent[i, CHANCE] * (nodes[i].stop == 0)
+        chance = beliefs[i].chance * (nodes[i].stop == 0)
         total, squares = total + chance, squares + chance * chance
-    age = region.n_edges / _YOUNG_EDGES + summary.core / _YOUNG_SIZE
+    age = region.n_edges / _YOUNG_EDGES + summary.expected * summary.level / _YOUNG_SIZE
     low, high = max(_WORTH * age / (1 + age), squares / total / 2), 1.0
     count, per_edge = 0, 1 / (4 * (region.n_edges + _HUB))
     for i in range(first, len(nodes)):
         queue[count] = i
-        count += (sent[i, CHANCE] > low + per_edge * nodes[i].count) & (nodes[i].stop == 0)
+        count += (beliefs[i].chance > low + per_edge * nodes[i].count) & (nodes[i].stop == 0)
     for _ in range(8):  # Bisect for the chance above which the nodes just fill the room.
         middle, wanted = (low + high) / 2, 0
         for k in range(count):
-            wanted += nodes[queue[k]].count * (sent[queue[k], CHANCE] > middle)
+            wanted += nodes[queue[k]].count * (beliefs[queue[k]].chance > middle)
         low, high = (middle, high) if wanted > room else (low, middle)
     region.n_queued, total = 0, 0.0
     for k in range(count):
-        i, chance = queue[k], sent[queue[k], CHANCE]
+        i, chance = queue[k], beliefs[queue[k]].chance
         if chance > high or (chance > low and room > 0):
             queue[region.n_queued], room = i, room - nodes[i].count
             region.n_queued, total = region.n_queued + 1, total + chance

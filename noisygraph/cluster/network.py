@@ -19,8 +19,8 @@ from numpy import ndarray
 
 from noisygraph.backends.jit import emit_multiply_add, emit_spread, inner_kernel, read_only
 
-N_NODE_FEATURES, N_QUERY_FEATURES = 24, 32
-_FIRST, _SECOND = 32, 16  # hidden units
+N_NODE_FEATURES, N_QUERY_FEATURES = 24, 34
+_FIRST, _SECOND = 64, 16  # hidden units
 WIDTHS = N_NODE_FEATURES + N_QUERY_FEATURES, _FIRST, _SECOND, 1
 BATCH = 4  # nodes, which go through together and so share each load of a weight
 HIDDEN_SHAPE = 3, BATCH * _FIRST  # of the working space
@@ -67,7 +67,7 @@ def _layer(n_inputs: int, width: int) -> Any:
     The sums stay in vector registers, which is three times as fast as any loop that numba makes.
     """
     vector, index = ir.VectorType(ir.FloatType(), width), ir.IntType(64)
-    together = 2 * _FIRST // width  # rows, whose sums fill half of the registers
+    together = _FIRST // width  # rows, whose sums fill half of the registers
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         typed = zip(signature.args, arguments, strict=True)

@@ -145,7 +145,7 @@ class Query:
         members = order[:size]
         edges, conductance = evidence.check_edges(self.solver, members, self.n_seeds, self.totals)
         needs_labels = not edges > EDGE_EVIDENCE and size < self.graph.n_nodes
-        verdict = Verdict.of(edges, self._label_evidence(members) if needs_labels else 0.0)
+        verdict = Verdict.of(edges, self._label_evidence(members, edges) if needs_labels else 0.0)
         why = verdict.words
         if verdict.found and not self._touches_seeds(members):
             why += ", but no edge joins it to a seed"
@@ -157,7 +157,7 @@ class Query:
         chances = self.membership().settle() if has_edges else np.ones(solver.size, np.float32)
         whole = rounding.best_set(solver, chances, n_seeds, self.n_given)
         edges, conductance = evidence.check_edges(solver, whole, n_seeds, self.totals)
-        verdict = Verdict.of(edges, self._label_evidence(whole))
+        verdict = Verdict.of(edges, self._label_evidence(whole, edges))
         if not verdict.found and len(whole) > n_seeds:
             verdict = self._judge_core(whole)
         size = int(min(len(whole), self.options.max_size)) if verdict.found else n_seeds
@@ -171,14 +171,18 @@ class Query:
         order = np.concatenate(parts)[: 2 * size + NEAR_MISSES]
         return self._result(order, size, chances, conductance, verdict, why)
 
-    def _label_evidence(self, members: ndarray) -> float:
-        """Return the evidence from the members' labels, or 0 if the search could have made it."""
+    def _label_evidence(self, members: ndarray, edges: float) -> float:
+        """Return the evidence from the members' labels, given that from their `edges`.
+
+        Labels helped to choose the members. So they prove nothing alone, unless some run of them
+        is beyond chance too.
+        """
         if self.scores is NO_SCORES:
             return 0.0
         scores = self.solver.nodes["score"]
         ratio = evidence.label_evidence(scores[members[self.n_seeds :]], self.background.rate)
-        if ratio <= LABEL_EVIDENCE:
-            return 0.0
+        if ratio <= LABEL_EVIDENCE or edges > EDGE_EVIDENCE:
+            return ratio
         run = evidence.run_evidence(scores[self.n_given :], self.background)
         return ratio if run > LABEL_EVIDENCE else 0.0
 

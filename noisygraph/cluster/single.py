@@ -53,7 +53,8 @@ def local_cluster(
         sample for `base_rate`.
     mass : float, optional
         Run one diffusion with this source mass, best about twice the cluster's volume, and round
-        it. The default chooses the size.
+        it. The default gives each node a probability of membership, and returns the connected set
+        with the best expected F1.
     outside : sequence of node ids
         Known non-members.
     max_size : int, optional
@@ -91,7 +92,7 @@ def local_cluster(
     >>> flags = noisy_flags(members, a0=0.8, a1=0.8, random_state=0)
     >>> cluster = local_cluster(graph, [members.argmax()], labels=flags)
     >>> cluster.found, len(cluster.nodes), int(members[cluster.nodes].sum())
-    (True, 101, 100)
+    (True, 100, 100)
     """
     options = Options(
         graph_of_types(graph, edge_types),

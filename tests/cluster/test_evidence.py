@@ -43,23 +43,24 @@ def test_the_edge_evidence_is_minus_the_log_of_the_expected_number_of_such_sets(
     assert evidence.edge_evidence(pool, 9, total, 0, total) < 0  # everything
 
 
-def closure(graph, seed, n_open=None):
+def closure(graph, seed):
     region = Region(graph, inside=[seed])
     region.open([0])
-    region.open(range(region.size)[:n_open])
     return evidence.closure_evidence(region, 1, evidence.Totals.of(graph))
 
 
-@pytest.mark.parametrize("n_open", [None, 8])
-def test_the_closure_is_the_likelihood_ratio_of_the_edges_seen_among_the_neighbours(n_open):
+@pytest.mark.parametrize("hub", [1000, 13])
+def test_the_closure_is_the_likelihood_ratio_of_the_edges_among_the_neighbours(hub, monkeypatch):
+    monkeypatch.setattr(evidence, "_HUB", hub)
     graph = planted(600, 30, 14, 0.9).graph
     dense = graph.adjacency.toarray() > 0
     near = np.flatnonzero(dense[0])
-    count = np.triu(dense[near][:, near])[: n_open and n_open - 1].sum()
     ends = dense[near].sum(axis=1) - 1
+    is_hub = ends + 1 >= hub
+    count = np.triu(dense[near][:, near] & ~np.outer(is_hub, is_hub)).sum()
     mean = np.triu(np.outer(ends, ends), 1).sum() / dense.sum()
     ratio = poisson.logpmf(count, count) - poisson.logpmf(count, mean)
-    assert closure(graph, 0, n_open) == pytest.approx(ratio)
+    assert closure(graph, 0) == pytest.approx(ratio)
     assert ratio > evidence.EDGE_EVIDENCE
 
 
