@@ -123,14 +123,14 @@ def topics(rng: Generator) -> World:
     """Classes like those of papers or pages: loose unions of circles, which are not quite pure."""
     n, n_classes = int(between(rng, 1500, 16_000)), int(between(rng, 2, 25))
     circle = np.sort(rng.integers(n / between(rng, 8, 80), size=n))
-    field = circle // rng.integers(1, 8)
+    field = circle // int(between(rng, 1, max(circle[-1] / n_classes / 2, 2)))
     shares = rng.dirichlet(np.full(n_classes, 4))
     labels = rng.choice(n_classes, field[-1] + 1, p=shares)[field]
     strays = rng.random(n) < rng.uniform(0, 0.15)
     labels[strays] = rng.choice(n_classes, strays.sum(), p=shares)
-    fame, degree = rng.lognormal(0, rng.uniform(0.5, 1.4), n), between(rng, 1.5, 12)
+    fame, degree = rng.lognormal(0, rng.uniform(0.5, 1.4), n), between(rng, 1.5, 14)
     ends = np.append(np.arange(n), rng.choice(n, int(n * (degree - 1)), p=fame / fame.sum()))
-    scopes = rng.choice(4, len(ends), p=rng.dirichlet([12, 4, 3, 2]))
+    scopes = rng.choice(4, len(ends), p=rng.dirichlet([7, 4, 1.5, 1]))
     others = np.empty_like(ends)
     for scope, keys in enumerate([circle, field, labels, 0 * labels]):  # Each cites within a scope.
         order, own = np.argsort(keys, kind="stable"), keys[ends[scopes == scope]]
@@ -275,7 +275,7 @@ def real_world(name: str, folder: Path | None, rng: Generator) -> World:
 
 
 def thinned(world: World, rng: Generator) -> World:
-    """Return a world of classes as it is, or with some of its edges, which makes more of the few."""
+    """Return a world of classes as it is, or with only some of its edges, for variety."""
     if world.groups or rng.random() < 0.5:
         return world
     graph, (i, j, _) = world.graph, world.graph.edges()
@@ -343,10 +343,10 @@ def draw_problem(world: World, rng: Generator) -> Problem:
 
     if by_class and world.scores and kind < 0.28:
         labels = world.scores[number][rng.integers(len(world.scores[number]))].copy()
-    elif by_class or kind < 0.68:
+    elif by_class or kind < 0.63:
         labels = noisy_labels(rng, marked, by_class, world.household is not None)
-    elif kind < 0.73:
-        labels = noisy_labels(rng, marked & False, False)
+    elif kind < 0.7:
+        labels = rng.random(n) < rng.uniform(-0.1, 1.15)  # They say nothing, and may be constant.
     else:
         return Problem(graph, members, seeds, None, outside)
     if members[group].all() and rng.random() < 0.2:
@@ -362,7 +362,7 @@ def stranger(world: World, marked: np.ndarray, rng: Generator) -> tuple[np.ndarr
     """Return a seed that is not `marked` but may lie near, and the mask of its own group."""
     graph, nodes = world.graph, np.arange(world.graph.n_nodes)
     near = marked.astype(np.float32)
-    for _ in range(rng.choice([1, 2, 2, 4])):
+    for _ in range(rng.choice([1, 1, 2, 4])):
         near = near + graph.adjacency @ near
     eligible = ~marked & (nodes < (world.n_labelled or len(nodes)))
     close = eligible & (near > 0)

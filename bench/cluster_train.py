@@ -30,25 +30,25 @@ QUERIES = {
     "faint_blocks": 70,
     "few_blocks": 100,
     "topics": 160,
-    "rings": 350,
+    "rings": 450,
     "overlapping": 400,
-    "nested": 150,
-    "tiny": 150,
+    "nested": 200,
+    "tiny": 240,
     "shared_things": 250,
     "plane": 60,
-    "communities_amazon": 400,
+    "communities_amazon": 500,
     "communities_dblp": 250,
     "communities_facebook": 150,
     "communities_email": 120,
-    "cora": 250,
+    "cora": 330,
     "citeseer": 50,
     "pubmed": 30,
     "amazon_photo": 70,
     "coauthor_cs": 100,
 }
-QUERIES_PER_WORLD, KEPT_ROUNDS = 10, 20
+QUERIES_PER_WORLD, KEPT_ROUNDS = 15, 25
 ROWS_PER_STEP = 12  # about so many are drawn from a step whose chances are all in doubt
-STEPS, BATCH, LEARNING_RATE = 3000, 1024, 4e-3
+STEPS, BATCH, LEARNING_RATE = 4000, 1024, 3e-3
 
 
 def problems(name: str, real: dict[str, World], rng: Generator) -> Iterator[Problem]:
@@ -156,7 +156,7 @@ if __name__ == "__main__":
     parser.add_argument("--without", nargs="*", default=[], choices=QUERIES, metavar="NAME")
     shipped = Path(network.__file__).with_name("weights.npy")
     parser.add_argument("--output", type=Path, default=shipped)
-    parser.add_argument("--rounds", type=int, default=60)
+    parser.add_argument("--rounds", type=int, default=56)
     parser.add_argument("--seed", type=int, default=100)
     add_data_option(parser)
     args = parser.parse_args()

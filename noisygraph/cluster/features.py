@@ -1,12 +1,13 @@
 """What the network sees: a node's ties into the likely members, and the state of the whole query.
 
 Each node sends a few numbers along its edges, and hears their sums over its neighbours. A closed
-node hears only its open neighbours. The first number is its *grade* q: its chance of membership over
-the *level*, which is that of a typical member, and at most 1. So doubt about the whole group lowers
-the level, and leaves the group's shape as clear as it was.
+node hears only its open neighbours. The first number is its *grade* q: its chance of membership
+over the *level*, which is the chance of a typical member. So doubt about the whole group lowers the
+level, and leaves the group's shape as clear as it was.
 
 An edge counts by its *tie*: half of that is 1, and half is its weight over the mean weight at the
-node that hears. So weights matter on any scale, but no single one decides, and a node's ties add up to its edges.
+node that hears. So weights matter on any scale, but no single one decides, and a node's ties add up
+to its edges.
 
 Labels enter as their excess over the base rate, which is 0 for a gap. Nothing assumes that members
 are the flagged side: the *gain* is the members' mean excess, and may be negative.
@@ -20,15 +21,16 @@ from llvmlite import ir
 from numba.extending import intrinsic
 from numpy import ndarray
 
-from noisygraph.backends.jit import emit_multiply_add, emit_spread, inner_kernel
+from noisygraph.backends.jit import emit_multiply_add, emit_spread, fast_inner_kernel, inner_kernel
 from noisygraph.flow.memory import Record, record_type
 
 # What a node sends: q, q^2, q over its edges, its label's excess, that excess smoothed over the
 # graph, the chance that a walk from it reaches a seed through members, whether it touches a seed,
 # and 1.
 GRADE, SQUARE, WALK, EXCESS, SMOOTH, REACH, NEAR, ONE = range(N_SIGNALS := 8)
-# A node's `chance` and log `odds` of membership, and the `ties` into the members on which those rest, or -1 if
-# it has not been scored. `scale` turns its weights into ties.
+# A node's `chance` and log `odds` of membership, and the `ties` into the members on which those
+# rest, or -1 if it has not been scored. `reach` is its neighbours' mean REACH, `potential` is from
+# the first diffusion, and `scale` turns its weights into ties.
 BELIEF = record_type(f8="scale", f4="chance odds ties reach potential log_count labelled")
 SUMMARY = record_type(
     # What is given: the seeds and the outsiders, the graph, the labels and the diffusion.
@@ -68,7 +70,7 @@ def _add_row(typing_context: Any, heard: Any, i: Any, tie: Any, sent: Any, j: An
     return numba.void(heard, numba.int64, numba.float32, sent, numba.int64), emit
 
 
-@inner_kernel
+@fast_inner_kernel
 def _log(x: float) -> float:
     """Return log x to within 0.006, from the bits of x > 0. The C library's is far slower."""
     bits = np.int64(_f(x).view(np.int32))
@@ -76,7 +78,7 @@ def _log(x: float) -> float:
     return np.log(2) * (bits / 2**23 - 127 + 0.346 * fraction * (1 - fraction))
 
 
-@inner_kernel
+@fast_inner_kernel
 def _squash(x: float) -> float:
     """Keep small numbers as they are, and bring the largest down to 6."""
     return x / (1 + abs(x) / 6)
@@ -118,7 +120,7 @@ def believe(odds: float, count: int, belief: Record, sent: ndarray, heard: ndarr
     return abs(belief.chance - before)
 
 
-@inner_kernel
+@fast_inner_kernel
 def grade(summary: Record, first: int, nodes: ndarray, beliefs: ndarray, sent: ndarray) -> None:
     """Turn the chances of the nodes from `first` on into signals. All of them set a new level."""
     if first == summary.n_given:
@@ -256,7 +258,7 @@ def summarise(
     x[31] = _squash(summary.by_label / spread / np.sqrt(summary.label_squares + 1))
 
 
-@inner_kernel
+@fast_inner_kernel
 def describe(
     summary: Record, node: Record, belief: Record, sent: ndarray, heard: ndarray, x: ndarray
 ) -> None:

@@ -30,7 +30,7 @@ _HUB = 2000  # A node needs a quarter more chance for so many edges, plus those 
 _LEAP, _GROWTH = 2.5, 1.3
 # The chances have settled once a sweep moves them by this share of their sum, or after so many
 # sweeps without growth.
-_SETTLED, _MOST_SWEEPS = 0.04, 6
+_SETTLED, _MOST_SWEEPS = 0.07, 6
 _UNLIKELY = 0.01  # A sweep skips a closed node under this grade, unless its ties have doubled.
 _SURE = 12  # log odds
 
@@ -81,7 +81,7 @@ class Membership:
         self.beliefs.progress["most_edges"], summary = most_edges, self.beliefs.summaries[0]
         for name, value in given.items():
             summary[name] = value
-        region.state["epsilon"] = 1  # From here on, the labels scale no edge.
+        region.stop_scaling()
 
     def settle(self) -> ndarray:
         """Run to the end, and return the chance of each node of the region."""

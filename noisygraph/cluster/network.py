@@ -17,7 +17,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import ndarray
 
-from noisygraph.backends.jit import emit_multiply_add, emit_spread, inner_kernel, read_only
+from noisygraph.backends.jit import emit_multiply_add, emit_spread, fast_inner_kernel, read_only
 
 N_NODE_FEATURES, N_QUERY_FEATURES = 24, 34
 _FIRST, _SECOND = 64, 16  # hidden units
@@ -37,7 +37,7 @@ def shipped_weights() -> ndarray:
     return read_only(np.load(io.BytesIO(pkgutil.get_data(__package__, "weights.npy") or b"")))
 
 
-@inner_kernel
+@fast_inner_kernel
 def forward(
     weights: ndarray, query: ndarray, features: ndarray, hidden: ndarray, odds: ndarray
 ) -> None:
@@ -47,10 +47,10 @@ def forward(
     """
     bias, first, second = hidden[0], hidden[1], hidden[2]
     for unit in range(_FIRST):
-        total = weights[_FIRST_BIAS + unit]
-        for k in range(N_QUERY_FEATURES):
-            total += query[k] * weights[(N_NODE_FEATURES + k) * _FIRST + unit]
-        bias[unit] = total
+        bias[unit] = weights[_FIRST_BIAS + unit]
+    for k in range(N_QUERY_FEATURES):
+        for unit in range(_FIRST):
+            bias[unit] += query[k] * weights[(N_NODE_FEATURES + k) * _FIRST + unit]
     for node in range(len(odds)):
         if node % BATCH == 0:
             _first_layer(features[node], weights, bias, first)

@@ -13,6 +13,9 @@ from noisygraph.flow.region import Region
 from noisygraph.flow.sweep import measure_prefixes
 
 _LEVELS = 256  # Chances are told apart this finely while a set is grown.
+# The formula for the expected F1 takes the nodes as independent. But if all the chances are low,
+# the likelier story is that there is no group, so the threshold is never lower than this.
+_LEAST_CHANCE = 0.25
 
 
 def by_falling(values: ndarray, numbers: ndarray) -> ndarray:
@@ -108,7 +111,7 @@ def _prune(
     expected = 0.0
     for chance in chances:
         expected += chance
-    threshold, better = 0.0, n_seeds / (n_seeds + expected)
+    threshold, better = 0.0, max(n_seeds / (n_seeds + expected), _LEAST_CHANCE)
     while better > threshold:
         threshold, total, size = better, 0.0, 0
         for i in order:

@@ -209,6 +209,10 @@ class Region:
         """
         self.state["rough"] = True
 
+    def stop_scaling(self) -> None:
+        """Let the edges that are read from now on keep the graph's own weights."""
+        self.state["epsilon"], self._similarity = 1, None
+
     def open(self, numbers: Any) -> None:
         """Read the edges of the nodes with these numbers."""
         self.memory.queue[: len(numbers)], self.state["n_queued"] = numbers, len(numbers)
