@@ -2,8 +2,9 @@
 
 A query enters at `single` or `many`, which check its `options` and wrap its `labels` or train its
 `classifier`. `query` runs a diffusion of the package `flow`. Without a mass, `membership` goes on
-from it, and has the `network` turn each node's `features` into a chance. `rounding` picks the set,
-and `evidence` tests it. `results` and `scales` hold what comes back. `blocks` is the way to a GPU.
+from it: nodes exchange `signals`, and the `network` turns each one's `features` into a chance.
+`rounding` picks the set, and `evidence` tests it. `results` and `scales` hold what comes back.
+`blocks` is the way to a GPU.
 """
 
 from noisygraph.cluster.many import Ring, local_clusters, merge_clusters

@@ -14,7 +14,7 @@ import numpy as np
 
 from noisygraph.backends.checks import on_host
 from noisygraph.backends.jit import read_only
-from noisygraph.cluster.features import LEAST_SCORE
+from noisygraph.cluster.signals import LEAST_SCORE
 from noisygraph.data.graph import Graph
 from noisygraph.data.labels import UNLABELLED, as_array, is_unlabelled, read_column
 from noisygraph.data.rows import node_rows, own_ids

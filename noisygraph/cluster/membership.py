@@ -1,7 +1,7 @@
 """The chance that each node near the seeds is a member of their group.
 
 A first diffusion opens the seeds' surroundings. Then the `network` scores each node from its
-`features`, which include its neighbours' last chances, and the likeliest closed nodes are opened.
+`features`, which include its neighbours' last `signals`, and the likeliest closed nodes are opened.
 That goes on until no closed node is worth opening and the chances have settled.
 
 A *sweep* scores the whole region. The nodes that opening brings in are scored by themselves, and
@@ -15,8 +15,8 @@ import numpy as np
 from numpy import ndarray
 
 from noisygraph.backends.jit import compiler, inner_kernel
-from noisygraph.cluster import features, network
-from noisygraph.cluster.features import GRADE, N_SIGNALS, NEAR
+from noisygraph.cluster import features, network, signals
+from noisygraph.cluster.signals import GRADE, N_SIGNALS, NEAR
 from noisygraph.flow import memory
 from noisygraph.flow.diffusion import EDGES_PER_CALL
 from noisygraph.flow.memory import DONE, PAUSED, Memory, Record, copy_start, record_type
@@ -54,9 +54,9 @@ class Beliefs(NamedTuple):
 
     @classmethod
     def empty(cls, n: int) -> "Beliefs":
-        records = np.zeros(1, _PROGRESS), np.zeros(1, features.SUMMARY)
+        records = np.zeros(1, _PROGRESS), np.zeros(1, signals.SUMMARY)
         query = np.empty(network.N_QUERY_FEATURES, np.float32)
-        by_node = np.empty(n, features.BELIEF), *np.empty((2, n, N_SIGNALS), np.float32)
+        by_node = np.empty(n, signals.BELIEF), *np.empty((2, n, N_SIGNALS), np.float32)
         rows = np.empty((n + network.BATCH, network.N_NODE_FEATURES), np.float32)
         step = np.empty(n, np.int64), rows, np.empty(n, np.float32)
         hidden = np.empty(network.HIDDEN_SHAPE, np.float32)
@@ -72,7 +72,7 @@ class Beliefs(NamedTuple):
 class Membership:
     """Grows a region that holds a diffusion from the seeds, and keeps its nodes' chances.
 
-    The region stops at about `most_edges`. `given` has the first fields of `features.SUMMARY`.
+    The region stops at about `most_edges`. `given` has the first fields of `signals.SUMMARY`.
     """
 
     def __init__(self, region: Region, most_edges: float, given: dict[str, float]) -> None:
@@ -100,7 +100,13 @@ class Membership:
         return status == DONE
 
 
-@compiler("cluster/features.py", "cluster/network.py", "flow/memory.py", allocates=False)
+@compiler(
+    "cluster/features.py",
+    "cluster/network.py",
+    "cluster/signals.py",
+    "flow/memory.py",
+    allocates=False,
+)
 def _grow(
     graph: tuple, scores: tuple, arrays: Memory, beliefs: Beliefs, weights: ndarray, budget: int
 ) -> int:
@@ -112,27 +118,27 @@ def _grow(
         if lacking != DONE:
             return lacking
         nodes, edges = arrays.nodes[: region.n_met], arrays.edges[: region.n_edges]
-        features.introduce(summary, progress.n_met, nodes, arrays.potentials, own, sent)
+        signals.introduce(summary, progress.n_met, nodes, arrays.potentials, own, sent)
         if progress.n_met == 0:
             _start(summary, graph, nodes, edges, sent)
         is_sweep = progress.n_met == 0 or progress.n_met == len(nodes)
         first, first_edge = (0, 0) if is_sweep else (progress.n_met, progress.n_edges)
-        features.tell(summary, first, len(nodes), edges[first_edge:], own, sent, heard)
-        features.foresee(summary, progress.n_met, len(nodes), own, sent, heard)
+        signals.tell(summary, first, len(nodes), edges[first_edge:], own, sent, heard)
+        signals.foresee(summary, progress.n_met, len(nodes), own, sent, heard)
         progress.n_met, progress.n_edges = len(nodes), len(edges)
         budget -= len(edges) - first_edge + 1
 
         expected, most_edges = summary.expected, _GROWTH * progress.n_swept
         if is_sweep:
-            features.listen(nodes, edges, own, sent, heard)
-            features.summarise(summary, nodes, own, sent, heard, beliefs.query)
+            signals.listen(nodes, edges, own, sent, heard)
+            features.of_query(summary, nodes, own, sent, heard, beliefs.query)
             progress.n_swept, progress.n_idle = len(edges), progress.n_idle + 1
             if len(edges) > _GROWTH * progress.n_grown:
                 progress.n_grown, progress.n_idle = len(edges), 0
             most_edges = _LEAP * len(edges)
         first = max(first, summary.n_given)
         moved = _score(first, nodes, beliefs, weights)
-        features.grade(summary, first, nodes, own, sent)
+        signals.grade(summary, first, nodes, own, sent)
         moved = max(moved, summary.expected - expected)
         room = min(most_edges, progress.most_edges) - len(edges)
         moved += _choose(region, summary, first, room, nodes, own, arrays.queue)
@@ -163,13 +169,13 @@ def _score(first: int, nodes: ndarray, beliefs: Beliefs, weights: ndarray) -> fl
         count += is_due | (nodes[i].stop > 0)
     for k in range(count):
         i = scored[k]
-        features.describe(summary, nodes[i], own[i], sent[i], heard[i], beliefs.features[k])
+        features.of_node(summary, nodes[i], own[i], sent[i], heard[i], beliefs.features[k])
     network.forward(weights, beliefs.query, beliefs.features, beliefs.hidden, beliefs.odds[:count])
     beliefs.progress[0].n_scored, moved = count, 0.0
     for k in range(count):
         i, odds = scored[k], beliefs.odds[k]
         odds = min(odds, _SURE) if odds > -_SURE else -_SURE  # No NaN gets through this.
-        moved += features.believe(odds, nodes[i].count, own[i], sent[i], heard[i])
+        moved += signals.believe(odds, nodes[i].count, own[i], sent[i], heard[i])
     return moved
 
 

@@ -13,7 +13,7 @@ from scipy.special import expit
 import noisygraph as ng
 from bench import cluster_problems, cluster_train
 from noisygraph import nn
-from noisygraph.cluster import features, network, rounding
+from noisygraph.cluster import network, rounding, signals
 from noisygraph.flow.region import Region
 from tests.cluster.toys import cases, planted, started
 
@@ -55,9 +55,23 @@ def test_the_compiled_network_is_the_mlp(sweep):
     assert_allclose(chances, expit(odds), atol=1e-4)
 
 
+def test_every_feature_is_filled_in_and_none_runs_over():
+    query = started(planted().graph, [planted().seed], planted().flags)
+    query.diffuse()
+    membership = query.membership()
+    beliefs = membership.beliefs = membership.beliefs._replace(
+        query=np.full(99, np.nan, np.float32)
+    )
+    beliefs.features[:] = np.nan
+    membership.advance(1)
+    assert np.isfinite(beliefs.query).sum() == network.N_QUERY_FEATURES
+    count = beliefs.progress["n_scored"][0]
+    assert np.isfinite(beliefs.features).sum() == count * network.N_NODE_FEATURES
+
+
 def test_the_quick_logarithm():
     x = np.geomspace(1e-9, 1e9, 500)
-    assert_allclose([features._log(value) for value in x], np.log(x), atol=0.006)
+    assert_allclose([signals.log(value) for value in x], np.log(x), atol=0.006)
 
 
 def best_set(adjacency, chances):

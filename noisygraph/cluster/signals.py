@@ -1,0 +1,177 @@
+"""What the nodes of a region tell each other, from which `features` are made.
+
+Each node sends a few numbers along its edges, and hears their sums over its neighbours. A closed
+node hears only its open neighbours. The first number is its *grade* q: its chance of membership
+over the *level*, which is the chance of a typical member. So doubt about the whole group lowers the
+level, and leaves the group's shape as clear as it was.
+
+An edge counts by its *tie*: half of that is 1, and half is its weight over the mean weight at the
+node that hears. So weights matter on any scale, but no single one decides, and a node's ties add up
+to its edges.
+
+Labels enter as their *excess* over the base rate, which is 0 for a gap.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
+from numpy import ndarray
+
+from noisygraph.backends.jit import emit_multiply_add, emit_spread, fast_inner_kernel, inner_kernel
+from noisygraph.flow.memory import Record, record_type
+
+# What a node sends: q, q^2, q over its edges, its label's excess, that excess smoothed over the
+# graph, the chance that a walk from it reaches a seed through members, whether it touches a seed,
+# and 1.
+GRADE, SQUARE, WALK, EXCESS, SMOOTH, REACH, NEAR, ONE = range(N_SIGNALS := 8)
+# A node's `chance` and log `odds` of membership, and the `ties` into the members on which those
+# rest, or -1 if it has not been scored. `reach` is its neighbours' mean REACH, `potential` is from
+# the first diffusion, and `scale` turns its weights into ties.
+BELIEF = record_type(f8="scale", f4="chance odds ties reach potential log_count labelled")
+SUMMARY = record_type(
+    # What is given: the seeds and the outsiders, the graph, the labels and the diffusion.
+    i8="n_seeds n_given",
+    b1="is_weighted",
+    f8="n_nodes n_entries has_labels base_rate spread seed_excess low high unscored top_potential "
+    # The sums of `foresee`.
+    "by_grade grades grade_squares by_label label_squares "
+    # The level and the sum of the chances, and what `features.of_query` works out.
+    "level expected "
+    "size core seed_count gain if_flagged if_unflagged prior for_tie against_tie chance_tie "
+    "open_chance_tie",
+)
+LEAST_SCORE = 1e-4  # keeps the log odds of the scores 0 and 1 finite
+FAINT = 1e-8  # A walk has at least this chance, which also keeps clear of slow, tiny numbers.
+
+
+@intrinsic
+def _add_row(typing_context: Any, heard: Any, i: Any, tie: Any, sent: Any, j: Any) -> Any:
+    """In a kernel, heard[i] += tie * sent[j], as one instruction on N_SIGNALS float32 numbers."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def row(k: int) -> ir.Value:
+            data = context.make_array(signature.args[k])(context, builder, arguments[k]).data
+            rows = builder.bitcast(data, ir.VectorType(ir.FloatType(), N_SIGNALS).as_pointer())
+            return builder.gep(rows, [arguments[k + 1]])
+
+        old, signals = builder.load(row(0), align=4), builder.load(row(3), align=4)
+        factor = emit_spread(builder, arguments[2], N_SIGNALS)
+        builder.store(emit_multiply_add(builder, factor, signals, old), row(0), align=4)
+
+    return numba.void(heard, numba.int64, numba.float32, sent, numba.int64), emit
+
+
+@fast_inner_kernel
+def log(x: float) -> float:
+    """Return log x to within 0.006, from the bits of x > 0. The C library's is far slower."""
+    bits = np.int64(np.float32(x).view(np.int32))
+    fraction = (bits & 0x7FFFFF) / 2**23
+    return np.log(2) * (bits / 2**23 - 127 + 0.346 * fraction * (1 - fraction))
+
+
+@inner_kernel
+def introduce(
+    summary: Record,
+    first: int,
+    nodes: ndarray,
+    potentials: ndarray,
+    beliefs: ndarray,
+    sent: ndarray,
+) -> None:
+    """Prepare the nodes from `first` on, and put their scores on the scale of `labels.Scores`."""
+    for i in range(first, len(nodes)):
+        node, belief, is_seed = nodes[i], beliefs[i], 1.0 * (i < summary.n_seeds)
+        if node.score != node.score:
+            node.score = summary.unscored
+        elif summary.low < summary.high:
+            odds = np.log((node.score + LEAST_SCORE) / (1 - node.score + LEAST_SCORE))
+            node.score = min(max((odds - summary.low) / (summary.high - summary.low), 0.0), 1.0)
+        is_labelled = i >= summary.n_given and node.score == node.score
+        belief.chance, belief.odds, belief.ties, belief.labelled = is_seed, 0, -1, is_labelled
+        belief.scale, belief.log_count = node.count / node.degree / 2, log(node.count + 1.0)
+        belief.potential = np.sqrt(min(potentials[i] / summary.top_potential, 1.0))
+        sent[i, GRADE] = sent[i, SQUARE] = sent[i, REACH] = is_seed
+        sent[i, WALK], sent[i, NEAR], sent[i, ONE] = is_seed / max(node.count, 1.0), 0.0, 1.0
+        sent[i, EXCESS] = sent[i, SMOOTH] = node.score - summary.base_rate if is_labelled else 0.0
+
+
+@inner_kernel
+def believe(odds: float, count: int, belief: Record, sent: ndarray, heard: ndarray) -> float:
+    """Give a node new log odds, and pass on what it heard. Return how far its chance moved."""
+    before, belief.chance = belief.chance, 1 / (1 + np.exp(-np.float32(odds)))
+    belief.odds, belief.ties = odds, heard[GRADE]
+    sent[SMOOTH] = (sent[EXCESS] + 2 * heard[SMOOTH]) / (1 + 2 * heard[ONE])
+    belief.reach = heard[REACH] / count
+    return abs(belief.chance - before)
+
+
+@fast_inner_kernel
+def grade(summary: Record, first: int, nodes: ndarray, beliefs: ndarray, sent: ndarray) -> None:
+    """Turn the chances of the nodes from `first` on into signals. All of them set a new level."""
+    if first == summary.n_given:
+        total, squares, cubes = 1.0 * summary.n_seeds, 1e-3, 1e-4
+        for i in range(first, len(nodes)):
+            p = beliefs[i].chance
+            total, squares, cubes = total + p, squares + p * p, cubes + p * p * p
+        summary.expected, summary.level = total, cubes / squares
+    for i in range(first, len(nodes)):
+        q = min(beliefs[i].chance / summary.level, 1.0)
+        sent[i, GRADE], sent[i, SQUARE], sent[i, WALK] = q, q * q, q / nodes[i].count
+        sent[i, REACH] = q * beliefs[i].reach + FAINT
+
+
+@inner_kernel
+def tell(
+    summary: Record,
+    first: int,
+    n_met: int,
+    edges: ndarray,
+    beliefs: ndarray,
+    sent: ndarray,
+    heard: ndarray,
+) -> None:
+    """Let the nodes from `first` to `n_met` hear the tails of those `edges` that lead to them."""
+    for i in range(first, n_met):
+        for signal in range(N_SIGNALS):
+            heard[i, signal] = 0
+    is_weighted = summary.is_weighted
+    for e in range(len(edges)):
+        edge = edges[e]
+        tie = 0.5 + edge.flow * beliefs[edge.head].scale if is_weighted else 1.0
+        _add_row(heard, np.int64(edge.head), np.float32(tie), sent, np.int64(edge.tail))
+
+
+@inner_kernel
+def listen(nodes: ndarray, edges: ndarray, beliefs: ndarray, sent: ndarray, heard: ndarray) -> None:
+    """Let each open node hear all its neighbours, in the place of what it was told."""
+    for i in range(len(nodes)):
+        if nodes[i].stop:
+            scale = beliefs[i].scale
+            for signal in range(N_SIGNALS):
+                heard[i, signal] = 0
+            for e in range(nodes[i].start, nodes[i].stop):
+                _add_row(
+                    heard, i, np.float32(0.5 + edges[e].flow * scale), sent, np.int64(edges[e].head)
+                )
+
+
+@inner_kernel
+def foresee(
+    summary: Record, first: int, n_met: int, beliefs: ndarray, sent: ndarray, heard: ndarray
+) -> None:
+    """Note how well some new nodes' labels were foretold by the neighbours that led to them.
+
+    The members' labels flatter them, since labels chose the members. These sums are free of that:
+    with random labels they stay near 0, whatever the search does.
+    """
+    for i in range(first, n_met):
+        share = beliefs[i].labelled / (heard[i, ONE] + 1e-6)
+        q, label = heard[i, GRADE] * share, heard[i, EXCESS] * share
+        summary.by_grade += q * sent[i, EXCESS]
+        summary.grades += q
+        summary.grade_squares += q * q
+        summary.by_label += label * sent[i, EXCESS]
+        summary.label_squares += label * label
