@@ -26,11 +26,12 @@ from noisygraph.flow.region import Region
 # half as much once it has read so many edges, or has so many members.
 _WORTH, _YOUNG_EDGES, _YOUNG_SIZE = 0.1, 25_000, 400
 _HUB = 2000  # A node needs a quarter more chance for so many edges, plus those of the region.
-# After a sweep the region's edges may grow by the first factor. The second makes a sweep due.
-_LEAP, _GROWTH = 2.5, 1.3
-# The chances have settled once a sweep moves them by this share of their sum, or after so many
-# sweeps without growth.
-_SETTLED, _MOST_SWEEPS = 0.07, 6
+# A sweep is due once the region's edges have grown by this factor. A search that is sure of its
+# group lets them grow by up to its cube, since it has less to work out on the way.
+_GROWTH = 1.33
+# The chances have settled once a sweep moves them by this share of their sum, or by less while in
+# doubt, or after so many sweeps without growth.
+_SETTLED, _MOST_SWEEPS = 0.07, 8
 _UNLIKELY = 0.01  # A sweep skips a closed node under this grade, unless its ties have doubled.
 _SURE = 12  # log odds
 
@@ -128,21 +129,22 @@ def _grow(
         progress.n_met, progress.n_edges = len(nodes), len(edges)
         budget -= len(edges) - first_edge + 1
 
-        expected, most_edges = summary.expected, _GROWTH * progress.n_swept
         if is_sweep:
             signals.listen(nodes, edges, own, sent, heard)
             features.of_query(summary, nodes, own, sent, heard, beliefs.query)
             progress.n_swept, progress.n_idle = len(edges), progress.n_idle + 1
             if len(edges) > _GROWTH * progress.n_grown:
                 progress.n_grown, progress.n_idle = len(edges), 0
-            most_edges = _LEAP * len(edges)
-        first = max(first, summary.n_given)
+        first, expected = max(first, summary.n_given), summary.expected
         moved = _score(first, nodes, beliefs, weights)
         signals.grade(summary, first, nodes, own, sent)
         moved = max(moved, summary.expected - expected)
-        room = min(most_edges, progress.most_edges) - len(edges)
+        sureness = summary.level**3
+        growth = _GROWTH ** (1 + 2 * sureness * is_sweep)
+        room = min(growth * progress.n_swept, progress.most_edges) - len(edges)
         moved += _choose(region, summary, first, room, nodes, own, arrays.queue)
-        if is_sweep and (moved < _SETTLED * summary.expected or progress.n_idle == _MOST_SWEEPS):
+        is_settled = moved < _SETTLED * sureness * summary.expected
+        if is_sweep and (is_settled or progress.n_idle == _MOST_SWEEPS):
             return DONE
     return PAUSED
 
