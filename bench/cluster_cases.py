@@ -34,9 +34,9 @@ class Case:
 
 def cases(data: Data, count: int, seed: int = 0) -> Iterator[Case]:
     """Cycle through the classes, for `count` cases rounded up to whole cycles."""
-    n_classes, graph = data.labels.max() + 1, data.graph
-    for trial in range(n_classes * -(-count // n_classes)):
-        members = data.labels == trial % n_classes
+    classes, graph = np.unique(data.labels), data.graph
+    for trial in range(len(classes) * -(-count // len(classes))):
+        members = data.labels == classes[trial % len(classes)]
         mass = min(2 * graph.degree[members].sum(), 0.9 * graph.volume)
         yield Case(members, mass, np.random.default_rng([seed, trial]))
 

@@ -26,13 +26,13 @@ from noisygraph.cluster.query import Query
 
 # Each source's queries in a round. The real communities give only their even-numbered groups.
 QUERIES = {
-    "blocks": 400,
-    "faint_blocks": 110,
-    "few_blocks": 200,
+    "blocks": 220,
+    "faint_blocks": 70,
+    "few_blocks": 100,
     "topics": 160,
     "rings": 450,
     "overlapping": 400,
-    "nested": 300,
+    "nested": 200,
     "tiny": 240,
     "shared_things": 250,
     "plane": 60,
@@ -43,8 +43,8 @@ QUERIES = {
     "cora": 330,
     "citeseer": 50,
     "pubmed": 30,
-    "amazon_photo": 90,
-    "coauthor_cs": 150,
+    "amazon_photo": 70,
+    "coauthor_cs": 100,
 }
 QUERIES_PER_WORLD, KEPT_ROUNDS = 15, 25
 ROWS_PER_STEP = 12  # about so many are drawn from a step whose chances are all in doubt
@@ -73,7 +73,7 @@ def notes(
     while not is_done:
         membership.beliefs.progress["n_scored"] = 0  # A step that asks for room scores no node.
         step, is_done = step + 1, membership.advance(1)
-        if rng.random() < 4 / (3 + step) + 0.15:
+        if rng.random() < 4 / (3 + step) + 0.25:
             beliefs = membership.beliefs
             scored = beliefs.scored[: beliefs.progress[0]["n_scored"]]
             truth = problem.members[query.solver.nodes["row"][scored]]
@@ -156,7 +156,7 @@ if __name__ == "__main__":
     parser.add_argument("--without", nargs="*", default=[], choices=QUERIES, metavar="NAME")
     shipped = Path(network.__file__).with_name("weights.npy")
     parser.add_argument("--output", type=Path, default=shipped)
-    parser.add_argument("--rounds", type=int, default=75)
+    parser.add_argument("--rounds", type=int, default=56)
     parser.add_argument("--seed", type=int, default=100)
     add_data_option(parser)
     args = parser.parse_args()

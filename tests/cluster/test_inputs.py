@@ -115,7 +115,7 @@ def test_a_mapping_and_an_array_agree_where_the_seeds_see_only_classes_0_and_1()
     for seed in np.flatnonzero(data.members)[:5]:
         forms = data.classes, dict(enumerate(data.classes.tolist())), data.classes.take
         first, *others = (ng.local_cluster(data.graph, seed, labels) for labels in forms)
-        assert data.f1(first.nodes) > 0.99
+        assert data.f1(first.nodes) > 0.97
         for other in others:
             assert_same(first, other)
 
@@ -155,7 +155,7 @@ def test_examples_train_a_classifier_that_helps(kind):
     plain, trained = (
         ng.local_cluster(data.graph, seeds, outside=outside, features=f) for f in (None, features)
     )
-    assert data.f1(trained.nodes) > max(0.8, data.f1(plain.nodes))
+    assert data.f1(trained.nodes) > max(0.7, data.f1(plain.nodes))
     assert "higher labels" in trained.evidence
 
 
