@@ -83,8 +83,7 @@ def check_edges(
     Weights have any scale and any tail, so the test counts edges. It counts them all, and then
     only the heavy ones, for a cluster that shows in its weights alone.
     """
-    outside = np.ones(region.size, np.uint8)
-    outside[members] = 0
+    outside = np.empty(region.size, np.uint8)
     arrays = region.graph.arrays, region.memory.nodes, region.memory.edges
     count, cut, heavy, heavy_cut, volume, weight_cut = _count_edges(
         *arrays, members, outside, totals.heavy
@@ -99,9 +98,13 @@ def check_edges(
 @compiler(allocates=False)
 def _count_edges(
     graph: tuple, nodes: ndarray, edges: ndarray, members: ndarray, outside: ndarray, limit: float
-) -> tuple[int, int, int, int, float, float]:
+) -> tuple:
     """Return the members' volume and cut: in edges, in edges over the `limit`, and in weight."""
     indptr, _, weights, _ = graph
+    for i in range(len(outside)):
+        outside[i] = 1
+    for i in members:
+        outside[i] = 0
     count = count_cut = heavy = heavy_cut = np.int64(0)
     volume = cut = 0.0
     for i in members:

@@ -193,7 +193,7 @@ class LabelSource:
         scores, n = self.scores(target), self.graph.n_nodes
         if target is None and scores.array is not None and scores.array.dtype == bool:
             flags = scores.array[spread_rows(n)]
-            return scores, _estimate(np.count_nonzero(flags), len(flags), len(flags) == n)
+            return scores, _estimate(int(np.count_nonzero(flags)), len(flags), len(flags) == n)
         if target is None or len(counts := self._sample_counts) < 2:
             return scores.calibrated(n)
         return scores, _estimate(counts[target], counts.total(), len(self._sample) == n)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from noisygraph import flow
+from noisygraph.backends.jit import compiler
 from noisygraph.cluster import evidence, rounding
 from noisygraph.cluster.evidence import EDGE_EVIDENCE, LABEL_EVIDENCE, Totals, Verdict
 from noisygraph.cluster.labels import NO_SCORES, Background, Scores
@@ -206,9 +207,10 @@ class Query:
 
     def _touches_seeds(self, members: ndarray) -> bool:
         """Tell whether any other member is a seed's neighbour. Those were the first to be met."""
-        n_edges = self.solver.memory.nodes["stop"][: self.n_seeds].max()
-        last = self.solver.memory.edges["head"][:n_edges].max(initial=0)
-        return len(members) == self.n_seeds or bool(members[self.n_seeds :].min() <= last)
+        memory, n_seeds = self.solver.memory, self.n_seeds
+        n_edges = max(memory.nodes["stop"][:n_seeds].tolist())
+        last = max(memory.edges["head"][:n_edges].tolist(), default=0)
+        return len(members) == n_seeds or any(i <= last for i in members[n_seeds:].flat)
 
     def _result(
         self,
@@ -221,8 +223,8 @@ class Query:
     ) -> Cluster:
         """Return the cluster of the first `size` nodes of `order`."""
         nodes, members, labels = self.solver.nodes, order[:size], None
-        all_rows = nodes["row"].astype(int)
-        rows, opened = all_rows[order], all_rows[nodes["stop"] > 0]
+        rows, opened = nodes["row"][order].astype(int), np.empty(len(nodes), np.int64)
+        opened = opened[: _list_open(nodes, opened)].copy()
         if self.options.labels is not None:
             labels = self.options.labels.values(rows[:size])
         elif self.scores is not NO_SCORES:
@@ -243,6 +245,16 @@ class Query:
             strength=verdict.strength,
             _explored=explored,
         )
+
+
+@compiler(allocates=False)
+def _list_open(nodes: ndarray, rows: ndarray) -> int:
+    """Put the open nodes' rows at the start of `rows`, and return their number."""
+    count = 0
+    for i in range(len(nodes)):
+        rows[count] = nodes[i].row
+        count += nodes[i].stop > 0
+    return count
 
 
 def overflowed(options: Options, seeds: ndarray, mass: float | None) -> Cluster:

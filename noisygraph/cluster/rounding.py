@@ -20,9 +20,17 @@ _LEAST_CHANCE = 0.25
 
 def by_falling(values: ndarray, numbers: ndarray) -> ndarray:
     """Sort `numbers` by their float32 `values`, which are not negative, and ties by number."""
-    keys = (~values[numbers].view(np.int32)).astype(np.int64) << 32 | numbers
+    keys = np.empty(len(numbers), np.int64)
+    _fill_keys(values.view(np.int32), numbers, keys)
     keys.sort()
-    return keys & 0xFFFFFFFF
+    keys &= 0xFFFFFFFF
+    return keys
+
+
+@compiler(allocates=False)
+def _fill_keys(bits: ndarray, numbers: ndarray, keys: ndarray) -> None:
+    for k in range(len(numbers)):
+        keys[k] = -np.int64(bits[numbers[k]]) << 32 | numbers[k]
 
 
 def rank_support(region: Region, n_seeds: int, n_given: int) -> tuple[ndarray, ndarray]:
@@ -30,11 +38,23 @@ def rank_support(region: Region, n_seeds: int, n_given: int) -> tuple[ndarray, n
 
     No seed's value is lower than another node's. The nodes up to `n_given` are known outsiders.
     """
-    potentials = region.memory.potentials[: region.size]
-    values, ranked = potentials.astype(np.float32), potentials > 0
-    ranked[:n_seeds], ranked[n_seeds:n_given] = True, False
-    np.maximum(values[:n_seeds], values[n_given:].max(initial=0), out=values[:n_seeds])
-    return by_falling(values, ranked.nonzero()[0]), values
+    size = region.size
+    values, numbers = np.empty(size, np.float32), np.empty(size, np.int64)
+    count = _list_support(region.memory.potentials, n_seeds, n_given, values, numbers)
+    return by_falling(values, numbers[:count]), values
+
+
+@compiler(allocates=False)
+def _list_support(
+    potentials: ndarray, n_seeds: int, n_given: int, values: ndarray, numbers: ndarray
+) -> int:
+    count, top = n_seeds, 0.0
+    for i in range(n_given, len(values)):
+        values[i], numbers[count], top = potentials[i], i, max(top, potentials[i])
+        count += potentials[i] > 0
+    for i in range(n_seeds):
+        values[i], numbers[i] = max(potentials[i], top), i
+    return count
 
 
 def best_prefix(region: Region, order: ndarray, n_seeds: int) -> int:
@@ -42,11 +62,21 @@ def best_prefix(region: Region, order: ndarray, n_seeds: int) -> int:
 
     Prefixes under a quarter of the largest one's volume are skipped: they win by accident.
     """
-    graph, (volumes, conductances) = region.graph, np.empty((2, len(order)))
+    graph, volumes, conductances = region.graph, np.empty(len(order)), np.empty(len(order))
     measure_prefixes(graph.arrays, graph.volume, region.memory, order, volumes, conductances)
-    most = max(int(volumes.searchsorted(LARGEST_SHARE * graph.volume, "right")), n_seeds)
-    least = max(int(volumes.searchsorted(volumes[most - 1] / 4)), n_seeds - 1)
-    return least + int(conductances[least:most].argmin()) + 1
+    return _least(volumes, conductances, n_seeds, LARGEST_SHARE * graph.volume)
+
+
+@compiler(allocates=False)
+def _least(volumes: ndarray, conductances: ndarray, n_seeds: int, most_volume: float) -> int:
+    most = len(volumes)
+    while most > n_seeds and volumes[most - 1] > most_volume:
+        most -= 1
+    size, least = most, np.inf
+    for k in range(n_seeds - 1, most):
+        if 4 * volumes[k] >= volumes[most - 1] and conductances[k] < least:
+            size, least = k + 1, conductances[k]
+    return size
 
 
 def best_set(region: Region, chances: ndarray, n_seeds: int, n_given: int) -> ndarray:
