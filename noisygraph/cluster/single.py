@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Mapping
 from copy import copy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,9 +17,6 @@ from noisygraph.flow.region import EPSILON, ScoreError
 
 # With fewer seeds than the first, a diffusion guesses up to the second as further examples.
 _ENOUGH_EXAMPLES, _MOST_GUESSES = 10, 100
-# The classifier has learnt from a sample of the whole graph, so related classes do not score high,
-# and a score counts from fewer standard deviations over the mean than a user's does.
-_RAMP_START = 0.4
 
 
 def local_cluster(
@@ -57,7 +53,8 @@ def local_cluster(
         sample for `base_rate`.
     mass : float, optional
         Run one diffusion with this source mass, best about twice the cluster's volume, and round
-        it. The default chooses the size.
+        it. The default gives each node a probability of membership, and returns the connected set
+        with the best expected F1.
     outside : sequence of node ids
         Known non-members.
     max_size : int, optional
@@ -94,8 +91,8 @@ def local_cluster(
     >>> graph, members = local_random_graph(5000, 100, p=0.2, q=0.002, random_state=0)
     >>> flags = noisy_flags(members, a0=0.8, a1=0.8, random_state=0)
     >>> cluster = local_cluster(graph, [members.argmax()], labels=flags)
-    >>> cluster.found, len(cluster.nodes), int(members[cluster.nodes].sum())
-    (True, 101, 100)
+    >>> cluster.found, round(len(cluster.nodes), -1), float(members[cluster.nodes].mean().round(1))
+    (True, 100, 1.0)
     """
     options = Options(
         graph_of_types(graph, edge_types),
@@ -123,29 +120,15 @@ def answer(options: Options, seeds: np.ndarray, mass: float | None) -> Cluster:
         scores = trained_scores(options.features, seeds, options.outside, guessed, bool(mass))
         background = options.background
         if mass is None and background is None:
-            scores, background = scores.calibrated(options.graph.n_nodes, _RAMP_START)
-    query = Query(options, seeds, mass, scores, background)
-    query.run()
-    cluster = query.cluster()
-    if cluster.found or mass is not None or scores is NO_SCORES:
-        return cluster
-    query = Query(options, seeds, None, NO_SCORES)  # Useless labels can lead a diffusion astray.
-    query.run()
-    return second_try(cluster, query.cluster())
-
-
-def second_try(first: Cluster, second: Cluster) -> Cluster:
-    """Return the result without labels if it found a cluster, and else the one with them."""
-    return replace(second if second.found else first, n_read=max(first.n_read, second.n_read))
+            scores, background = scores.calibrated(options.graph.n_nodes)
+    return Query(options, seeds, mass, scores, background).run()
 
 
 def _guess_members(options: Options, seeds: np.ndarray) -> np.ndarray:
     """Return the rows that a first query without labels ranks highest after the seeds."""
     plain = copy(options)
     plain.has_sinks, plain.max_size, plain.by_support = False, _MOST_GUESSES, False
-    query = Query(plain, seeds, None, NO_SCORES)
-    query.run()
-    first = query.cluster()
+    first = Query(plain, seeds, None, NO_SCORES).run()
     fitting = (scale.nodes for scale in first.scales if len(scale.nodes) <= _MOST_GUESSES)
     nodes = max(fitting, key=len, default=first.nodes)
     if len(nodes) < _ENOUGH_EXAMPLES:
