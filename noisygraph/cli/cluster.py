@@ -21,9 +21,11 @@ from noisygraph.cli.options import (
 )
 from noisygraph.cluster import Cluster, Ring, local_cluster, local_clusters, merge_clusters
 from noisygraph.cluster.html import path_text
+from noisygraph.data.classes import classes_by_key
+from noisygraph.data.names import examples
 from noisygraph.files import Data
-from noisygraph.files.label_file import as_scores, classes_by_key, find_class, read_ids
-from noisygraph.files.table_file import clean_id, examples
+from noisygraph.files.label_file import as_scores, find_class, read_ids
+from noisygraph.files.table_file import clean_id
 from noisygraph.report.cluster import render_clusters
 from noisygraph.report.titles import Titles
 

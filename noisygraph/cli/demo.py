@@ -60,8 +60,8 @@ def demo(options: Namespace) -> None:
     )
     _show("the flags alone (baseline)", _f1(np.flatnonzero(flags), members))
     for name, evidence in (
-        ("flow diffusion, no flags", None),
-        ("flow diffusion with flags", flags),
+        ("local_cluster, no flags", None),
+        ("local_cluster with flags", flags),
     ):
         clusters = (ng.local_cluster(graph, [seed], labels=evidence) for seed in seeds)
         _show(name, sum(_f1(cluster.nodes, members) for cluster in clusters) / _N_SEEDS)

@@ -14,6 +14,7 @@ from noisygraph.data.fitted_nodes import FittedNodes, Later
 from noisygraph.data.graph import Graph
 from noisygraph.data.ids import Ids, id_array
 from noisygraph.data.labels import UNLABELLED
+from noisygraph.data.names import usual
 from noisygraph.data.rows import as_table, graph_for, has_names
 
 _log = logging.getLogger("noisygraph")
@@ -82,6 +83,6 @@ class Question:
 def may_be_a_graph(value: Any) -> bool:
     """Tell whether the first of two arguments to `fit` could be anything but features."""
     if (table := as_table(value)) is not None:
-        return {"source", "target"} <= set(table.columns)
+        return all(usual(table.columns, end) for end in ("source", "target"))
     shape = getattr(value, "shape", None) or np.shape(value)
     return len(shape) != 2 or shape[0] == shape[1]

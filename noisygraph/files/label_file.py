@@ -9,7 +9,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from noisygraph.data.classes import class_key, match_answers, merge_spellings
-from noisygraph.data.classes import classes_by_key as classes_by_key
 from noisygraph.data.names import examples, is_usual, plain, usual
 from noisygraph.data.spelling import BARE_NUMBER, FLAGS, GAPS
 from noisygraph.data.votes import REVIEW, rejections, voted_on
