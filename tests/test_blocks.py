@@ -15,7 +15,8 @@ import pytest
 
 import noisygraph as ng
 from noisygraph.backends import HOST, executors, get_backend, limits, memory, scratch
-from noisygraph.backends.parallel import connect, map_jobs
+from noisygraph.backends.parallel import map_jobs
+from noisygraph.backends.scheduler import connect
 from noisygraph.data.weights import relative_weights
 from noisygraph.labels import views as module
 from noisygraph.labels.views import fit_views
@@ -35,7 +36,7 @@ def make(backend, features=DATA.features, graph=DATA.graph):
 
 def gram(views, backend):
     """Principal axes may turn with the rounding, but the dot products of rows do not."""
-    x = backend.to_host(views.take(ROWS, backend))
+    x = backend.to_host(views.matrix.take(ROWS))
     return x @ x.T
 
 
@@ -73,7 +74,7 @@ def test_the_views_match_dense_formulas():
     raw = z, a @ z / a.sum(axis=1, keepdims=True).clip(1), walk[2], ten
     expected = [p.apply(v, HOST) for p, v in zip(views.model.projections, raw, strict=True)]
     expected = np.column_stack([*expected, DATA.graph.degree])
-    np.testing.assert_allclose(views.take(np.arange(N), HOST), expected, atol=1e-4)
+    np.testing.assert_allclose(views.matrix.take(np.arange(N)), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("features", [DATA.features, None], ids=["features", "structure"])
@@ -81,14 +82,14 @@ def test_spilled_views_equal_whole_ones(backend, features, request):
     whole = make(backend, features)
     request.getfixturevalue("short_of_memory")
     spilled = make(backend, features)
-    assert (len(whole.blocks), len(spilled.blocks)) == (1, 4)
-    assert isinstance(spilled.blocks[0], scratch.ScratchArray)
+    assert (len(whole.matrix.blocks), len(spilled.matrix.blocks)) == (1, 4)
+    assert isinstance(spilled.matrix.blocks[0], scratch.ScratchArray)
     np.testing.assert_allclose(gram(spilled, backend), gram(whole, backend), atol=0.02)
     again = whole.model.apply(DATA.graph, features, np.arange(N), backend)
     maps = np.random.default_rng(0).random((again.width, 2), np.float32)
-    expected = backend.to_host(whole.take(ROWS, backend))[:, :-1] @ maps
-    np.testing.assert_allclose(again.times(ROWS, maps, backend), expected, atol=1e-4)
-    assert again.take(ROWS[:0], backend).shape == (0, again.width)
+    expected = backend.to_host(whole.matrix.take(ROWS))[:, :-1] @ maps
+    np.testing.assert_allclose(again.matrix.times(ROWS, maps), expected, atol=1e-4)
+    assert again.matrix.take(ROWS[:0]).shape == (0, again.width)
 
 
 @linux
@@ -99,7 +100,7 @@ def test_scratch_files_go_after_an_error(short_of_memory, error, tmp_path, monke
         assert list(tmp_path.iterdir()) == []
         raise error
 
-    monkeypatch.setattr(module, "_average", fail)
+    monkeypatch.setattr(module, "_neighbour_mean", fail)
     with pytest.raises(error):
         make(HOST)
     assert open_scratch(tmp_path) == []
@@ -115,7 +116,7 @@ def test_a_full_disk_is_named(short_of_memory, monkeypatch):
 
 def test_without_a_disk_the_views_stay_in_memory_if_they_can(short_of_memory, monkeypatch):
     monkeypatch.setattr(executors, "scratch_room", lambda: 0)
-    assert isinstance(make(HOST).blocks[0], np.ndarray)
+    assert isinstance(make(HOST).matrix.blocks[0], np.ndarray)
 
 
 def test_mapped_features_are_never_copied_whole(short_of_memory, tmp_path, monkeypatch):
@@ -134,9 +135,9 @@ def test_mapped_features_are_never_copied_whole(short_of_memory, tmp_path, monke
 def test_workers_share_the_views_and_make_them_again_when_one_dies(client):
     backend = get_backend("numpy", client)
     views, expected = make(backend), gram(make(HOST), HOST)
-    assert len(views.blocks) > 1
+    assert len(views.matrix.blocks) > 1
     np.testing.assert_allclose(gram(views, backend), expected, atol=1e-3)
-    (holder, *_), *_ = client.who_has([views.blocks[0].future]).values()
+    (holder, *_), *_ = client.who_has([views.matrix.blocks[0]]).values()
     worker = psutil.Process(client.run(os.getpid, workers=[holder])[holder])
     worker.kill()
     np.testing.assert_allclose(gram(views, backend), expected, atol=1e-3)
@@ -158,7 +159,7 @@ def test_a_fit_a_prediction_and_an_audit_on_workers_match_the_local_ones(client)
     pickle.dumps([model, report])  # Neither holds on to the cluster.
 
 
-def test_the_scheduler_needs_no_noisygraph(tmp_path):
+def test_the_scheduler_needs_no_noisygraph_and_its_loss_is_named(tmp_path):
     distributed = pytest.importorskip("distributed")
     script = """
 import asyncio, sys, distributed
@@ -186,6 +187,10 @@ asyncio.run(serve())
                 np.testing.assert_allclose(gram(views, HOST), gram(make(HOST), HOST), atol=1e-3)
                 assert next(map_jobs(getattr, DATA.graph, ["n_nodes"], client=client)) == N
                 client.sync(worker.close)
+                scheduler.kill()
+                for work in lambda: gram(views, HOST), lambda: make(get_backend("numpy", client)):
+                    with pytest.raises(ConnectionError, match="scheduler is gone"):
+                        work()
         finally:
             scheduler.kill()
 
@@ -208,7 +213,7 @@ def test_a_cgroup_s_free_memory_counts_its_cache(line, folder, files, tmp_path, 
     (tmp_path / "own").write_text(f"2:cpu,cpuacct:/\n{line}\n")
     monkeypatch.setattr(limits, "_OWN_GROUPS", tmp_path / "own")
     monkeypatch.setattr(limits, "_GROUPS", tmp_path)
-    assert limits.memory_limit() == 500
+    assert limits.memory_limit() == limits.memory_ceiling() == 500
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=123))
     assert limits.memory_limit() == 123
 
@@ -225,7 +230,17 @@ def test_a_limit_on_address_space_is_seen():
     assert free == pytest.approx(10**8, rel=0.2)
 
 
+def test_a_job_is_refused_only_past_the_whole_machine_and_the_user_can_insist(monkeypatch):
+    machine = SimpleNamespace(available=0, total=psutil.Process().memory_info().rss + 10**8)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: machine)
+    memory.require_memory(10**7, "this job", "shrink it")
+    with pytest.raises(MemoryError, match=r"shrink it, or set NOISYGRAPH_CHECK_MEMORY=0"):
+        memory.require_memory(1e15, "this job", "shrink it")
+    monkeypatch.setenv("NOISYGRAPH_CHECK_MEMORY", "0")
+    memory.require_memory(1e15, "this job", "shrink it")
+
+
 def test_workers_too_small_for_the_edges_are_refused(client, monkeypatch):
     monkeypatch.setattr(executors, "_SHARED_COPIES", 1e12)
-    with pytest.raises(MemoryError, match="each Dask worker needs"):
+    with pytest.raises(MemoryError, match="the smallest Dask worker can give"):
         executors.executor_of(get_backend("numpy", client)).share(DATA.graph.adjacency)

@@ -80,7 +80,7 @@ def test_direction_shows_in_the_views_whose_width_is_bounded(backend):
     ends = 2 * rng.integers(N // 2, size=(2, 5000)) + [[0], [1]]
     graph = ng.Graph.from_edges(*ends, None, range(N), rng.integers(500, size=5000), True)
     views = fit_views(graph, rng.random((N, 3)), some(truth, 100), 2, backend, rng)
-    degrees = backend.to_host(views.take(np.arange(N), backend))[:, views.columns[4]]
+    degrees = backend.to_host(views.matrix.take(np.arange(N)))[:, views.columns[4]]
     assert len(views.groups()[0]) == views.width <= views.columns[3].stop + 126
     assert max(abs(np.corrcoef(column, truth)[0, 1]) for column in degrees.T) > 0.8
 

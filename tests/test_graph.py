@@ -175,7 +175,7 @@ def test_a_small_saved_graph_outlives_its_file_and_a_large_one_is_mapped(tmp_pat
     ng.Graph(DENSE).save(path)
     read = ng.load(path)
     monkeypatch.setattr(archive, "LARGEST_READ", 0)
-    mapped = ng.load(path)
+    mapped = ng.load(path, verify=False)
     with path.open("r+b") as file:
         file.write(bytes(path.stat().st_size))
     assert (read.degree.tolist(), mapped.degree.tolist()) == ([2, 3, 1, 0], [0, 0, 0, 0])

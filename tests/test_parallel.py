@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import noisygraph as ng
+from noisygraph.backends import scheduler
 from noisygraph.backends.parallel import map_jobs
 from noisygraph.cluster import many
 from tests.cluster.toys import assert_same, planted
@@ -79,3 +80,17 @@ def test_results_survive_a_worker_killed_mid_run(client, tmp_path):
     assert marker.exists()
     for pair in zip(remote, ng.local_clusters(data.graph, np.arange(40), classes), strict=True):
         assert_same(*pair)
+
+
+def test_a_task_that_keeps_killing_workers_is_named(client):
+    client.run_on_scheduler(lambda dask_scheduler: setattr(dask_scheduler, "allowed_failures", 1))
+    with pytest.raises(ChildProcessError, match=r"one task killed 2 Dask workers.*memory"):
+        list(map_jobs(lambda _, job: os._exit(1), None, [0], client=client))
+    client.run_on_scheduler(lambda dask_scheduler: setattr(dask_scheduler, "allowed_failures", 3))
+    client.wait_for_workers(2)
+
+
+def test_a_worker_with_another_version_is_refused(client, monkeypatch):
+    monkeypatch.setattr(scheduler, "__version__", "9.9")
+    with pytest.raises(ImportError, match=rf"needs noisygraph 9.9, .* has .* {ng.__version__}"):
+        ng.audit(planted().graph, None, planted().classes, client=client)

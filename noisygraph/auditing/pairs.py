@@ -11,7 +11,6 @@ from numpy import ndarray
 from noisygraph import linalg
 from noisygraph.backends import Array, Backend, Sparse
 from noisygraph.backends.base import entry_rows
-from noisygraph.backends.executors import executor_of
 from noisygraph.data.features import Features
 from noisygraph.data.weights import with_weights
 from noisygraph.labels.embedding import FeatureMap, embed_columns
@@ -113,17 +112,12 @@ def _embedding_dots(
 ) -> tuple[list[Array], list[Array]]:
     """Return the dot products of z and of a = weights @ z: across each pair, and at each node."""
     assert nodes.features is not None
-    executor = executor_of(backend)
-    strips = embed_columns(nodes.feature_map, nodes.features, executor)
-    shared = [executor.share(x) for x in (nodes.weights, i, j)]
-    totals = [backend.xp.zeros(n, np.float32) for n in [len(i)] * 4 + [len(nodes.belief)] * 3]
-    for dots in executor.run(_dots, ((*shared, strip) for strip in strips)):
-        for total in totals:
-            total += dots.pop(0)
+    z = embed_columns(nodes.feature_map, nodes.features, backend)
+    totals = z.sum(_dots, nodes.weights, i, j)
     return totals[:4], totals[4:]
 
 
-def _dots(backend: Backend, weights: Sparse, i: Array, j: Array, z: Array) -> list[Array]:
+def _dots(backend: Backend, z: Array, weights: Sparse, i: Array, j: Array) -> list[Array]:
     a, each = linalg.spmm(weights, z, backend=backend), backend.xp.arange(len(z), dtype=i.dtype)
     across = [backend.pair_dots(x, i, j, y) for x in (z, a) for y in (z, a)]
     return across + [backend.pair_dots(x, each, each, y) for x, y in ((z, z), (z, a), (a, a))]

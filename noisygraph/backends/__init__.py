@@ -11,7 +11,7 @@ from noisygraph.backends.checks import is_on_device, is_sparse, sparse_parts
 from noisygraph.backends.contract import check_backend
 from noisygraph.backends.cpu import NumpyBackend
 from noisygraph.backends.cuda import CupyBackend
-from noisygraph.backends.parallel import check_client
+from noisygraph.backends.scheduler import check_client
 
 __all__ = [
     "HOST",

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from noisygraph.backends.base import ADAM_DECAYS, NORM_EPSILON, Array, Backend, Csr, Sparse, parts
 from noisygraph.backends.checks import is_on_device
 from noisygraph.backends.cuda_kernels import SOURCES
-from noisygraph.backends.memory import gigabytes
+from noisygraph.backends.memory import check_room
 
 # One thread walks a whole sparse row, and past this length the others would wait for it. So such a
 # row is cut into pieces of the second length, and a further product adds up their results.
@@ -97,11 +97,7 @@ class CupyBackend(Backend):
 
     def require_memory(self, n_bytes: float, job: str) -> None:
         super().require_memory(n_bytes, job)
-        if n_bytes > (free := self.free_memory()):
-            raise MemoryError(
-                f"{job} needs about {gigabytes(n_bytes)} of memory, and the CUDA device has "
-                f'{gigabytes(free)} free; use backend="numpy"'
-            )
+        check_room(n_bytes, self.free_memory(), job, "the CUDA device", 'use backend="numpy"')
 
     def spmm(self, matrix: Sparse, x: Array, out: Array = None) -> Array:
         if matrix.plan:

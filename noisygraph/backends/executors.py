@@ -1,20 +1,18 @@
 """Where the blocks of a large matrix lie and are worked on: in this process, or on Dask workers.
 
-A task is a function `task(backend, *arguments)`. A block is whatever `send`, `share`, `keep` or
-`part` returned. Among a task's arguments, alone or in a list, it arrives as its value.
-Tasks leave their arguments unchanged and draw no random numbers, so any of them can run again.
+A task is a function `task(backend, *blocks)`. A block is whatever `send`, `share`, `keep` or `part`
+returned. Alone or in a list, it arrives as its value. Tasks leave their arguments unchanged and
+draw no random numbers, so any of them can run again.
 """
 
 from __future__ import annotations
 
 import copy
-import time
-import weakref
+import operator
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any, TypeAlias
 
@@ -23,8 +21,8 @@ import scipy.sparse as sp
 
 from noisygraph.backends.base import Array, Backend
 from noisygraph.backends.limits import memory_limit
-from noisygraph.backends.memory import blocks, gigabytes
-from noisygraph.backends.parallel import submit
+from noisygraph.backends.memory import blocks, check_room
+from noisygraph.backends.scheduler import call, plain_errors, result, send
 from noisygraph.backends.scratch import ScratchArray, ScratchFile, scratch_room
 
 Block: TypeAlias = Any
@@ -39,8 +37,6 @@ _COLUMN_SHARE = 1 / 16
 _WORKER_SHARE = 1 / 40  # the same for each thread of a worker, which also stores and sends blocks
 _SHARED_COPIES = 5  # of the edges: two operators, one in transit, and room for the blocks
 _JOBS_A_THREAD = 2  # one that runs, and one whose inputs are on their way
-_MOST_REPAIRS = 6
-_LOST = "cancelled", "lost"
 
 
 def executor_of(backend: Backend) -> Executor:
@@ -76,9 +72,14 @@ class Executor:
         """Return a large value as a block. It arrives as it is, and not on the device."""
         return value
 
-    def share(self, value: np.ndarray | sp.csr_array) -> Block:
-        """Return a host array or sparse matrix as a block, for many tasks to read."""
-        return _upload(self.backend, value)
+    def share(self, value: Any) -> Block:
+        """Return a value as a block for many tasks. Arrays and sparse ones go to the device."""
+        if isinstance(value, np.ndarray):
+            return self.backend.to_device(value)
+        return self.backend.csr(value) if sp.issparse(value) else value
+
+    def share_all(self, values: Iterable[Any]) -> list[Block]:
+        return [self.share(value) for value in values]
 
     def part(self, block: Block, index: Any) -> Block:
         """Return block[index] as a block. `index` holds slices, or is a host array of rows."""
@@ -98,7 +99,7 @@ class Executor:
         return (task(self.backend, *map(self._value, job)) for job in jobs)
 
     def keep(self, task: Task, jobs: Jobs, n_bytes: int, count: int = 1) -> list[list[Block]]:
-        """Run a task that yields `count` device arrays, which over all jobs take `n_bytes`.
+        """Run a task that returns a device array, or `count` of them. All take `n_bytes`.
 
         Returns the blocks that came first from each job, then those that came second, and so on.
         """
@@ -106,54 +107,33 @@ class Executor:
         spill = n_bytes > self._resident and (
             n_bytes < scratch_room() or n_bytes > memory_limit() / 2
         )
-        arrays = chain.from_iterable(self.run(task, jobs))
+        results = self.run(task, jobs)
+        arrays = results if count == 1 else chain.from_iterable(results)
         if spill:
             kept = ScratchFile(n_bytes).write_all(map(self.backend.to_host, arrays))
         else:
             kept = list(arrays)
         return [kept[k::count] for k in range(count)]
 
-    def _value(self, argument: Any) -> Any:
-        return _swapped(argument, (_Part, ScratchArray), self._read)
-
-    def _read(self, part: _Part | ScratchArray) -> Array:
-        block, index = (part.block, part.index) if isinstance(part, _Part) else (part, ...)
-        if isinstance(block, ScratchArray):
-            return self.backend.to_device(block[index])
-        return _cut(self.backend, block, index)
-
-
-@dataclass(frozen=True, eq=False)
-class _Recipe:
-    """A call that makes a block, with recipes for the blocks among its arguments.
-
-    Without a function, the block is the one argument, which is sent to a worker as it is.
-    """
-
-    function: Task | None
-    arguments: list[Any]
-
-
-@dataclass(eq=False)
-class _Remote:
-    """A block on a worker, which is freed when this is dropped. It has no future while lost."""
-
-    recipe: _Recipe
-    future: Any = None
+    def _value(self, block: Any) -> Any:
+        if isinstance(block, list):
+            return [self._value(item) for item in block]
+        if not isinstance(block, _Part | ScratchArray):
+            return block
+        whole, index = (block.block, block.index) if isinstance(block, _Part) else (block, ...)
+        if isinstance(whole, ScratchArray):
+            return self.backend.to_device(whole[index])
+        return whole[self.backend.to_device(index) if isinstance(index, np.ndarray) else index]
 
 
 class DaskExecutor(Executor):
-    """Dask spreads the blocks over its workers, and spills them there when memory is short.
-
-    Large inputs are scattered, because data inside a task stays in the memory of the scheduler and
-    of a worker for good. But Dask cannot make again what came from scattered data. So each block
-    keeps its recipe here, and those that die with a worker are made again from the inputs.
-    """
+    """A block is a future. Dask spills blocks when memory is short, and makes lost ones again."""
 
     def __init__(self, backend: Backend) -> None:
         self.client, self.backend = backend.client, copy.copy(backend)
         self.backend.client = None  # This copy goes to the workers.
-        workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
+        with plain_errors(self.client):
+            workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
         if not workers:
             raise ValueError("the Dask cluster has no workers; start some, or wait for them")
         self._n_threads = sum(worker["nthreads"] for worker in workers)
@@ -162,7 +142,7 @@ class DaskExecutor(Executor):
         ]
         self._limit = min(limits)[0]
         self._size = int(_WORKER_SHARE * min(limit / threads for limit, threads in limits) / 4)
-        self._blocks: weakref.WeakSet[_Remote] = weakref.WeakSet()
+        self._cut = self.send(_copy_of_part)
 
     def row_blocks(self, n_rows: int, width: int) -> list[slice]:
         share = -(-n_rows // self._n_threads) * width
@@ -172,98 +152,47 @@ class DaskExecutor(Executor):
         return _runs(width, min(self._size // n_rows, -(-width // self._n_threads)))
 
     def send(self, value: Any) -> Block:
-        return self._start(None, value)
+        return send(self.client, value)
 
-    def share(self, value: np.ndarray | sp.csr_array) -> Block:
-        parts = [value] if isinstance(value, np.ndarray) else [value.data, value.indices]
-        if (needed := _SHARED_COPIES * sum(part.nbytes for part in parts)) > self._limit:
-            # Dask would pause such a worker for good, and the fit would hang.
-            raise MemoryError(
-                f"each Dask worker needs about {gigabytes(needed)} of memory for this graph, and "
-                f"one has {gigabytes(self._limit)}; use fewer and larger workers"
-            )
-        return self._start(_upload, self.backend, self.send(value))
+    def share(self, value: Any) -> Block:
+        if sp.issparse(value):  # Dask would pause too small a worker for good.
+            needed = _SHARED_COPIES * (value.data.nbytes + value.indices.nbytes)
+            remedy = "use fewer and larger workers"
+            check_room(needed, self._limit, "this graph", "the smallest Dask worker", remedy)
+        return self.send(value)
 
     def part(self, block: Block, index: Any) -> Block:
         # Cutting where the block lies sends only the part.
-        return self._start(_cut_copy, self.backend, block, index)
+        return call(self.client, self._cut, block, index)
 
     def fetch(self, wanted: Iterable[Block]) -> Iterator[Array]:
-        waiting = list(wanted)[::-1]
+        waiting = deque(wanted)
         while waiting:
-            yield self._result(waiting.pop())
+            yield result(self.client, waiting.popleft())
 
     def run(self, task: Task, jobs: Jobs) -> Iterator[Any]:
-        return self.fetch(self._start(task, self.backend, *job) for job in jobs)
+        function = self.send(partial(task, self.backend))
+        return self.fetch(call(self.client, function, *job) for job in jobs)
 
     def keep(self, task: Task, jobs: Jobs, n_bytes: int, count: int = 1) -> list[list[Block]]:
-        kept: list[list[Block]] = [[] for _ in range(count)]
-        running: deque[list[Block]] = deque()
+        function, item = self.send(partial(task, self.backend)), self.send(operator.getitem)
+        kept: list[Block] = []
         for job in jobs:
-            arrays = self._start(_listed, task, self.backend, *job)
-            for k, place in enumerate(kept):
-                place.append(self._start(list.__getitem__, arrays, k))
+            made = call(self.client, function, *job)
+            kept += (
+                [made] if count == 1 else [call(self.client, item, made, k) for k in range(count)]
+            )
+            del made, job
             # Only a few jobs are let in at a time, so that their inputs do not pile up.
-            running.append([self._start(_nothing, place[-1]) for place in kept])
-            del arrays, job
-            if len(running) > _JOBS_A_THREAD * self._n_threads:
-                list(self.fetch(running.popleft()))
-        list(self.fetch(chain(*running)))
-        return kept
+            self._wait(kept[: -count * _JOBS_A_THREAD * self._n_threads][-count:])
+        self._wait(kept)
+        return [kept[k::count] for k in range(count)]
 
-    def _start(self, function: Task | None, *arguments: Any) -> _Remote:
-        block = _Remote(_Recipe(function, _swapped([*arguments], _Remote, lambda b: b.recipe)))
-        self._blocks.add(block)
-        with suppress(CancelledError, OSError):  # `_result` sees to it.
-            block.future = self._launch(function, _swapped([*arguments], _Remote, _future_of))
-        return block
-
-    def _launch(self, function: Task | None, arguments: list[Any]) -> Any:
-        if function is None:
-            return self.client.scatter(arguments, hash=False)[0]
-        return submit(self.client, function, *arguments)
-
-    def _result(self, block: _Remote) -> Any:
-        for attempt in range(_MOST_REPAIRS):
-            with suppress(CancelledError):
-                return _future_of(block).result()
-            time.sleep(0.5 * (attempt + 1))  # for the news of all that was lost to arrive
-            with suppress(CancelledError, OSError):
-                self._repair()
-        raise ConnectionError(
-            f"the Dask cluster lost this work {_MOST_REPAIRS} times; check that it is running, "
-            "and look in its workers' logs for a lack of memory"
-        )
-
-    def _repair(self) -> None:
-        """Make every lost block again, and whatever it needs that has been dropped since."""
-        alive = list(self._blocks)
-        futures = {b.recipe: b.future for b in alive if b.future and b.future.status not in _LOST}
-
-        def make(recipe: _Recipe) -> Any:
-            if recipe not in futures:
-                arguments = _swapped(recipe.arguments, _Recipe, make)
-                futures[recipe] = self._launch(recipe.function, arguments)
-            return futures[recipe]
-
-        try:
-            for block in alive:
-                block.future = make(block.recipe)
-        finally:
-            futures.clear()
-
-
-def _swapped(value: Any, kind: type | tuple[type, ...], swap: Callable[[Any], Any]) -> Any:
-    """Return nested lists with `swap(item)` in the place of each item of that kind."""
-    if isinstance(value, list):
-        return [_swapped(item, kind, swap) for item in value]
-    return swap(value) if isinstance(value, kind) else value
-
-
-def _future_of(block: _Remote) -> Any:
-    if block.future is None or block.future.status in _LOST:
-        raise CancelledError
-    return block.future
+    def _wait(self, futures: list[Block]) -> None:
+        with plain_errors(self.client):
+            for future in futures:
+                if error := future.exception():
+                    raise error
 
 
 def _runs(width: int, most: int) -> list[slice]:
@@ -273,21 +202,5 @@ def _runs(width: int, most: int) -> list[slice]:
     return list(blocks(width, 1, step))
 
 
-def _upload(backend: Backend, value: np.ndarray | sp.csr_array) -> Any:
-    return backend.to_device(value) if isinstance(value, np.ndarray) else backend.csr(value)
-
-
-def _cut(backend: Backend, block: Array, index: Any) -> Array:
-    return block[backend.to_device(index) if isinstance(index, np.ndarray) else index]
-
-
-def _cut_copy(backend: Backend, block: Array, index: Any) -> Array:
-    return _cut(backend, block, index).copy()  # A view would keep the whole block alive.
-
-
-def _listed(task: Task, *arguments: Any) -> list[Array]:
-    return list(task(*arguments))
-
-
-def _nothing(block: Array) -> None:
-    """Let an error in the task that made `block` reach the caller."""
+def _copy_of_part(block: np.ndarray, index: Any) -> np.ndarray:
+    return block[index].copy()  # A view would keep the whole block alive.

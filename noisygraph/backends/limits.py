@@ -47,12 +47,26 @@ def in_pool_thread() -> bool:
 
 
 def memory_limit() -> float:
-    """Return the bytes that this process can still take.
+    """Return the bytes that this process can take without pushing anything else out.
 
-    That is the least of what the machine has free, what its cgroups allow, and what `ulimit -v`
-    allows. Cached files count as free, since the system gives them up on demand.
+    Cached files count as free, since the system gives them up on demand.
     """
-    limits = [psutil.virtual_memory().available]
+    return _within_limits(psutil.virtual_memory().available)
+
+
+def memory_ceiling() -> float:
+    """Return the most bytes that this process could still get.
+
+    What is free says little of that: macOS compresses other programs' memory, and any system swaps.
+    """
+    machine = psutil.virtual_memory().total + psutil.swap_memory().free
+    own = psutil.Process().memory_info()
+    return _within_limits(machine - own.rss + getattr(own, "shared", 0))
+
+
+def _within_limits(n_bytes: float) -> float:
+    """Return the least of `n_bytes`, what the cgroups allow, and what `ulimit -v` allows."""
+    limits = [n_bytes]
     if sys.platform == "linux":
         process = psutil.Process()
         address_space = process.rlimit(psutil.RLIMIT_AS)[0]

@@ -1,18 +1,26 @@
 """Bounding what a job costs: samples and blocks of rows, and refusing what cannot fit."""
 
+import os
 from collections.abc import Iterator
 
 import numpy as np
 
-from noisygraph.backends.limits import memory_limit
+from noisygraph.backends.limits import memory_ceiling
+
+_SWITCH = "NOISYGRAPH_CHECK_MEMORY"
 
 
 def require_memory(n_bytes: float, job: str, remedy: str) -> None:
     """Raise MemoryError if `job`, estimated at `n_bytes` beyond what is in use, cannot fit."""
-    if n_bytes > (limit := memory_limit()):
+    check_room(n_bytes, memory_ceiling(), job, "this machine", remedy)
+
+
+def check_room(n_bytes: float, room: float, job: str, place: str, remedy: str) -> None:
+    """Raise MemoryError if the estimate `n_bytes` exceeds `room`, unless the user overrules it."""
+    if n_bytes > room and os.environ.get(_SWITCH) != "0":
         raise MemoryError(
-            f"{job} needs about {gigabytes(n_bytes)} of memory, and this machine has "
-            f"{gigabytes(limit)} free; {remedy}"
+            f"{job} needs about {gigabytes(n_bytes)} of memory, and {place} can give "
+            f"{gigabytes(room)}; {remedy}, or set {_SWITCH}=0 to try anyway"
         )
 
 

@@ -4,7 +4,9 @@ import argparse
 import logging
 import os
 import re
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import noisygraph as ng
-from noisygraph.backends.parallel import connect
+from noisygraph.backends.scheduler import connect
 from noisygraph.cli import audit, classify, cluster, demo
 
 __all__ = ["main"]
@@ -25,7 +27,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     options = _parse(arguments)
     try:
-        with _messages_to_stderr(), connect(options.scheduler) as options.client:
+        with (
+            _exit_on_sigterm(),
+            _messages_to_stderr(),
+            connect(options.scheduler) as options.client,
+        ):
             options.run(options)
         sys.stdout.flush()
     except BrokenPipeError:  # As after `| head`. Python would fail again on its last flush.
@@ -77,6 +83,19 @@ def _one_line(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return re.sub(r"\s*\n(?!- )", " ", str(error).strip()) or "out of memory"  # A list stays one.
+
+
+@contextmanager
+def _exit_on_sigterm() -> Iterator[None]:
+    """Python would otherwise end at once, and leave its partial files behind."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import numpy as np
 
 from noisygraph.files.writing import write_csv
 from noisygraph.report.sheets import Sheet
-from noisygraph.storage.archive import replacing
+from noisygraph.storage.replacing import replacing
 
 Writer = Callable[[Path], object]
 

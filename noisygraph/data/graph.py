@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -37,7 +37,19 @@ from noisygraph.data.ids import (
     restore_ids,
 )
 from noisygraph.data.surroundings import MOST_NODES, among, nearest, runs
-from noisygraph.storage.archive import Archive, PathLike, write_archive
+from noisygraph.storage.archive import Archive, write_archive
+from noisygraph.storage.replacing import PathLike
+
+_SAVED_NAMES = "indptr", "indices", "weights", "degree"
+
+
+class _Stored(NamedTuple):
+    """A graph's CSR arrays and degrees. Those of a large file check each part that is indexed."""
+
+    indptr: Any
+    indices: Any
+    data: Any
+    degree: Any
 
 
 class Graph:
@@ -86,8 +98,6 @@ class Graph:
     (['a', 'b', 'c'], [1.0, 2.0, 1.0])
     """
 
-    adjacency: sp.csr_array
-    degree: np.ndarray
     volume: float
     n_merged: int
     n_loops: int
@@ -96,6 +106,7 @@ class Graph:
     repeats: str = "max"
     path: Path | None = None
     _ids: Ids
+    _stored: _Stored
     _edges: EdgeList | None = None  # kept only if `adjacency` does not say it all
 
     def __init__(
@@ -192,11 +203,23 @@ class Graph:
 
     @property
     def n_nodes(self) -> int:
-        return int(self.adjacency.shape[0])
+        return len(self._stored.degree)
 
     @property
     def n_edges(self) -> int:
-        return int(self.adjacency.nnz) // 2
+        return len(self._stored.indices) // 2
+
+    @cached_property
+    def adjacency(self) -> sp.csr_array:
+        # Assigning the parts skips SciPy's checks and copies.
+        matrix = sp.csr_array((self.n_nodes, self.n_nodes))
+        matrix.indptr, matrix.indices, matrix.data = map(np.asarray, self._stored[:3])
+        matrix.has_canonical_format = True
+        return matrix
+
+    @cached_property
+    def degree(self) -> np.ndarray:
+        return np.asarray(self._stored.degree)
 
     @cached_property
     def ids(self) -> np.ndarray:
@@ -234,7 +257,7 @@ class Graph:
         A pair comes once for each of its types and directions. Without types, each position is 0.
         """
         if self._edges is not None:
-            return self._edges
+            return EdgeList(*map(np.asarray, self._edges))
         return EdgeList(*self.edges(), np.zeros(self.n_edges, np.int32))
 
     def edge_table(self) -> dict[str, np.ndarray]:
@@ -276,9 +299,7 @@ class Graph:
 
     def save(self, path: PathLike) -> None:
         """Write the graph to one file, which `noisygraph.load` opens."""
-        matrix = self.adjacency
-        arrays = {"indptr": matrix.indptr, "indices": matrix.indices, "weights": matrix.data}
-        arrays |= {"degree": self.degree, **self._ids.arrays()}
+        arrays = dict(zip(_SAVED_NAMES, self._stored, strict=True)) | self._ids.arrays()
         if self._edges is not None:
             arrays |= {f"edge_{name}": part for name, part in self._edges._asdict().items()}
         names = "volume", "n_merged", "n_loops", "directed", "repeats"
@@ -289,13 +310,9 @@ class Graph:
     @classmethod
     def _restore(cls, archive: Archive, path: PathLike) -> Graph:
         graph, arrays = cls.__new__(cls), archive.arrays
-        vars(graph).update(archive.settings, degree=arrays["degree"], path=Path(path).resolve())
-        n = len(graph.degree)
-        # Assigning the parts skips SciPy's checks, which would read the whole file.
-        graph.adjacency = matrix = sp.csr_array((n, n))
-        matrix.indptr, matrix.indices = arrays["indptr"], arrays["indices"]
-        matrix.data, matrix.has_canonical_format = arrays["weights"], True
-        graph._ids = restore_ids(arrays, n)
+        vars(graph).update(archive.settings, path=Path(path).resolve())
+        graph._stored = _Stored(*(arrays[name] for name in _SAVED_NAMES))
+        graph._ids = restore_ids(arrays, graph.n_nodes)
         if "edge_sources" in arrays:
             graph._edges = EdgeList(*(arrays[f"edge_{name}"] for name in EdgeList._fields))
         if graph.types is not None:  # JSON holds a tuple as a list.
@@ -315,12 +332,22 @@ class Graph:
     def _is_numbered(self) -> bool:
         return isinstance(self._ids, RowIds) or are_numbering(self.ids)
 
+    def _rows(self, rows: np.ndarray) -> sp.csr_array:
+        """Return `adjacency[rows]`, and read no other part of a file."""
+        indptr, indices, data, _ = self._stored
+        starts = indptr[rows].astype(np.int64)
+        counts = indptr[rows + 1] - starts
+        owners, ranks = runs(counts)
+        entries = starts[owners] + ranks
+        parts = data[entries], indices[entries], np.append(0, np.cumsum(counts))
+        return sp.csr_array(parts, shape=(len(rows), self.n_nodes))
+
     def _around(self, rows: np.ndarray) -> tuple[Graph, np.ndarray] | None:
         """Return the surroundings of `rows` and the rows that they have, unless all may be read."""
         if len(rows) * MOST_NODES >= self.n_nodes:
             return None
-        kept = np.unique(np.concatenate([nearest(self.adjacency, row)[0] for row in rows]))
-        matrix, ids = among(self.adjacency, kept), make_ids(self.ids_of(kept), "nodes")
+        kept = np.unique(np.concatenate([nearest(self._stored, row)[0] for row in rows]))
+        matrix, ids = among(self._stored, kept), make_ids(self.ids_of(kept), "nodes")
         if self._edges is None:
             part = Graph.__new__(Graph)
             part._keep(matrix, ids)
@@ -379,9 +406,10 @@ class Graph:
         matrix.indptr = _frozen(matrix.indptr.astype(index, copy=False))
         _frozen(matrix.data)
         self.adjacency, self._ids = matrix, ids
-        self.degree = _frozen(matrix @ np.ones(matrix.shape[0]))
+        degree = _frozen(matrix @ np.ones(matrix.shape[0]))
+        self._stored = _Stored(matrix.indptr, matrix.indices, matrix.data, degree)
         with np.errstate(over="ignore"):
-            self.volume = float(self.degree.sum())
+            self.volume = float(degree.sum())
         if not np.isfinite(self.volume):
             raise ValueError("the edge weights overflow when summed; scale them down")
 

@@ -1,4 +1,9 @@
-"""The part of a graph that is read to score a few nodes, at a cost that ignores the rest."""
+"""The part of a graph that is read to score a few nodes, at a cost that ignores the rest.
+
+`matrix` is anything with the three arrays of a CSR matrix.
+"""
+
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -8,7 +13,7 @@ MOST_NODES, MOST_EDGES = 4000, 500  # that are read for one node; and of the edg
 _MOST_HOPS = 10  # No walk of a model is longer.
 
 
-def nearest(matrix: sp.csr_array, row: int) -> tuple[ndarray, ndarray]:
+def nearest(matrix: Any, row: int) -> tuple[ndarray, ndarray]:
     """Return the nodes around `row`, hop by hop, and the chance that a walk goes straight there.
 
     Of the hop that no longer fits, the likeliest nodes are taken.
@@ -31,7 +36,7 @@ def nearest(matrix: sp.csr_array, row: int) -> tuple[ndarray, ndarray]:
     return np.concatenate(nodes), np.concatenate(chances)
 
 
-def followed(matrix: sp.csr_array, rows: ndarray) -> tuple[ndarray, ndarray]:
+def followed(matrix: Any, rows: ndarray) -> tuple[ndarray, ndarray]:
     """Return each edge's position in `rows`, and its entry. Those of a hub are evenly thinned."""
     starts = matrix.indptr[rows].astype(np.int64)
     degrees = matrix.indptr[rows + 1] - starts
@@ -46,7 +51,7 @@ def runs(counts: ndarray) -> tuple[ndarray, ndarray]:
     return owners, np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
 
 
-def among(matrix: sp.csr_array, rows: ndarray) -> sp.csr_array:
+def among(matrix: Any, rows: ndarray) -> sp.csr_array:
     """Return `matrix[rows][:, rows]` for sorted rows, less edges that neither end `followed`."""
     owners, entries = followed(matrix, rows)
     others = np.searchsorted(rows, ends := matrix.indices[entries]).clip(max=len(rows) - 1)

@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from noisygraph.storage.archive import replacing
+from noisygraph.storage.replacing import replacing
 
 _TIMEOUT_SECONDS = 60
 _MAX_BYTES = 200_000_000

@@ -5,8 +5,9 @@ from typing import Any
 from noisygraph.backends import Backend
 from noisygraph.data.graph import Graph
 from noisygraph.estimators import RNCGLN, DiffusionClassifier
-from noisygraph.storage.archive import PathLike, read_archive
+from noisygraph.storage.archive import read_archive
 from noisygraph.storage.format_1 import holds_network
+from noisygraph.storage.replacing import PathLike
 
 
 def load(path: PathLike, *, backend: str | Backend = "numpy", verify: bool | None = None) -> Any:
@@ -17,8 +18,8 @@ def load(path: PathLike, *, backend: str | Backend = "numpy", verify: bool | Non
     backend : {"numpy", "cupy"}
         Where a model predicts, wherever it was fitted.
     verify : bool, optional
-        Whether to check every array's checksum, which reads the whole file. The default does so
-        for a model, and for a graph of up to 256 MB. A larger graph opens at once instead.
+        By default, a graph of over 256 MB opens at once, and each part is checked for damage when
+        it is first read. True checks the whole file now, as for any other. False checks nothing.
     """
     archive = read_archive(path, verify)
     if archive.kind == "Graph":

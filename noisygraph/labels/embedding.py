@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +9,7 @@ import scipy.sparse as sp
 
 from noisygraph import linalg
 from noisygraph.backends import Array, Backend, Sparse
-from noisygraph.backends.executors import Block, Executor, executor_of
+from noisygraph.backends.blocked import Columns, map_columns
 from noisygraph.backends.memory import sample_rows
 from noisygraph.data.features import Features, Matrix, Scaling, dense, has_features
 from noisygraph.storage.schema import record
@@ -75,9 +74,8 @@ class FeatureMap:
             own = linalg.spmm(forward, v, backend=backend) - centre @ v
             both = linalg.spmm(s_t, linalg.spmm(s, own, backend=backend), backend=backend)
             backend.add_scaled(_OWN_SHARE * len(rows) / len(reached), own, both)
-            return linalg.spmm(back, both, backend=backend) - centre[:, None] * backend.column_sums(
-                both
-            )
+            centring = centre[:, None] * backend.column_sums(both)
+            return linalg.spmm(back, both, backend=backend) - centring
 
         axes = linalg.leading_subspace(covariance, self.axes, backend=backend)
         return replace(self, axes=backend.to_host(axes))
@@ -104,30 +102,16 @@ class FeatureMap:
         return backend.to_host(self.apply(features[distinct], backend))[places]
 
 
-def embed_columns(
-    feature_map: FeatureMap | None, features: Features, executor: Executor
-) -> list[Block]:
-    """Return z as blocks of columns, reading a run of rows at a time. Without a map, z is given."""
-    n, width = features.shape[0], features.shape[1] if feature_map is None else feature_map.width
-    # Scaling takes a few copies of its rows, and makes dense ones no narrower than they were.
-    runs = executor.row_blocks(
-        n, 4 * max(width, features.shape[1] * isinstance(features, np.ndarray))
+def embed_columns(feature_map: FeatureMap | None, features: Features, backend: Backend) -> Columns:
+    """Return z for all nodes. Without a map, `features` is z already."""
+    width = features.shape[1] if feature_map is None else feature_map.width
+    return Columns.from_rows(backend, _embed, features, width, feature_map)
+
+
+def _embed(backend: Backend, x: Features, feature_map: FeatureMap | None) -> Array:
+    return (
+        backend.to_device(np.asarray(x)) if feature_map is None else feature_map.apply(x, backend)
     )
-    sent = executor.send(feature_map)
-    jobs = ((sent, executor.send(features[run])) for run in runs)
-    (rows,) = executor.keep(_embed_rows, jobs, 4 * n * width)
-    tiles = executor.tiles(rows, [np.s_[:, strip] for strip in executor.column_blocks(n, width)])
-    del rows
-    return executor.keep(_stacked, ((tiles.pop(0),) for _ in range(len(tiles))), 4 * n * width)[0]
-
-
-def _embed_rows(backend: Backend, feature_map: FeatureMap | None, x: Features) -> Iterator[Array]:
-    yield backend.to_device(np.asarray(x)) if feature_map is None else feature_map.apply(x, backend)
-
-
-def _stacked(backend: Backend, parts: list[Array]) -> Iterator[Array]:
-    xp = backend.xp
-    yield xp.ascontiguousarray(parts[0]) if len(parts) == 1 else xp.concatenate(parts)
 
 
 def _kept_variance(x: sp.csr_array, axes: np.ndarray) -> float:
@@ -154,14 +138,10 @@ class Structure:
     @classmethod
     def fit(cls, weights: sp.csr_array, backend: Backend, rng: np.random.Generator) -> Structure:
         # Slack in the degrees keeps small components and dangling trees from filling the spectrum.
-        n, executor = weights.shape[0], executor_of(backend)
-        operator = executor.share(linalg.normalise(weights, slack=1.0))
+        n, operator = weights.shape[0], linalg.normalise(weights, slack=1.0)
 
         def four_steps(x: Array) -> Array:
-            strips = executor.column_blocks(*x.shape)
-            jobs = ((operator, executor.send(x[:, strip])) for strip in strips)
-            results = executor.run(_four_steps, jobs)
-            for strip, result in zip(strips, results, strict=True):
+            for strip, result in map_columns(backend, _four_steps, [x], operator):
                 x[:, strip] = result
             return x
 
@@ -180,5 +160,5 @@ class Structure:
         return z
 
 
-def _four_steps(backend: Backend, operator: Sparse, x: Array) -> Array:
+def _four_steps(backend: Backend, x: Array, operator: Sparse) -> Array:
     return linalg.propagate(operator, x, 0, 4, backend=backend)

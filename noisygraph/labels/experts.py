@@ -18,7 +18,7 @@ from numpy import ndarray
 from noisygraph import linalg
 from noisygraph.backends import HOST, Array, Backend, Sparse
 from noisygraph.backends.base import entry_rows
-from noisygraph.backends.executors import executor_of
+from noisygraph.backends.blocked import map_columns
 from noisygraph.backends.memory import blocks
 from noisygraph.data.fitted_nodes import Later
 from noisygraph.data.labels import UNLABELLED, indicators
@@ -131,7 +131,7 @@ class Linear:
         folds = np.zeros_like(rows) if self.folds is None else context.carried(self.folds, rows)
         for k in np.unique(folds):
             affine, at = _of_fold(self.maps, k), folds == k
-            scores[at] = context.views.times(rows[at], affine[:-1], context.backend) + affine[-1]
+            scores[at] = context.views.matrix.times(rows[at], affine[:-1]) + affine[-1]
         return scores
 
 
@@ -193,22 +193,20 @@ class Spreading:
 
         Each pair of a class and a fold that has labels walks as one column.
         """
-        executor, labels = executor_of(context.backend), context.labels(self.labels)
+        labels = context.labels(self.labels)
         n, rows, n_places = len(labels.codes), np.flatnonzero(labels.codes >= 0), labels.n_folds + 1
         pairs = labels.codes[rows].astype(np.int64) * n_places + labels.folds[rows] % n_places
         pairs, columns = np.unique(pairs, return_inverse=True)
         codes, folds = np.divmod(pairs, n_places)
         source = sp.csc_array((labels.weights[rows], (rows, columns)), (n, len(pairs)), np.float32)
         weights = context.views.weights if self.weighted else context.views.weights.sign()
-        operator = executor.share(linalg.normalise(weights, slack=self.slack))
-        shared = operator, executor.share(labels.folds[:, None].astype(np.int32))
+        operator = linalg.normalise(weights, slack=self.slack)
+        walk = operator, labels.folds[:, None].astype(np.int32), self.restart, self.steps
 
-        strips, walk = executor.column_blocks(n, len(pairs)), (self.restart, self.steps)
-        jobs = (
-            (*shared, executor.send(source[:, s].tocoo()), codes[s], folds[s], walk) for s in strips
-        )
         mass, sent = np.zeros((n, self.n_classes), np.float32), np.zeros((n_places, self.n_classes))
-        for strip, (some, totals) in zip(strips, executor.run(_walk, jobs), strict=True):
+        for strip, (some, totals) in map_columns(
+            context.backend, _walk, [source, codes, folds], *walk
+        ):
             mass[:, codes[strip][0] : codes[strip][-1] + 1] += some
             sent[folds[strip], codes[strip]] = totals
         if self.balanced:
@@ -220,18 +218,19 @@ class Spreading:
 
 def _walk(
     backend: Backend,
-    operator: Sparse,
-    own_folds: Array,
-    source: sp.coo_array,
+    source: sp.csc_array,
     codes: ndarray,
     folds: ndarray,
-    walk: tuple[float, int],
+    operator: Sparse,
+    own_folds: Array,
+    restart: float,
+    steps: int,
 ) -> tuple[ndarray, ndarray]:
     """Return each node's mass by class, without that of its own fold; and each column's total."""
-    to_device = backend.to_device
+    to_device, entries = backend.to_device, source.tocoo()
     x = backend.xp.zeros(source.shape, np.float32)
-    x[to_device(source.row), to_device(source.col)] = to_device(source.data)
-    x = linalg.propagate(operator, x, *walk, backend=backend)
+    x[to_device(entries.row), to_device(entries.col)] = to_device(entries.data)
+    x = linalg.propagate(operator, x, restart, steps, backend=backend)
     totals = backend.to_host(backend.column_sums(x))
     x *= own_folds != to_device(folds.astype(np.int32))
     by_class = to_device(indicators(codes - codes[0], codes[-1] - codes[0] + 1))

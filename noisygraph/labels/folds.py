@@ -29,7 +29,7 @@ def find_units(
     directions = np.zeros((views.width, _SKETCH), np.float32)
     directions[own] = rng.standard_normal((own.stop, _SKETCH))
     table, dots = nearest_rows(
-        HOST.unit_rows(views.times(rows, directions, backend)), _N_NEAREST, rng, backend=backend
+        HOST.unit_rows(views.matrix.times(rows, directions)), _N_NEAREST, rng, backend=backend
     )
     distance = np.where(np.isfinite(dots), 1 - dots, np.nan)
     i, k = np.nonzero(distance <= np.fmax(_COPY_DISTANCE * distance[:, -1:], 1e-5))

@@ -26,7 +26,7 @@ def lookalike_scores(
     views, most = context.views, max(_PROFILE_SIZE // (2 * len(rows)), 8)
     columns = np.concatenate([np.arange(views.width)[views.columns[k]][:most] for k in (0, 2)])
     picker = np.eye(views.width, dtype=np.float32)[:, columns]
-    profiles = HOST.unit_rows(views.times(rows, picker, context.backend))
+    profiles = HOST.unit_rows(views.matrix.times(rows, picker))
     table, dots = nearest_rows(profiles, _N_LOOKALIKES, rng, _SEARCH_EFFORT, context.backend)
     counts = np.full((len(rows), n_classes), 0.5, np.float32)
     for k in range(_N_LOOKALIKES):

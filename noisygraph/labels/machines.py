@@ -99,7 +99,7 @@ class Imitation:
     def smooth(self) -> Linear:
         views, n = self.context.views, len(self.labels.codes)
         nodes = sample_rows(n, sample_size(_SAMPLE, self.n_classes), self.rng)
-        x = views.take(nodes, self.context.backend)[:, views.columns[3]]
+        x = views.matrix.take(nodes)[:, views.columns[3]]
         affine = self._fit(self._x[:, views.columns[3]], self._targets, _SMOOTH_PENALTY)
         for _ in range(_ROUNDS):
             targets = HOST.softmax(_SHARPNESS * standardised(self._scores(x, affine)))
@@ -125,7 +125,7 @@ class Imitation:
 
     @cached_property
     def _x(self) -> Array:
-        return self.context.views.take(self.rows, self.context.backend)
+        return self.context.views.matrix.take(self.rows)
 
     @cached_property
     def _targets(self) -> ndarray:

@@ -105,9 +105,9 @@ class _LinearTrainer:
         rows = _sample_by_class(labels.codes, limit, rng)
         self.codes, self.weights = labels.codes[rows], labels.weights[rows]
         self.folds, self.sampled = labels.folds[rows], np.bincount(self.codes, minlength=n_classes)
-        self.x = views.take(rows, backend)
+        self.x = views.matrix.take(rows)
         nodes = sample_rows(len(labels.codes), sample_size(_NODE_SAMPLE, n_classes), rng)
-        self.nodes, ones = views.take(nodes, backend), np.ones(len(nodes))
+        self.nodes, ones = views.matrix.take(nodes), np.ones(len(nodes))
         self.rough: Optimum | None = None  # the noise, as the first fold shows it
         self.offsets, self.few_nodes = offsets, self.nodes[:: 1 + len(nodes) // 1024]
 

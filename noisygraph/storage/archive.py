@@ -4,27 +4,24 @@
 
 Integers are little-endian. The header has the versions of the format and of the library, the kind
 of object, its settings, and each array's dtype, shape, offset and CRC-32. Arrays start on multiples
-of 64 bytes.
+of 64 bytes. Beside each array of a large graph is one with the CRC-32 of each of its pages.
 """
 
 import json
 import math
 import mmap
 import os
-import secrets
 import struct
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from noisygraph.storage.mapped import MappedArray, page_checksums
+from noisygraph.storage.replacing import PathLike, replacing
 from noisygraph.version import __version__
-
-PathLike = str | os.PathLike[str]
 
 FORMAT_VERSION = 3
 # A mapped file cannot be replaced on Windows, and elsewhere cutting it short kills the process.
@@ -33,6 +30,7 @@ LARGEST_READ = 2**28
 _MAGIC = b"NOISYGRAPH"
 _PREFIX = struct.Struct(f"<{len(_MAGIC)}sII")
 _ALIGNMENT = 64
+_PAGES = "/pages"
 
 
 @dataclass(frozen=True)
@@ -41,27 +39,15 @@ class Archive:
 
     kind: str
     settings: Mapping[str, Any]
-    arrays: Mapping[str, np.ndarray]
+    arrays: Mapping[str, Any]
     version: int = FORMAT_VERSION
-
-
-@contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` if the block succeeds, and vanishes if not."""
-    target = Path(path).resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {path}: the folder {target.parent} does not exist")
-    scratch = target.with_name(f".{secrets.token_hex(4)}.{target.name}")
-    try:
-        yield scratch
-        scratch.replace(target)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def write_archive(path: PathLike, archive: Archive) -> None:
     """Write `archive` to `path`, atomically."""
     arrays = {name: np.asarray(array, order="C") for name, array in archive.arrays.items()}
+    if archive.kind == "Graph" and sum(x.nbytes for x in arrays.values()) > LARGEST_READ:
+        arrays |= {name + _PAGES: page_checksums(array) for name, array in arrays.items()}
     entries, offset = {}, 0
     for name, array in arrays.items():
         entries[name] = [array.dtype.str, array.shape, offset, zlib.crc32(array.data)]
@@ -81,7 +67,7 @@ def write_archive(path: PathLike, archive: Archive) -> None:
 def read_archive(path: PathLike, verify: bool | None = None) -> Archive:
     """Read the file at `path`, or map it if it is large. The arrays are read-only.
 
-    `verify` checks their checksums. The default does so unless the file is a mapped graph.
+    `verify` checks their checksums now. By default, a mapped graph has `MappedArray`s instead.
     """
     damaged = f"{path} is damaged or cut short; restore it from a copy or save it again"
     with open(path, "rb") as file:
@@ -101,18 +87,19 @@ def read_archive(path: PathLike, verify: bool | None = None) -> Archive:
             f"{path} has format version {header['version']}, and this noisygraph reads up to "
             f"{FORMAT_VERSION}; upgrade to noisygraph {header.get('written_by')}, which wrote it"
         )
-    if verify is None:
-        verify = small or header["kind"] != "Graph"
-    arrays = {}
-    for name, (dtype, shape, offset, checksum) in header["arrays"].items():
+    arrays: dict[str, Any] = {}
+    for name, (dtype, shape, offset, _) in header["arrays"].items():
         start = _aligned(_PREFIX.size + length) + offset
         try:
-            array = np.frombuffer(content, dtype, math.prod(shape), start)
+            arrays[name] = np.frombuffer(content, dtype, math.prod(shape), start).reshape(shape)
         except ValueError:
             raise ValueError(damaged) from None
-        if verify and zlib.crc32(array.data) != checksum:
-            raise ValueError(damaged)
-        arrays[name] = array.reshape(shape)
+    if verify is not False:
+        waits = verify is None and not small and header["kind"] == "Graph"
+        for name, (*_, checksum) in header["arrays"].items():
+            if not name.endswith(_PAGES):
+                mapped = MappedArray(arrays[name], checksum, arrays.get(name + _PAGES), damaged)
+                arrays[name] = mapped if waits else np.asarray(mapped)
     return Archive(header["kind"], header["settings"], arrays, header["version"])
 
 

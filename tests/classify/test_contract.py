@@ -119,7 +119,7 @@ def test_two_nodes_are_enough(make, features, weight):
 
 
 def test_a_job_that_cannot_fit_is_refused_with_an_estimate(make, monkeypatch):
-    monkeypatch.setattr(memory, "memory_limit", lambda: 1e5)
+    monkeypatch.setattr(memory, "memory_ceiling", lambda: 1e5)
     with pytest.raises(MemoryError, match=r"needs about .* GB"):
         make().fit(*GIVEN)
 

@@ -89,7 +89,7 @@ def test_a_linear_expert_scores_each_fold_by_its_own_map():
     data, codes = problem(60, share=0.5)
     fit, rows = fitted(data.graph, data.features, codes), np.arange(60)
     maps = np.random.default_rng(0).standard_normal((5, fit.context.views.width + 1, 3), np.float32)
-    x = np.c_[fit.context.views.take(rows, HOST), np.ones(60)]
+    x = np.c_[fit.context.views.matrix.take(rows), np.ones(60)]
     expected = [
         x[i] @ (maps[k] if k >= 0 else maps.mean(axis=0))
         for i, k in enumerate(fit.panel.labels.folds)

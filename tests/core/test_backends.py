@@ -231,5 +231,5 @@ def test_cupy_accepts_a_kernel_and_nvrtc_compiles_it(name):
 
 @pytest.mark.parametrize("room", [{"free_bytes": 10**7}, {"limit": 11 * 10**6}])
 def test_a_job_must_fit_in_what_the_card_and_the_pool_s_limit_leave_free(room):
-    with pytest.raises(MemoryError, match=r"CUDA device has 0\.01 GB free"):
+    with pytest.raises(MemoryError, match=r"CUDA device can give 0\.01 GB"):
         standin.standin_backend(**room).require_memory(10**8, "this fit")

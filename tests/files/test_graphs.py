@@ -236,7 +236,7 @@ def test_what_cannot_fit_is_refused_unread(write, monkeypatch):
     huge = f"%%MatrixMarket matrix coordinate pattern general\n{10**13} {10**13} 1\n1 2\n"
     with pytest.raises(MemoryError, match="GB of memory"):
         ng.read_graph(write(huge, "g.mtx"))
-    monkeypatch.setattr(memory, "memory_limit", lambda: 1e5)
+    monkeypatch.setattr(memory, "memory_ceiling", lambda: 1e5)
     for path in (write(b"\xff" * 10**5), write(gzip.compress(b"1,2\n" * 10**5), "e.gz")):
         with pytest.raises(MemoryError, match=path.name):
             ng.read_graph(path)

@@ -85,7 +85,7 @@ class Columns:
     @classmethod
     def fit(cls, context: Context, codes: ndarray, rng: np.random.Generator) -> Columns:
         backend = context.backend
-        sample = context.views.take(sample_rows(len(codes), _SAMPLE, rng), backend)
+        sample = context.views.matrix.take(sample_rows(len(codes), _SAMPLE, rng))
         axes = backend.to_host(linalg.principal_axes(sample, backend=backend)[1])
         axes = axes[:, :_DIRECTIONS].copy()
         sizes = np.bincount(codes[codes >= 0], minlength=2)
@@ -124,7 +124,7 @@ class NodeTable:
             )
         parts = [own, *self._around(own[:, : degrees.shape[1] + columns.n_averaged])]
         n_label_columns = len(columns.classes) * (len(parts) - 1)
-        views = context.views.times(np.arange(n), columns.axes, context.backend)
+        views = context.views.matrix.times(np.arange(n), columns.axes)
         self.matrix = np.hstack([views, *parts, np.zeros((n, n_label_columns), np.float32)])
         self.cuts = [views.shape[1], self.matrix.shape[1] - n_label_columns]
 
