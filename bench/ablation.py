@@ -35,7 +35,7 @@ def without_expert(name):
     return stack
 
 
-def unchanged(self, panel, rows, log_prior):
+def unchanged(self, ensemble, rows, log_prior):
     return log_prior.copy()
 
 
@@ -44,9 +44,9 @@ PARTS = {f"expert {name!r}": partial(without_expert, name) for name in EXPERTS} 
     for name, change in {
         "lookalikes": (fitting.LabelFit, "_with_lookalikes", unchanged),
         "degree view": (fitting.Degrees, "fit", lambda *_: None),
-        "evening of few labels": (training, "_EVENING", 0),
-        "timid start": (calibration, "_TIMID", 1.0),
-        "cost of mimicry": (calibration, "_MIMICRY", 0),
+        "smoothed class shares": (training, "_CLASS_SMOOTHING", 0),
+        "second, weak start": (calibration, "_WEAK_START", 1.0),
+        "penalty on confusion": (calibration, "_OVERLAP_PENALTY", 0),
         "parted groups": (calibration, "_DEVIATIONS", (0, 0)),
         "atypical nodes": (fitting, "_ATYPICAL", 0),
     }.items()

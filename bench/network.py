@@ -118,7 +118,7 @@ def message_passing(task: Task) -> np.ndarray:
     with mock.patch.object(inputs, "_MOST_CLASSES", 0):
         columns = inputs.Columns.fit(start.context, start.codes, rng)
     table = inputs.NodeTable(
-        columns, task.graph, start.problem.features, start.context, start.panel.labels
+        columns, task.graph, start.problem.features, start.context, start.ensemble.labels
     )
     table.hide(0)
     x = torch.tensor(inputs.RampedRows(table.matrix, table.fit_ramps(rng), HOST)[:])
@@ -133,9 +133,9 @@ def message_passing(task: Task) -> np.ndarray:
 
     model = nn.ModuleList([nn.Linear(x.shape[1], 64), layer(), layer()])
     model.append(nn.Sequential(nn.LayerNorm(64), nn.Linear(64, start.logits.shape[1])))
-    likelihood = torch.tensor(start.panel.accounts.mean.log_likelihood(start.panel.votes)).softmax(
-        1
-    )
+    likelihood = torch.tensor(
+        start.ensemble.hypotheses.mean.log_likelihood(start.ensemble.votes)
+    ).softmax(1)
 
     def run(fold_mask: np.ndarray):
         h = model[0](x)
@@ -148,12 +148,12 @@ def message_passing(task: Task) -> np.ndarray:
     adam, best = torch.optim.Adam(model.parameters(), 0.01, weight_decay=3e-4), (np.inf, 0, None)
     for step in range(1, 301):
         model.train().zero_grad()
-        run(start.panel.labels.folds > 0)[0].backward()
+        run(start.ensemble.labels.folds > 0)[0].backward()
         adam.step()
         if step % 3 == 0:
             model.eval()
             with torch.no_grad():
-                loss, p = run(start.panel.labels.folds == 0)
+                loss, p = run(start.ensemble.labels.folds == 0)
             best = min(best, (loss.item(), step, p.numpy()), key=lambda entry: entry[0])
             if step - best[1] >= 30:
                 break

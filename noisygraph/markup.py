@@ -63,7 +63,8 @@ def short_names(values: Iterable[object], most: int) -> list[str]:
     >>> short_names(["Home > Kitchen > Pots", "Home > Kitchen > Pans", "Garden and patio"], 12)
     ['Home…Pots', 'Home…Pans', 'Garden and …']
     """
-    texts, shared = [" ".join(str(value).split()) for value in values], dict[str, int]()
+    texts = [" ".join(str(value).split()) for value in values]
+    shared = dict[str, int]()
     for pair in pairwise(sorted(set(texts))):
         length = sum(takewhile(bool, map(str.__eq__, *pair)))
         shared |= {text: max(shared.get(text, 0), length) for text in pair}

@@ -146,10 +146,8 @@ def wrong_batches(
     lengths.data = rng.uniform(1, 2, lengths.nnz)  # so that no node is as near to two centres
     nearest = dijkstra(lengths, indices=centres, min_only=True, return_predecessors=True)[2]
     anywhere = rng.integers(n_batches, size=len(codes))
-    groups, noisy = (
-        np.where(nearest >= 0, np.searchsorted(centres, nearest), anywhere),
-        codes.copy(),
-    )
+    groups = np.where(nearest >= 0, np.searchsorted(centres, nearest), anywhere)
+    noisy = codes.copy()
     for group in rng.choice(n_batches, n_wrong, replace=False):
         inside = (groups == group) & (codes >= 0)
         commonest = np.bincount(codes[inside], minlength=1).argmax()
@@ -164,7 +162,8 @@ def add_edges(graph: Any, rate: float, random_state: Any = None) -> NoisyGraph:
     Graph(11 nodes, 12 edges)
     """
     graph, rng = as_graph(graph), np.random.default_rng(random_state)
-    count, edges = round(check_number(rate, "rate") * graph.n_edges), _edge_numbers(graph)
+    count = round(check_number(rate, "rate") * graph.n_edges)
+    edges = _edge_numbers(graph)
     return _toggle(graph, _draw_pairs(graph, count, np.sort(edges), rng), rng)
 
 
@@ -237,10 +236,8 @@ def _toggle(graph: Graph, pairs: np.ndarray, rng: np.random.Generator) -> NoisyG
     """A new edge has the weight and the type of a random edge, and either direction."""
     n, old, joined = graph.n_nodes, graph.typed_edges(), np.isin(pairs, _edge_numbers(graph))
     added, removed = _pairs_of(pairs[~joined], n), _pairs_of(np.sort(pairs[joined]), n)
-    kept, like = (
-        graph.without_edges(*removed.T).typed_edges(),
-        rng.choice(len(old.weights), len(added)),
-    )
+    kept = graph.without_edges(*removed.T).typed_edges()
+    like = rng.choice(len(old.weights), len(added))
     ends = rng.permuted(added, axis=1) if graph.directed else added
     new = *ends.T, old.weights[like], old.types[like]
     i, j, weights, codes = map(np.append, kept, new)

@@ -103,7 +103,8 @@ def confusion(report: AuditReport, ax: Axes | None = None) -> Axes:
     ax.figure.colorbar(ax.imshow(matrix, cmap="Blues", vmin=0, vmax=1), ax=ax, label="share")
     ax.set(xlabel="given label", ylabel="true class")
     if len(matrix) <= _MOST_NAMED:
-        ticks, names = range(len(matrix)), [_literal(label) for label in report.classes]
+        ticks = range(len(matrix))
+        names = [_literal(label) for label in report.classes]
         ax.set_xticks(ticks, names, rotation=45, ha="right", rotation_mode="anchor")
         ax.set_yticks(ticks, names)
     if len(matrix) <= _MOST_ANNOTATED:

@@ -88,13 +88,13 @@ def test_direction_shows_in_the_views_whose_width_is_bounded(backend):
 def judge(graph, backend=HOST, features=DATA.features):
     rng, belief = np.random.default_rng(0), np.eye(4)[DATA.labels]
     mapped = FeatureMap.fit(features, backend, rng)
-    return EdgeModel.fit(relative_weights(graph), features, mapped, belief, backend, rng)
+    return EdgeModel(pairs.Nodes(relative_weights(graph), features, mapped, belief), rng, backend)
 
 
 @pytest.mark.parametrize("odd", [[1e300], [1e-300], [1e9] * 20, [1e12, 1e-12]])
 def test_a_few_extreme_weights_change_little(odd):
     graph = ng.Graph.from_edges(*REAL, np.r_[odd, np.ones(REAL.shape[1] - len(odd))], range(N))
-    assert abs(judge(graph).spurious() - judge(DATA.graph).spurious()).mean() < 0.02
+    assert abs(judge(graph).spurious - judge(DATA.graph).spurious).mean() < 0.02
     predicted = ng.DiffusionClassifier().fit(graph, DATA.features, some(NOISY, 300)).predict()
     assert np.mean(predicted == DATA.labels) > 0.95
 
@@ -104,16 +104,16 @@ def test_added_edges_rank_first_on_every_backend(backend, words):
     graph = ng.noise.add_edges(DATA.graph, 0.2, random_state=0).graph
     features = np.hstack([DATA.features > 1, DATA.features < -1]) * 1.0 if words else DATA.features
     model, (i, j, _) = judge(graph, backend, features), graph.edges()
-    assert roc_auc_score(DATA.graph.adjacency[i, j] == 0, model.spurious()) > 0.75
-    np.testing.assert_allclose(model.spurious(), judge(graph, HOST, features).spurious(), atol=0.03)
-    assert (model.matrix()[j, i] == model.spurious()).all()
+    assert roc_auc_score(DATA.graph.adjacency[i, j] == 0, model.spurious) > 0.75
+    np.testing.assert_allclose(model.spurious, judge(graph, HOST, features).spurious, atol=0.03)
+    assert (model.matrix()[j, i] == model.spurious).all()
 
 
 @pytest.mark.parametrize(("homophily", "expected"), [(1, 0), (0.85, 0.2), (0.25, 1)])
 def test_random_edges_are_counted(homophily, expected):
     data = ng.generators.block_model(N, 4, homophily=homophily, n_features=0, random_state=0)
-    given = relative_weights(data.graph), None, None, np.eye(4)[data.labels], HOST
-    spurious = EdgeModel.fit(*given, np.random.default_rng(0)).spurious()
+    nodes = pairs.Nodes(relative_weights(data.graph), None, None, np.eye(4)[data.labels])
+    spurious = EdgeModel(nodes, np.random.default_rng(0)).spurious
     assert spurious.mean() == pytest.approx(expected, abs=0.11)
 
 

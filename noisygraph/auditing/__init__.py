@@ -7,6 +7,7 @@ import numpy as np
 
 from noisygraph.auditing.edges import EdgeModel
 from noisygraph.auditing.labels import judge_labels
+from noisygraph.auditing.pairs import Nodes
 from noisygraph.auditing.report import AuditReport
 from noisygraph.backends import Backend, get_backend
 from noisygraph.backends.progress import progress_bar
@@ -51,8 +52,8 @@ def audit(
     >>> bool(noisy.changed[report.label_table(top=50)["id"]].all())
     True
     """
-    said = labels, verified, groups, probabilities, rejected, made_by, sampled
-    problem = check_problem(graph, features, *said)
+    annotations = labels, verified, groups, probabilities, rejected, made_by, sampled
+    problem = check_problem(graph, features, *annotations)
     device, rng = get_backend(backend, client), np.random.default_rng(random_state)
     device.require_memory(1.3 * memory_needed(problem), "this audit")
     with progress_bar("Audit", " stages", progress, _STAGES) as bar:
@@ -64,7 +65,7 @@ def audit(
         del fit  # The views are the largest arrays, and the edges do not need them.
         predictor = corrector.after(problem.annotations)
         belief = predictor.scores(predictor.steps[-1].name, corrector.context)
-        edges = EdgeModel.fit(weights, problem.features, views.feature_map, belief, device, rng)
+        edges = EdgeModel(Nodes(weights, problem.features, views.feature_map, belief), rng, device)
         del belief
         settings = {"backend": backend, "random_state": random_state}
         return AuditReport(problem, corrector, predictor, findings, edges, settings)

@@ -22,7 +22,10 @@ from noisygraph.labels.estimates import SpotChecks
 _RISK = 0.05
 _N_CUTS, _N_TRIES = 100, 60  # of the ranking; and of numbers of further spot checks
 _MODEL_WEIGHT = 10  # spot checks that the model's doubt is worth, in a forecast of further ones
-_HOPES = 0.7, 0.05  # quantiles of the error rate for a forecast: the second, if the first fails
+_FORECAST_QUANTILES = (
+    0.7,
+    0.05,
+)  # quantiles of the error rate for a forecast: the second, if the first fails
 
 
 class Cuts(NamedTuple):
@@ -64,7 +67,8 @@ class Cuts(NamedTuple):
 
     def after(self, share: float, quantile: float) -> Cuts:
         """Return a forecast for when that share of the unreviewed nodes are spot checks too."""
-        more, errors = np.floor(share * self.unreviewed).astype(int), _MODEL_WEIGHT * self.doubt
+        more = np.floor(share * self.unreviewed).astype(int)
+        errors = _MODEL_WEIGHT * self.doubt
         errors += self.found + 1e-9
         rate = betaincinv(errors, self.drawn + _MODEL_WEIGHT - errors + 1e-6, quantile)
         wrong = np.minimum(np.ceil(more * rate + np.sqrt(more * rate)), more).astype(int)
@@ -99,7 +103,7 @@ class Acceptance:
         if not n_open or self.accepted(error).any():
             return 0
         tries = np.unique(np.geomspace(10, max(n_open / 2, 10), _N_TRIES).round(-1)).astype(int)
-        for quantile, more in product(_HOPES, tries[tries < n_open].tolist()):
+        for quantile, more in product(_FORECAST_QUANTILES, tries[tries < n_open].tolist()):
             cuts = [stratum.after(more / n_open, quantile) for stratum in self.cuts]
             if sum(cuts[stratum].unreviewed[cut] for stratum, cut in _passed(cuts, error)) > more:
                 return more

@@ -23,16 +23,12 @@ from noisygraph.backends import HOST, Array, Backend
 from noisygraph.backends.base import entry_rows
 from noisygraph.backends.memory import blocks, sample_rows
 from noisygraph.data.edge_list import pair_numbers
-from noisygraph.data.features import Features
 from noisygraph.data.neighbours import multi_hop, nearest_rows
-from noisygraph.labels.embedding import FeatureMap
 
 _SAMPLE = 30_000  # edges, and random pairs: hundreds for each of about 50 slopes
 _PARTNERS = 4  # random pairs that share their first node, and so the cost of its paths
 _FIRST_SHARE = 0.02  # s in the first fit, which only has to rank
-_LOW_PAIRS = (
-    0.35  # of the random pairs count as low: more let in real edges, and fewer let in noise
-)
+_LOW_PAIRS = 0.35  # of the random pairs count as low: more let in real edges, and fewer noise
 _MOST_ITERATIONS = 500
 _DAMPING = 0.01  # added to each variance before whitening, since the prior governs the small ones
 _WEIGHT_TAILS = 0.01  # the shares of lightest and heaviest edges that count as no more extreme
@@ -58,7 +54,7 @@ class Score:
 
 
 class EdgeModel:
-    """`edges` holds the rows i < j and the weight of each edge, in the order of `Graph.edges`."""
+    """`edges` has each edge's rows i < j and weight, as in `Graph.edges`, and `spurious` its P."""
 
     def __init__(self, nodes: Nodes, rng: np.random.Generator, backend: Backend = HOST) -> None:
         self.nodes, self.seed = nodes, int(rng.integers(2**32))
@@ -78,30 +74,13 @@ class EdgeModel:
         del pairs
         if m and np.ptp(self.edges[2]) > 0:
             log_odds += _weight_effect(self.edges[2], log_odds, log_share, sample)
-        self._spurious = expit(log_odds, dtype=np.float64)
-
-    @classmethod
-    def fit(
-        cls,
-        weights: sp.csr_array,
-        features: Features | None,
-        feature_map: FeatureMap | None,
-        belief: ndarray,
-        backend: Backend,
-        rng: np.random.Generator,
-    ) -> EdgeModel:
-        """Judge every edge, given the class probabilities `belief` (n, C)."""
-        return cls(Nodes(weights, features, feature_map, belief), rng, backend)
-
-    def spurious(self) -> ndarray:
-        """Return P(spurious) for each of `edges`."""
-        return self._spurious
+        self.spurious = expit(log_odds, dtype=np.float64)
 
     def matrix(self) -> sp.csr_array:
         """Return P(spurious) as a symmetric matrix, with an entry for every edge."""
         (i, j, _), weights = self.edges, self.nodes.weights
         starts = np.searchsorted(i, np.arange(weights.shape[0] + 1, dtype=i.dtype)).astype(j.dtype)
-        upper = sp.csr_array((np.maximum(self._spurious, 1e-300), j, starts), weights.shape)
+        upper = sp.csr_array((np.maximum(self.spurious, 1e-300), j, starts), weights.shape)
         return upper + upper.T
 
     def missing(self, k: int) -> tuple[ndarray, ndarray, ndarray]:
@@ -169,7 +148,8 @@ def _fit_ratio(terms: Array, n_edges: int, backend: Backend) -> tuple[float, nda
 def _random_share(of_edges: ndarray, of_pairs: ndarray) -> float:
     """Return s, strictly between 0 and 1, from the scores of edges and of random pairs."""
     low = np.quantile(of_pairs, _LOW_PAIRS)
-    count, chance = np.count_nonzero(of_edges <= low), np.mean(of_pairs <= low)
+    count = np.count_nonzero(of_edges <= low)
+    chance = np.mean(of_pairs <= low)
     least = 0.5 / (len(of_edges) + 10)
     return float(np.clip(count / chance / max(len(of_edges), 1), least, 1 - least))
 

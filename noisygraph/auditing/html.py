@@ -39,11 +39,9 @@ def questions(report: Report, error: float = USUAL_ERROR, level: str = "h2") -> 
 
 def tables(report: Report, level: str = "h2") -> Iterator[Markup]:
     """Yield the sources, the worst batches and the edge types, where there are any."""
-    sources, groups, relations = (
-        report.source_table(),
-        report.group_table(),
-        report.relation_table(),
-    )
+    sources = report.source_table()
+    groups = report.group_table()
+    relations = report.relation_table()
     if len(sources["source"]) > 1:
         order = summary.worst_sources(sources)
         yield tag(level, "Sources, the worst first")

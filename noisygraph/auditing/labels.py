@@ -9,7 +9,7 @@ from noisygraph.backends import HOST
 from noisygraph.backends.memory import blocks
 from noisygraph.data.features import has_features
 from noisygraph.labels.fitting import LabelFit
-from noisygraph.labels.people import Panel, known_share
+from noisygraph.labels.people import Ensemble, known_share
 from noisygraph.labels.predictor import weighted_sum
 from noisygraph.labels.votes import Votes
 
@@ -57,33 +57,34 @@ class LabelFindings:
 def judge_labels(fit: LabelFit, belief: ndarray) -> LabelFindings:
     """Gather the findings. `belief` has each node's class probabilities before any verdict."""
     problem, context, n_classes = fit.problem, fit.context, fit.problem.n_classes
-    said, panel = problem.annotations, fit.panel
-    if panel is None or said.by_machines:
+    annotations, ensemble = problem.annotations, fit.ensemble
+    if ensemble is None or annotations.by_machines:
         # Machines' experts have seen every label, so they cannot say which ones are predictable.
-        panel = fit.teacher.teach(Votes.once(fit.codes, n_classes))
-    names = [expert.name for expert in panel.experts]
-    everything = dict(zip(names, panel.mixes[0].tolist(), strict=True))
+        ensemble = fit.trainer.fit(Votes.once(fit.codes, n_classes))
+    names = [expert.name for expert in ensemble.experts]
+    everything = dict(zip(names, ensemble.mixes[0].tolist(), strict=True))
     plain = {"class sizes": 1.0} if problem.features is None else {"own": 1.0, "class sizes": 0.0}
-    full, alone = panel.weighed(everything), panel.weighed(plain)
+    full, alone = ensemble.weighed(everything), ensemble.weighed(plain)
 
-    features, neighbours = Favourite.empty(len(belief)), Favourite.empty(len(belief))
+    features = Favourite.empty(len(belief))
+    neighbours = Favourite.empty(len(belief))
     rows = np.flatnonzero(fit.predictor.labelled)
     if problem.features is not None:
         described = rows[has_features(problem.features)[rows]]
-        steps = [panel.experts[-1], *weighted_sum("alone", panel.experts, alone.coefficients)]
+        steps = [ensemble.experts[-1], *weighted_sum("alone", ensemble.experts, alone.coefficients)]
         logits = replace(fit.predictor, steps=steps).scores("alone", context, described)
         features.fill(described, HOST.softmax(logits))
     for part in blocks(len(rows), 4 * n_classes):
-        counts = context.neighbour_counts(panel.labels, rows[part], n_classes)
+        counts = context.neighbour_counts(ensemble.labels, rows[part], n_classes)
         neighbours.fill(rows[part], counts.toarray())
 
     # The log likelihood sees a gain on a rare class, which accuracy does not. Each further
     # coefficient gains half a unit by chance.
-    gain = panel.weights * (full.log_likelihoods - alone.log_likelihoods)
+    gain = ensemble.weights * (full.log_likelihoods - alone.log_likelihoods)
     margin = 2 * np.sqrt(gain @ gain) + (len(names) - len(plain)) / 2
-    with_it, without = (_agreement(x.p, panel) for x in (full, alone))
+    with_it, without = (_agreement(x.p, ensemble) for x in (full, alone))
     skill = (with_it - 1 / n_classes) / (1 - 1 / n_classes)
-    untold = problem.features is not None and not said.by_machines
+    untold = problem.features is not None and not annotations.by_machines
     return LabelFindings(
         problem.classes,
         fit.unjudged > 0.5,
@@ -95,23 +96,27 @@ def judge_labels(fit: LabelFit, belief: ndarray) -> LabelFindings:
             skill < _LEAST_SKILL
             or full.p.max(axis=1).sum() / max(len(full.p), 1) < _LEAST_CONFIDENCE
         ),
-        look_like_a_model=bool(untold and not said.positives_only and _like_a_model(fit, belief)),
-        most_hidden=_most_hidden(full.p, panel) if said.positives_only else np.nan,
+        look_like_a_model=bool(
+            untold and not annotations.positives_only and _like_a_model(fit, belief)
+        ),
+        most_hidden=_most_hidden(full.p, ensemble) if annotations.positives_only else np.nan,
     )
 
 
-def _agreement(p: ndarray, panel: Panel) -> float:
-    right = p.argmax(axis=1) == panel.labels.codes[panel.rows]
-    return float(panel.weights @ right / max(panel.weights.sum(), 1))
+def _agreement(p: ndarray, ensemble: Ensemble) -> float:
+    right = p.argmax(axis=1) == ensemble.labels.codes[ensemble.rows]
+    return float(ensemble.weights @ right / max(ensemble.weights.sum(), 1))
 
 
 def _like_a_model(fit: LabelFit, belief: ndarray) -> bool:
     """Say whether the labels, rid of random mistakes, are a poor guide to their neighbours'."""
-    labels = replace(fit.imitation.labels, codes=np.where(fit.codes < 0, -1, belief.argmax(axis=1)))
-    return replace(fit.imitation, labels=labels).hidden_share > _LIKE_A_MODEL
+    labels = replace(
+        fit.surrogates.labels, codes=np.where(fit.codes < 0, -1, belief.argmax(axis=1))
+    )
+    return replace(fit.surrogates, labels=labels).hidden_share > _LIKE_A_MODEL
 
 
-def _most_hidden(p: ndarray, panel: Panel) -> float:
-    known = panel.labels.codes == 1
-    least = known_share(p[:, 1], known[panel.rows], panel.weights)[0]
+def _most_hidden(p: ndarray, ensemble: Ensemble) -> float:
+    known = ensemble.labels.codes == 1
+    least = known_share(p[:, 1], known[ensemble.rows], ensemble.weights)[0]
     return float(min(known.sum() / max(least, 1e-9), len(known)) - known.sum())

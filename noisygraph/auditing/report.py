@@ -33,7 +33,7 @@ Table = dict[str, np.ndarray]
 
 # Of the errors that the model sees in people's labels, the share that is taken as certain: where
 # the classes are distinct, and where they overlap.
-_CREDIT, _ROUGH_CREDIT = 0.8, 0.5
+_CERTAIN_SHARE, _ROUGH_CERTAIN_SHARE = 0.8, 0.5
 _LEAST_DOUBT = 0.01  # A rate under this may be the model's own mistakes.
 _OWN_MODEL = "probabilities"
 
@@ -102,14 +102,23 @@ class AuditReport:
         settings: dict[str, Any],
     ) -> None:
         self._problem, self._corrector, self._settings = problem, corrector, settings
-        self.graph, self.classes, self._said = problem.graph, problem.classes, problem.annotations
-        self._findings, self._edges, self._spurious = findings, edges, edges.spurious()
+        self.graph, self.classes, self._annotations = (
+            problem.graph,
+            problem.classes,
+            problem.annotations,
+        )
+        self._findings, self._edges = findings, edges
         self._predictor, self.probabilities = predictor, predictor.probabilities(corrector.context)
 
         self._first, self._given = corrector.codes, np.flatnonzero(corrector.codes >= 0)
-        self._codes = np.where(self._said.verified >= 0, self._said.verified, self._first)
-        self.positives_only, self.graph_helps = self._said.positives_only, findings.graph_helps
-        self.reviewed, self.n_labels = self._said.reviewed.copy(), len(self._given)
+        self._codes = np.where(
+            self._annotations.verified >= 0, self._annotations.verified, self._first
+        )
+        self.positives_only, self.graph_helps = (
+            self._annotations.positives_only,
+            findings.graph_helps,
+        )
+        self.reviewed, self.n_labels = self._annotations.reviewed.copy(), len(self._given)
         self.n_reviewed = int(self.reviewed[self._given].sum())
         self.unjudged_classes = findings.classes[findings.unjudged]
         self.agreement_with_graph, without = findings.agreement
@@ -123,16 +132,16 @@ class AuditReport:
         The arguments are those of `audit`. Nothing that depends on the graph is made again, so this
         takes a small part of an audit's time, and what is said of the edges stays as it is.
         """
-        classes, said = add_verdicts(
-            self.graph, self.classes, self._said, verified, rejected, sampled
+        classes, annotations = add_verdicts(
+            self.graph, self.classes, self._annotations, verified, rejected, sampled
         )
         corrector = self._corrector
         if len(classes) > len(self.classes):
             places = recode(np.arange(len(self.classes)), self.classes, classes)
             corrector = corrector.widened(places, len(classes))
-        problem = replace(self._problem, classes=classes, annotations=said)
+        problem = replace(self._problem, classes=classes, annotations=annotations)
         unchanged = self._findings, self._edges, self._settings
-        return AuditReport(problem, corrector, corrector.after(said), *unchanged)
+        return AuditReport(problem, corrector, corrector.after(annotations), *unchanged)
 
     @cached_property
     def model(self) -> DiffusionClassifier:
@@ -206,15 +215,17 @@ class AuditReport:
 
     @cached_property
     def _checks(self) -> SpotChecks:
-        return self._corrector.spot_checks(self._said, self.probabilities)
+        return self._corrector.spot_checks(self._annotations, self.probabilities)
 
     @cached_property
     def _wrong_labels(self) -> Count:
         """Until there are spot checks, the model's doubts about people's labels give a floor."""
         value, low, high = self._checks.wrong_labels(self._first)
-        if self.rate_is_lower_bound and not self._said.by_machines:
+        if self.rate_is_lower_bound and not self._annotations.by_machines:
             doubt = self._corrector.label_doubt()[(self._first >= 0) & ~self.reviewed]
-            seen = (_ROUGH_CREDIT if self.rate_is_rough else _CREDIT) * doubt.sum(dtype=float)
+            seen = (_ROUGH_CERTAIN_SHARE if self.rate_is_rough else _CERTAIN_SHARE) * doubt.sum(
+                dtype=float
+            )
             low += max(seen - max(2 * np.sqrt(seen), _LEAST_DOUBT * len(doubt)), 0)
         return Count(float(max(value, low)), float(low), high)
 
@@ -245,7 +256,10 @@ class AuditReport:
 
     def review_table(self, k: int, n_spot_checks: int = 0) -> Table:
         """Return the ids of `to_review(k)` and then more spot checks, with which are which."""
-        state, order = (self._corrector, self._said, self.probabilities), self._corrector.order
+        state, order = (
+            (self._corrector, self._annotations, self.probabilities),
+            self._corrector.order,
+        )
         rows, is_spot = to_review(*state, check_count(k, "k", 0))
         taken = self.reviewed.copy()
         taken[rows] = True
@@ -294,7 +308,7 @@ class AuditReport:
         rows = self._worst_labels(top) if nodes is None else self.graph.rows_of(nodes)[:top]
         findings, codes = self._findings, self._codes[rows]
         notes = {
-            "verified": self._said.verified[rows] >= 0,
+            "verified": self._annotations.verified[rows] >= 0,
             "found wrong": self.label_error[rows] * self.reviewed[rows] == 1,
             "too few labels of this class to judge": (codes >= 0)
             & np.isin(self.classes, self.unjudged_classes)[codes],
@@ -314,36 +328,38 @@ class AuditReport:
 
     def said_about(self, nodes: Iterable[Hashable]) -> list[list[tuple[Any, Any]]]:
         """Return, for each of the ids, the pairs of a source's name and the class that it gave."""
-        said, classes, found = self._said, self.classes.tolist(), []
+        annotations, classes, found = self._annotations, self.classes.tolist(), []
         for row in self.graph.rows_of(nodes):
-            entries = range(*np.searchsorted(said.nodes, [row, row + 1]))
+            entries = range(*np.searchsorted(annotations.nodes, [row, row + 1]))
             found.append(
-                [(said.source_names[said.sources[k]], classes[said.codes[k]]) for k in entries]
+                [
+                    (
+                        annotations.source_names[annotations.sources[k]],
+                        classes[annotations.codes[k]],
+                    )
+                    for k in entries
+                ]
             )
-            if said.probabilities is not None and said.probabilities[row].any():
-                found[-1].append((_OWN_MODEL, classes[said.probabilities[row].argmax()]))
+            if annotations.probabilities is not None and annotations.probabilities[row].any():
+                found[-1].append((_OWN_MODEL, classes[annotations.probabilities[row].argmax()]))
         return found
 
     def source_table(self) -> Table:
         """Return each source, in the order given, with the share of its labels that is right."""
-        said, names = self._said, list(self._said.source_names)
-        nodes, sources, codes = said.nodes, said.sources, said.codes
-        if said.probabilities is not None:
-            rows = np.flatnonzero(said.probabilities.any(axis=1))
-            nodes, codes = (
-                np.append(nodes, rows),
-                np.append(codes, said.probabilities.argmax(axis=1)[rows]),
-            )
-            sources, names = (
-                np.append(sources, np.full(len(rows), len(names))),
-                [*names, _OWN_MODEL],
-            )
+        annotations, names = self._annotations, list(self._annotations.source_names)
+        nodes, sources, codes = annotations.nodes, annotations.sources, annotations.codes
+        if annotations.probabilities is not None:
+            rows = np.flatnonzero(annotations.probabilities.any(axis=1))
+            nodes = np.append(nodes, rows)
+            codes = np.append(codes, annotations.probabilities.argmax(axis=1)[rows])
+            sources = np.append(sources, np.full(len(rows), len(names)))
+            names = [*names, _OWN_MODEL]
         counts, accuracy = _means(sources, self.probabilities[nodes, codes], len(names))
         return {"source": np.fromiter(names, object), "n_labels": counts, "accuracy": accuracy}
 
     def group_table(self) -> Table:
         """Return each group, worst first, with the expected share of its labels that is wrong."""
-        groups, names, rows = self._said.groups, self._said.group_names, self._given
+        groups, names, rows = self._annotations.groups, self._annotations.group_names, self._given
         if groups is None or names is None:
             groups, names = np.full(self.graph.n_nodes, -1), np.empty(0, object)
         rows = rows[groups[rows] >= 0]
@@ -359,10 +375,10 @@ class AuditReport:
 
     def edge_table(self, top: int | None = None) -> Table:
         """Return the edges, worst first, each with the probability that it is spurious."""
-        order = _ranking(self._spurious, top)
+        order = _ranking(self._edges.spurious, top)
         i, j, weight = (column[order] for column in self.graph.edges())
         ends = {"source": self.graph.ids_of(i), "target": self.graph.ids_of(j)}
-        return ends | {"weight": weight, "spurious_probability": self._spurious[order]}
+        return ends | {"weight": weight, "spurious_probability": self._edges.spurious[order]}
 
     def missing_edges(self, k: int = 100) -> Table:
         """Return the k unjoined pairs that look most like edges.

@@ -21,24 +21,30 @@ _PRECISION, _USUAL_DOUBT, _DOUBT_POWER = 0.15, 0.3, 0.35
 
 
 def to_review(
-    corrector: Corrector, said: Annotations, p: ndarray, k: int
+    corrector: Corrector, annotations: Annotations, p: ndarray, k: int
 ) -> tuple[ndarray, ndarray]:
     """Return k labelled rows without a verdict, and a mask of the spot checks: every other one."""
-    done, is_waiting = np.flatnonzero(said.reviewed), corrector.labelled(said) & ~said.reviewed
+    done, is_waiting = (
+        np.flatnonzero(annotations.reviewed),
+        corrector.labelled(annotations) & ~annotations.reviewed,
+    )
     waiting = corrector.order[is_waiting[corrector.order]]
     is_spot = (len(done) + np.arange(min(k, len(waiting)))) % 2 == 1
     spots, others = np.split(waiting, [is_spot.sum()])
-    rows, rng = np.empty(len(is_spot), np.int64), np.random.default_rng(len(done))
+    rows = np.empty(len(is_spot), np.int64)
+    rng = np.random.default_rng(len(done))
     rows[is_spot] = spots
-    if n_teaching := len(rows) - len(spots):
+    if n_informative := len(rows) - len(spots):
         doubt = _doubt(corrector, p, others, len(done))
         drawn = np.argsort(rng.exponential(size=len(others)) / doubt)[
-            : max(_CANDIDATES, n_teaching)
+            : max(_CANDIDATES, n_informative)
         ]
         answered = np.append(done, spots)
         answered = answered[sample_rows(len(answered), _CANDIDATES, rng)]
         candidates, known = (corrector.features(x) for x in (others[drawn], answered))
-        rows[~is_spot] = others[drawn[most_teaching(candidates, known, doubt[drawn], n_teaching)]]
+        rows[~is_spot] = others[
+            drawn[most_informative(candidates, known, doubt[drawn], n_informative)]
+        ]
     return rows, is_spot
 
 
@@ -48,10 +54,11 @@ def _doubt(corrector: Corrector, p: ndarray, rows: ndarray, n_verdicts: int) -> 
     return np.maximum(1 - certainty[rows], 1e-9)
 
 
-def most_teaching(features: ndarray, answered: ndarray, doubt: ndarray, k: int) -> ndarray:
+def most_informative(features: ndarray, answered: ndarray, doubt: ndarray, k: int) -> ndarray:
     """Return the positions of k of the rows `features` (m, D), given the rows `answered`."""
     precision = np.eye(features.shape[1]) / _PRIOR_SCALE**2 + _PRECISION * answered.T @ answered
-    gram, gains = features.T @ features, _PRECISION * (doubt / _USUAL_DOUBT) ** _DOUBT_POWER
+    gram = features.T @ features
+    gains = _PRECISION * (doubt / _USUAL_DOUBT) ** _DOUBT_POWER
     # Row i of `reach` is the posterior covariance times f_i, and `spread` is that times the Gram.
     reach = features @ np.linalg.inv(precision)
     spread, picks = reach @ gram, []

@@ -79,7 +79,8 @@ def worst_sources(sources: dict[str, np.ndarray]) -> np.ndarray:
 
 def lines(report: Report) -> Iterator[str]:
     """Yield the lines of the whole summary."""
-    k, flagged = min(report.n_labels, 100), int((report.label_error[~report.reviewed] > 0.5).sum())
+    k = min(report.n_labels, 100)
+    flagged = int((report.label_error[~report.reviewed] > 0.5).sum())
     yield report.rate_summary
     yield from cleaned_quality(report)
     if report.rate_is_lower_bound:
@@ -113,7 +114,7 @@ def lines(report: Report) -> Iterator[str]:
 
 
 def _edge_lines(report: Report) -> Iterator[str]:
-    spurious, n_edges = report._spurious, report.graph.n_edges
+    spurious, n_edges = report._edges.spurious, report.graph.n_edges
     yield (
         f"About {spurious.sum():,.0f} of the {n_edges:,} edges look like random pairs, and "
         f"{(spurious > 0.5).sum():,} are more likely spurious than not."

@@ -176,7 +176,8 @@ class Backend:
         xp, n, n_entries = self.xp, matrix.shape[0], len(matrix.data)
         index = sp.get_index_dtype(maxval=n + n_entries)
         indptr = matrix.indptr.astype(index) + xp.arange(n + 1, dtype=index)
-        indices, data = xp.empty(n + n_entries, index), xp.ones(n + n_entries, matrix.dtype)
+        indices = xp.empty(n + n_entries, index)
+        data = xp.ones(n + n_entries, matrix.dtype)
         moved = xp.arange(n_entries) + self.entry_rows(matrix)  # Each row ends with its loop.
         indices[moved], data[moved] = matrix.indices.astype(index), matrix.data
         indices[indptr[1:] - 1] = xp.arange(n, dtype=index)

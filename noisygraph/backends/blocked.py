@@ -116,10 +116,8 @@ class Rows:
 
     def times(self, rows: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Return the product of any number of `rows` with a matrix (width, k), on the host."""
-        product, shared = (
-            np.empty((len(rows), right.shape[1]), np.float32),
-            self.executor.share(right),
-        )
+        product = np.empty((len(rows), right.shape[1]), np.float32)
+        shared = self.executor.share(right)
         places, parts = self._parts(rows, 2**22 // sum(right.shape))
         results = self.executor.run(_times, ((part, shared) for part in parts))
         for place, result in zip(places, results, strict=True):

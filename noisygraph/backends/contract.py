@@ -50,7 +50,8 @@ def _cases() -> Iterator[tuple[str, tuple[Any, ...]]]:
     mask = (rng.random((9, 6)) < 0.7) * 2.0
     row, column = rng.standard_normal(6), rng.random(9) + 0.5
     pattern = (x @ y.T > 0.1) & (np.arange(9) % 4 > 0)[:, None] & ~np.eye(9, dtype=bool)
-    square, pairs = sp.csr_array(x @ y.T * pattern), np.triu_indices(9, 1)
+    square = sp.csr_array(x @ y.T * pattern)
+    pairs = np.triu_indices(9, 1)
     hub = sp.csr_array(rng.random((3, 5000)) * [[1], [0], [1e-3]] / 5000)
     nearest = (np.arange(9)[:, None] + [1, 0, 0]) % 9
     dots = np.where([True, False, False], (x[:, None] * x[nearest]).sum(axis=2), -np.inf)

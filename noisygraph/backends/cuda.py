@@ -81,7 +81,8 @@ class CupyBackend(Backend):
         if lengths.max(initial=0) <= _LONGEST_ROW:
             return ()
         counts = np.where(lengths > _LONGEST_ROW, -(-lengths // _PIECE), 1)
-        firsts, pieces = np.append(0, np.cumsum(counts)), np.arange(counts.sum())
+        firsts = np.append(0, np.cumsum(counts))
+        pieces = np.arange(counts.sum())
         starts = np.repeat(indptr[:-1] - _PIECE * firsts[:-1], counts) + _PIECE * pieces
         summing = sp.csr_array((np.ones(len(pieces), np.float32), pieces, firsts))
         return self.to_device(np.append(starts, indptr[-1]).astype(indptr.dtype)), self.csr(summing)
@@ -89,7 +90,8 @@ class CupyBackend(Backend):
     def free_memory(self) -> float:
         # CuPy keeps what it has freed in a pool, which the driver counts as used.
         pool = self.xp.get_default_memory_pool()
-        free, limit = self.xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes(), pool.get_limit()
+        free = self.xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        limit = pool.get_limit()
         return min(free, limit - pool.used_bytes()) if limit else free
 
     def resident_bytes(self) -> int:

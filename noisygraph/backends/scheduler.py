@@ -9,9 +9,12 @@ import operator
 import pickle
 import pkgutil
 import warnings
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+
+import numpy as np
 
 from noisygraph.version import __version__
 
@@ -74,9 +77,15 @@ def send(client: Any, value: Any) -> Any:
     """Return a future of `value`."""
     import cloudpickle  # type: ignore[import-untyped]
 
+    buffers: list[pickle.PickleBuffer] = []
+    pickled = cloudpickle.dumps(value, 5, buffers.append)
+    arrays: Any = [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers]
     with plain_errors(client), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
-        return client.submit(pickle.loads, cloudpickle.dumps(value), pure=False)
+        if arrays and not client.scheduler.address.startswith("inproc:"):
+            # A worker never spills its copy of a task, so the task takes the arrays out of it.
+            arrays = client.submit(deque.pop, deque([arrays]), pure=False)
+        return client.submit(pickle.loads, pickled, buffers=arrays, pure=False)
 
 
 def call(client: Any, function: Any, *arguments: Any, priority: int = 0) -> Any:

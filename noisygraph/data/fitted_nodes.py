@@ -113,7 +113,8 @@ class FittedNodes:
         if (fitted := self.fingerprints) is None:
             return False
         tolerances = _ROUNDING, _TABLE_ROUNDING * isinstance(features, Encoded)
-        now, others = _fingerprints(features), fitted[:: 1 + len(fitted) // _SAMPLE]
+        now = _fingerprints(features)
+        others = fitted[:: 1 + len(fitted) // _SAMPLE]
         same = np.isclose(now, fitted[rows], *tolerances)
         chance = np.isclose(now[:, None], others, *tolerances).mean(axis=1) + _BY_CHANCE**2
         is_clear = np.log(chance[same]).sum() < np.log(_BY_CHANCE)

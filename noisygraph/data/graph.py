@@ -358,9 +358,8 @@ class Graph:
         first, last = (np.searchsorted(self._edge_pairs, pairs, x) for x in ("left", "right"))
         owners, ranks = runs(last - first)
         edges = self._edges.select(first[owners] + ranks)
-        return self._with(
-            edges._replace(sources=i[owners], targets=j[owners]), len(kept), ids
-        ), kept
+        edges = edges._replace(sources=i[owners], targets=j[owners])
+        return self._with(edges, len(kept), ids), kept
 
     @cached_property
     def _edge_pairs(self) -> np.ndarray:

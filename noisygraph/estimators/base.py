@@ -114,8 +114,11 @@ class Estimator(ABC):
                     "fit takes a graph, features and labels; write None for any you lack"
                 )
             graph, features, labels = None, graph, features
-        said = labels, verified, groups, probabilities, rejected, made_by, sampled
-        problem, backend = check_problem(graph, features, *said), get_backend(self.backend, client)
+        annotations = labels, verified, groups, probabilities, rejected, made_by, sampled
+        problem, backend = (
+            check_problem(graph, features, *annotations),
+            get_backend(self.backend, client),
+        )
         if feature_names is not None:
             problem = replace(problem, encoder=problem.encoder.named(feature_names))
         codes, rng = check_validation(validation, problem), np.random.default_rng(self.random_state)

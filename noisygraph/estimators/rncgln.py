@@ -92,7 +92,7 @@ class RNCGLN(Estimator):
     Attributes
     ----------
     networks_kept_ : bool
-        Whether the networks have a say. If not, the answer is that of `DiffusionClassifier`
+        Whether the networks are used. If not, the answer is that of `DiffusionClassifier`
         whatever the settings are, and the fit's log says why.
     embedding_ : ndarray of shape (n_nodes, width)
         The output of the last network's first layer, with unit rows. Where the networks gained

@@ -9,8 +9,8 @@ No score has seen the votes that it is fitted to. Since L absorbs the noise, p i
 true class and not to the label.
 
 Weak experts on clean labels look much like strong experts on noisy ones. So the objective is
-maximised under three accounts of the noise, and their answers are averaged by their evidence. An
-account that overrules more labels must earn that.
+maximised under three hypotheses on the noise, and their answers are averaged by their evidence. A
+hypothesis that overrules more labels must earn that.
 """
 
 import warnings
@@ -32,14 +32,14 @@ _CLEAN_RATE = 0.003
 _NOISE_COST = 0.5  # the log prior odds of clean labels
 # A free confusion matrix also mimics classes that overlap. That gains up to this much log
 # likelihood a node, times the square of the overlap.
-_MIMICRY = 0.5
+_OVERLAP_PENALTY = 0.5
 # It also pays for its complexity: in full at this many labels from one source. More labels show
 # the experts' flaws, and cost more. Fewer cost less, as expected counts overstate complexity.
 _FULL_COST, _LEAST_COST = 1400, 0.4
 # The deviation of calibrated logits against their separation, as measured with clean labels.
 _SEPARATIONS, _DEVIATIONS = (1.8, 2.6), (0.0, 4.5)
 _CHANCE_GAIN = 10.0  # in log likelihood, which experts that know nothing do not reach
-_TIMID = 0.05  # times the usual mix: a second start, for experts that know nothing
+_WEAK_START = 0.05  # times the usual mix: a second start, for experts that know nothing
 _EM_STEPS = 2  # between Newton steps
 _MOST_ROUNDS = 100
 _SETTLED = 0.02, 1e-5  # a gain too small for another round: in all, or for each node
@@ -79,8 +79,8 @@ class Optimum(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Accounts:
-    """Several accounts of the noise, with their posterior probabilities."""
+class Hypotheses:
+    """Several hypotheses on the noise, with their posterior probabilities."""
 
     noises: list[Noise]
     weights: ndarray
@@ -93,40 +93,36 @@ class Accounts:
         return replace(self.noises[0], table=table, accuracy=accuracy)
 
     def belief(self, votes: Votes, logits: ndarray) -> ndarray:
-        """Return the mean over accounts of softmax(logits + log L)."""
+        """Return the mean over hypotheses on softmax(logits + log L)."""
         pairs = zip(self.noises, self.weights.tolist(), strict=True)
         return np.asarray(sum(w * HOST.softmax(logits + x.log_likelihood(votes)) for x, w in pairs))
 
 
-def calibrate(scores: ndarray, prior: Prior, votes: Votes) -> tuple[ndarray, Accounts]:
-    """Return the mean coefficients, and the accounts: clean labels, even noise, and confusion."""
+def calibrate(scores: ndarray, prior: Prior, votes: Votes) -> tuple[ndarray, Hypotheses]:
+    """Return the mean coefficients, and the hypotheses: clean labels, even noise, and confusion."""
     if not len(votes):
-        return prior.mean, Accounts([Noise.even(votes, USUAL_RATE)], np.ones(1))
-    accounts = (Noise.even(votes, _CLEAN_RATE), None), (Noise.untested(votes), "even")
-    clean, even = (maximise(scores, prior, votes, *account) for account in accounts)
+        return prior.mean, Hypotheses([Noise.even(votes, USUAL_RATE)], np.ones(1))
+    hypotheses = (Noise.even(votes, _CLEAN_RATE), None), (Noise.untested(votes), "even")
+    clean, even = (maximise(scores, prior, votes, *hypothesis) for hypothesis in hypotheses)
     if (sharper := _sharpened(prior, scores, clean, even)) is not prior:
-        clean, even = (maximise(scores, sharper, votes, *account) for account in accounts)
+        clean, even = (maximise(scores, sharper, votes, *hypothesis) for hypothesis in hypotheses)
         prior = sharper
     confused = maximise(scores, prior, votes, Noise.untested(votes), "confused")
     fits = clean, even, confused
 
     overlap = (1 - confused.p.max(axis=1).mean()) / (1 - 1 / votes.n_classes)
-    by_chance = confused.noise.complexity * max(
-        _LEAST_COST, confused.noise.sizes.mean() / _FULL_COST
-    )
+    n_labels = confused.noise.sizes.mean()
+    by_chance = confused.noise.complexity * max(_LEAST_COST, n_labels / _FULL_COST)
+    by_overlap = _OVERLAP_PENALTY * overlap**2 * len(votes)
     unchecked = np.clip(2 - votes.totals, 0, 1).mean()  # nodes that only the experts can judge
-    costs = (
-        0,
-        _NOISE_COST,
-        _NOISE_COST + unchecked * (by_chance + _MIMICRY * overlap**2 * len(votes)),
-    )
+    costs = 0, _NOISE_COST, _NOISE_COST + unchecked * (by_chance + by_overlap)
     evidence = np.array([fit.objective - _rate_prior(fit.noise)[0] for fit in fits]) - costs
     # That a source favours some labels is no sign of noise, since it may pick its own nodes.
     given = votes.matrix.sum(axis=0)
     habits = [given @ np.log(x.noise.table @ x.belief.mean(axis=0)) for x in fits]
     evidence[0] += max(habits) - habits[0]
     weights = HOST.softmax(evidence[None])[0]
-    return weights @ [x.coefficients for x in fits], Accounts([x.noise for x in fits], weights)
+    return weights @ [x.coefficients for x in fits], Hypotheses([x.noise for x in fits], weights)
 
 
 def _sharpened(prior: Prior, scores: ndarray, clean: Optimum, even: Optimum) -> Prior:
@@ -143,9 +139,8 @@ def _sharpened(prior: Prior, scores: ndarray, clean: Optimum, even: Optimum) -> 
         return prior
     gain = (clean.belief * np.log(clean.p / (clean.belief.mean(axis=0) + 1e-9) + 1e-9)).sum()
     share = (1 - factor**-2) * expit(gain - _CHANCE_GAIN)
-    mean = prior.mean + share * (
-        max(expected / _deviation(other), 1) * even.coefficients - prior.mean
-    )
+    sharp = max(expected / _deviation(other), 1) * even.coefficients
+    mean = prior.mean + share * (sharp - prior.mean)
     return Prior(mean, prior.spreads, prior.scale_spread * (1 - share) ** 2)
 
 
@@ -195,7 +190,7 @@ def maximise(
         priors = prior.at(a)[0] + _rate_prior(noise)[0]
         return Optimum(a, noise, p, joint, each, weights @ each + priors)
 
-    starts = evaluate(prior.mean, noise), evaluate(_TIMID * prior.mean, noise)
+    starts = evaluate(prior.mean, noise), evaluate(_WEAK_START * prior.mean, noise)
     best, previous = max(starts, key=lambda start: start.objective), -np.inf
     if not len(votes):
         return starts[0]

@@ -61,7 +61,7 @@ def blind_chance(
 ) -> float:
     """Return the probability that the rows which are not `random` were chosen blind.
 
-    The other accounts are searches: for wrong labels, for right ones, or for one class. `allowed`
+    The other hypotheses are searches: for wrong labels, for right ones, or for one class. `allowed`
     (m, C) marks the classes that each verdict leaves, `labels` has the rows' labels or -1, and
     `belief` is what was expected of them. Going down the list of suspects is blind, however many
     of them are wrong; `listed` marks the rows at its top. A search that made only a part of the
@@ -76,7 +76,8 @@ def blind_chance(
     if not (m := np.count_nonzero(~random)):
         return 1.0
     surprise = (found - expected)[random].sum(axis=0) / (random.sum() + _STRENGTH)
-    rate, k = (expected[~random].mean(axis=0) + surprise).clip(0, 1), found[~random].sum(axis=0)
+    rate = (expected[~random].mean(axis=0) + surprise).clip(0, 1)
+    k = found[~random].sum(axis=0)
 
     def log_chance(a: ndarray | float, b: ndarray | float) -> ndarray:
         return np.asarray(betaln(k + a, m - k + b) - betaln(a, b))
@@ -88,19 +89,19 @@ def blind_chance(
     # A list from `to_review` has a spot check for each other row, and is blind.
     unasked = max(1 - random.sum() / m, 0)
     by_answers = expit(logsumexp(searched - blind, b=_PRIOR_ODDS * max(unasked, _LEAST_UNASKED)))
-    by_looks = unasked * expit(shift + np.log(_PICKED_ODDS))
-    search = 1 - (1 - by_answers) * (1 - by_looks)
+    by_covariates = unasked * expit(shift + np.log(_PICKED_ODDS))
+    search = 1 - (1 - by_answers) * (1 - by_covariates)
     return float(1 - search * (1 - (listed.sum() / m) ** _THOROUGH))
 
 
-class Looks(NamedTuple):
+class Covariates(NamedTuple):
     """What is seen of some rows before a verdict: measures of `doubt`, and classes' `shares`."""
 
     doubt: ndarray
     shares: ndarray
 
 
-def shift_evidence(chosen: Looks, typical: Looks) -> float:
+def shift_evidence(chosen: Covariates, typical: Covariates) -> float:
     """Return the log Bayes factor for the `chosen` rows not being a sample like the `typical`.
 
     They would differ in the mean rank of one doubt, or in the share of one class.
@@ -114,7 +115,8 @@ def shift_evidence(chosen: Looks, typical: Looks) -> float:
     p, q = (x.shares.mean(axis=0, dtype=float).clip(1e-9, 1 - 1e-9) for x in (chosen, typical))
     of_doubt = 12 * (np.array(ranks) / len(typical.doubt) - 0.5) ** 2
     of_classes = 2 * (rel_entr(p, q) + rel_entr(1 - p, 1 - q))
-    variance, n_each = 1 + _TYPICAL_SHIFT**2, 1 / (1 / m + 1 / len(typical.doubt))
+    variance = 1 + _TYPICAL_SHIFT**2
+    n_each = 1 / (1 / m + 1 / len(typical.doubt))
     logs = [
         logsumexp(n_each * squares * (1 - 1 / variance) / 2, b=0.5 / len(squares))
         for squares in (of_doubt, of_classes)

@@ -9,7 +9,7 @@ That is unbiased however poor the model is, and precise where it is good. Verdic
 improve g, and are no part of the mean.
 
 A normal interval fails where mistakes are rare. So the residuals of the other nodes are drawn from
-a Polya urn. It holds those of the spot checks, and one imagined mistake of the model.
+a Polya urn. It holds those of the spot checks, and as a prior one mistake of the model.
 """
 
 from __future__ import annotations
@@ -105,7 +105,8 @@ class SpotChecks:
         rng = np.random.default_rng(0)
         parts = (self._draws(errors, nodes, caution, rng) for nodes in strata)
         values, fewest, most = zip(*parts, strict=True)
-        low, high = np.quantile(sum(fewest), _TAIL), np.quantile(sum(most), 1 - _TAIL)
+        low = np.quantile(sum(fewest), _TAIL)
+        high = np.quantile(sum(most), 1 - _TAIL)
         return Count(float(np.clip(sum(values), low, high)), float(low), float(high))
 
     def _draws(
@@ -114,7 +115,8 @@ class SpotChecks:
         """Return that count for one stratum; and draws of it, with each unknown z at 0 and at 1."""
         doubt, chance, least, most = (x[nodes] for x in errors)
         drawn, seen = self.drawn[nodes], self.reviewed[nodes]
-        n_unseen, mistakes = np.count_nonzero(~seen), (_typical(1 - doubt), -_typical(doubt))
+        n_unseen = np.count_nonzero(~seen)
+        mistakes = (_typical(1 - doubt), -_typical(doubt))
         if not drawn.any():
             return doubt[~seen].sum(), np.zeros(1), np.full(1, n_unseen)
 
@@ -122,8 +124,8 @@ class SpotChecks:
             return np.asarray(np.clip(doubt.sum() + residuals - z[seen].sum(), 0, n_unseen))
 
         def draws(z: ndarray, upwards: float) -> ndarray:
-            imagined = mistakes, (upwards, 1 - upwards)
-            return count(urn_totals((z - doubt)[drawn], *imagined, len(z), rng), z)
+            prior = mistakes, (upwards, 1 - upwards)
+            return count(urn_totals((z - doubt)[drawn], *prior, len(z), rng), z)
 
         mean = (chance - doubt)[drawn].sum() / (drawn.sum() + 1)
         low, high = draws(least, 1 - caution), draws(most, caution)
@@ -133,14 +135,14 @@ class SpotChecks:
 
 def urn_totals(
     sample: ndarray,
-    imagined: Sequence[float],
+    prior: Sequence[float],
     weights: Sequence[float],
     size: int,
     rng: np.random.Generator,
 ) -> ndarray:
     """Return draws of the total of a population of that `size`, which has the `sample`."""
     _, groups, counts = np.unique(np.round(sample / _STEP), return_inverse=True, return_counts=True)
-    values = np.append(np.bincount(groups, sample) / counts, imagined)
+    values = np.append(np.bincount(groups, sample) / counts, prior)
     shares = rng.dirichlet(np.append(counts, weights), _N_DRAWS)
     return np.asarray(sample.sum() + rng.multinomial(size - len(sample), shares) @ values)
 

@@ -159,7 +159,7 @@ class Spreading:
     scale: list[float] | None = None
 
     def fitted(self, context: Context) -> Spreading:
-        """Walk anew and fix the scale, so that a few labels in a later graph have little say."""
+        """Walk anew and fix the scale, so that a few labels in a later graph count for little."""
         context.walks.pop(self.name, None)
         return replace(self, scale=self._walk(context)[2])
 
@@ -194,7 +194,9 @@ class Spreading:
         Each pair of a class and a fold that has labels walks as one column.
         """
         labels = context.labels(self.labels)
-        n, rows, n_places = len(labels.codes), np.flatnonzero(labels.codes >= 0), labels.n_folds + 1
+        n = len(labels.codes)
+        rows = np.flatnonzero(labels.codes >= 0)
+        n_places = labels.n_folds + 1
         pairs = labels.codes[rows].astype(np.int64) * n_places + labels.folds[rows] % n_places
         pairs, columns = np.unique(pairs, return_inverse=True)
         codes, folds = np.divmod(pairs, n_places)

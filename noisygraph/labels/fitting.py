@@ -28,9 +28,9 @@ from noisygraph.labels.estimates import SpotChecks
 from noisygraph.labels.experts import Context, Expert, Linear, Stored, TrainingLabels
 from noisygraph.labels.folds import NO_FOLD, find_units
 from noisygraph.labels.lookalikes import lookalike_scores
-from noisygraph.labels.machines import Imitation, machine_experts, machine_labels, machine_votes
+from noisygraph.labels.machines import Surrogates, machine_experts, machine_labels, machine_votes
 from noisygraph.labels.noise import Noise, batch_rates
-from noisygraph.labels.people import Panel, Teacher, consensus
+from noisygraph.labels.people import Ensemble, EnsembleTrainer, consensus
 from noisygraph.labels.predictor import (
     RULED_OUT,
     Layer,
@@ -44,12 +44,12 @@ from noisygraph.labels.views import fit_views
 from noisygraph.labels.views import memory_needed as views_memory
 from noisygraph.labels.votes import Votes
 
-_BLIND_LABELS = 1.5  # imagined labels that follow no evidence, as in Laplace's rule of succession
+_PSEUDO_COUNT = 1.5  # labels that follow no evidence, as in Laplace's rule of succession
 # Some nodes look like a random class, whatever their own: this share of the experts' mistakes.
 _ATYPICAL = 0.08
 _SAMPLE = 4096  # nodes that show those mistakes
 _WITH_LOOKALIKES = Prior(np.array([1.0, 0]), np.array([0.15, 0.3]), 0)  # the experts, and those
-_FEWEST_TO_JUDGE = 3.5  # labels of a class, at which the experts have half the say on them
+_FEWEST_TO_JUDGE = 3.5  # labels of a class, at which the experts count for half in judging them
 _MOST_DOUBT = 0.4  # in a label that cannot be judged, which keeps it the likeliest class
 
 _log = logging.getLogger("noisygraph")
@@ -68,15 +68,15 @@ class LabelFit:
     """Step 1. `predictor` ends in the experts' logits, which `context` knows.
 
     `codes` has the label that each node's votes add up to, and `learnt` marks the verdicts that
-    served as labels. `panel` is None if no person voted. `seed` decides the spot checks.
+    served as labels. `ensemble` is None if no person voted. `seed` decides the spot checks.
     """
 
     problem: Problem
     context: Context
     predictor: Predictor
-    teacher: Teacher
-    panel: Panel | None
-    imitation: Imitation
+    trainer: EnsembleTrainer
+    ensemble: Ensemble | None
+    surrogates: Surrogates
     codes: ndarray
     learnt: ndarray
     seed: int
@@ -89,14 +89,14 @@ class LabelFit:
         """Step 2: return the predictor that ends in the belief."""
         last, n_classes = self.predictor.steps[-1].name, self.problem.n_classes
         informed = Product("informed logits", [last, "informed"])
-        if self.panel is None:
+        if self.ensemble is None:
             return self.predictor.then(informed, Layer("belief", [informed.name], [1.0], "softmax"))
 
-        codes = self.panel.labels.codes
+        codes = self.ensemble.labels.codes
         sizes = np.bincount(codes[codes >= 0], minlength=n_classes)
-        blind = _BLIND_LABELS / (int(sizes.sum()) + _BLIND_LABELS)
+        blind = _PSEUDO_COUNT / (int(sizes.sum()) + _PSEUDO_COUNT)
         some = self.predictor.scores(
-            last, self.context, self.panel.votes.voted[:: 1 + sizes.sum() // _SAMPLE]
+            last, self.context, self.ensemble.votes.voted[:: 1 + sizes.sum() // _SAMPLE]
         )
         atypical = _ATYPICAL * (1 - HOST.softmax(some).max(axis=1).mean())
         floor = (blind / n_classes + atypical * sizes / sizes.sum()).astype(np.float32)
@@ -106,11 +106,11 @@ class LabelFit:
             Layer("log prior", ["prior"], [1 - blind], "log", floor),
             Product("informed prior", ["log prior", "informed"]),
         )
-        rows = self.panel.votes.voted
+        rows = self.ensemble.votes.voted
         log_prior = predictor.scores("informed prior", self.context, rows)
-        evidence = self._with_lookalikes(self.panel, rows, log_prior)
+        evidence = self._with_lookalikes(self.ensemble, rows, log_prior)
         for part in blocks(len(rows), 8 * n_classes):
-            belief = self._belief(self.panel, rows[part], evidence[part])
+            belief = self._belief(self.ensemble, rows[part], evidence[part])
             evidence[part] = np.log(belief + np.float32(1e-30)) - log_prior[part]
         if not self.problem.annotations.positives_only:
             evidence[self.learnt[rows]] = 0  # Step 3 adds a verdict to its own node.
@@ -122,47 +122,54 @@ class LabelFit:
     @cached_property
     def unjudged(self) -> ndarray:
         """For each class, how far its labels are too few for the experts to judge them."""
-        if self.panel is None or self.problem.annotations.positives_only:
+        if self.ensemble is None or self.problem.annotations.positives_only:
             return np.zeros(self.problem.n_classes, np.float32)
-        labels, n_classes = self.panel.labels, self.problem.n_classes
+        labels, n_classes = self.ensemble.labels, self.problem.n_classes
         judged = np.bincount(labels.codes[labels.folds >= 0], minlength=n_classes)
-        named = np.isin(np.arange(n_classes), self.panel.votes.labels)
+        named = np.isin(np.arange(n_classes), self.ensemble.votes.labels)
         return (named / (1 + (judged / _FEWEST_TO_JUDGE) ** 4)).astype(np.float32)
 
     def corrector(self) -> Corrector:
         """Return what takes in verdicts."""
-        said, order = self.problem.annotations, spot_order(self.problem.graph.ids, self.seed)
-        return Corrector.of(self.believed(), self.imitation, said, self.codes, self.learnt, order)
+        annotations, order = self.problem.annotations, spot_order(self.problem.graph.ids, self.seed)
+        return Corrector.of(
+            self.believed(), self.surrogates, annotations, self.codes, self.learnt, order
+        )
 
     def conclude(self) -> Fitted:
         """Take steps 2 and 3."""
-        said = self.problem.annotations
-        if not said.reviewed.any():
+        annotations = self.problem.annotations
+        if not annotations.reviewed.any():
             predictor = self.believed()
             return Fitted(predictor, predictor.probabilities(self.context), None)
-        _log.info(f"learning from {said.reviewed.sum():,} verdicts")
-        predictor = (corrector := self.corrector()).after(said)
+        _log.info(f"learning from {annotations.reviewed.sum():,} verdicts")
+        predictor = (corrector := self.corrector()).after(annotations)
         p = predictor.probabilities(corrector.context)
-        return Fitted(predictor, p, corrector.spot_checks(said, p))
+        return Fitted(predictor, p, corrector.spot_checks(annotations, p))
 
-    def _with_lookalikes(self, panel: Panel, rows: ndarray, log_prior: ndarray) -> ndarray:
+    def _with_lookalikes(self, ensemble: Ensemble, rows: ndarray, log_prior: ndarray) -> ndarray:
         """Return the logits of the labelled `rows`, weighed together with their lookalikes."""
         if self.problem.annotations.positives_only:
             return log_prior.copy()
-        rng, judges = np.random.default_rng(self.seed), np.searchsorted(rows, panel.rows)
-        alike = lookalike_scores(self.context, panel.labels, rows, panel.votes.n_classes, rng)
-        scores, votes = np.stack([log_prior[judges], alike[judges]]), panel.votes[panel.rows]
-        a, b = maximise(scores, _WITH_LOOKALIKES, votes, panel.accounts.mean).coefficients.tolist()
+        rng, held_out = np.random.default_rng(self.seed), np.searchsorted(rows, ensemble.rows)
+        alike = lookalike_scores(self.context, ensemble.labels, rows, ensemble.votes.n_classes, rng)
+        scores, votes = (
+            np.stack([log_prior[held_out], alike[held_out]]),
+            ensemble.votes[ensemble.rows],
+        )
+        a, b = maximise(
+            scores, _WITH_LOOKALIKES, votes, ensemble.hypotheses.mean
+        ).coefficients.tolist()
         alike *= b
         alike += a * log_prior
         return alike
 
-    def _belief(self, panel: Panel, rows: ndarray, log_prior: ndarray) -> ndarray:
-        votes, share = panel.votes[rows], self.unjudged[panel.labels.codes[rows], None]
+    def _belief(self, ensemble: Ensemble, rows: ndarray, log_prior: ndarray) -> ndarray:
+        votes, share = ensemble.votes[rows], self.unjudged[ensemble.labels.codes[rows], None]
         if self.problem.annotations.positives_only:  # without the verdicts that served as labels
             votes = Votes.once(self.codes[rows], 2)
-        belief = panel.accounts.belief(votes, log_prior)
-        alone = Noise.even(votes, np.clip(panel.accounts.mean.rate, 1e-3, _MOST_DOUBT))
+        belief = ensemble.hypotheses.belief(votes, log_prior)
+        alone = Noise.even(votes, np.clip(ensemble.hypotheses.mean.rate, 1e-3, _MOST_DOUBT))
         return belief + share * (HOST.softmax(alone.log_likelihood(votes)) - belief)
 
 
@@ -180,11 +187,14 @@ def fit_labels(
     on_stage: Callable[[], object] = lambda: None,
 ) -> LabelFit:
     """Take step 1."""
-    said, n, n_classes = problem.annotations, problem.graph.n_nodes, problem.n_classes
+    annotations, n, n_classes = problem.annotations, problem.graph.n_nodes, problem.n_classes
     seed = int(rng.integers(2**32))
-    machine, (votes, learnt) = machine_votes(said, n_classes), people_votes(said, n_classes)
-    codes = first_labels(said, machine, votes)
-    best = np.where(said.verified >= 0, said.verified, codes)
+    machine, (votes, learnt) = (
+        machine_votes(annotations, n_classes),
+        people_votes(annotations, n_classes),
+    )
+    codes = first_labels(annotations, machine, votes)
+    best = np.where(annotations.verified >= 0, annotations.verified, codes)
 
     degrees = Degrees.fit(problem.graph, rng)
     extra = None if degrees is None else degrees.view
@@ -194,41 +204,41 @@ def fit_labels(
         f"smoothed {n:,} nodes over {problem.graph.n_edges:,} edges, into {views.width} columns"
     )
     on_stage()
-    units = find_units(views, np.flatnonzero(best >= 0), said.groups, backend, rng)
-    teacher = Teacher(context, units, said.positives_only, rng)
-    if said.groups is not None and not said.positives_only:
-        votes = replace(votes, doubt=_batch_doubt(teacher, codes, said, n_classes))
+    units = find_units(views, np.flatnonzero(best >= 0), annotations.groups, backend, rng)
+    trainer = EnsembleTrainer(context, units, annotations.positives_only, rng)
+    if annotations.groups is not None and not annotations.positives_only:
+        votes = replace(votes, doubt=_batch_doubt(trainer, codes, annotations, n_classes))
     on_stage()
 
-    def imitate(codes: ndarray, weights: ndarray) -> Imitation:
+    def fit_surrogates(codes: ndarray, weights: ndarray) -> Surrogates:
         labels = TrainingLabels(codes, weights, np.full(n, NO_FOLD, np.int8), units, 0)
-        return Imitation(context, labels, n_classes, rng)
+        return Surrogates(context, labels, n_classes, rng)
 
-    predictor, panel = Predictor(views.model, degrees, best >= 0, n_classes, []), None
-    joined = teacher
+    predictor, ensemble = Predictor(views.model, degrees, best >= 0, n_classes, []), None
+    joined = trainer
     if machine is not None:
         trust = 1 - votes.doubt[machine.places >= 0, None]
         machine = replace(machine, values=machine.values * trust)
         guesses, weights = machine_labels(machine)
-        imitation = imitate(guesses, weights)
-        experts, usual = machine_experts(machine, imitation)
-        joined = replace(teacher, machines=experts, usual=usual.tolist(), stand_ins=guesses)
+        surrogates = fit_surrogates(guesses, weights)
+        experts, usual = machine_experts(machine, surrogates)
+        joined = replace(trainer, machines=experts, usual=usual.tolist(), pseudo_labels=guesses)
     if machine is not None and not votes.matrix.nnz:
         steps = weighted_sum("experts", experts, usual)
         _log.info(f"weighed the machines' labels: {_leading(experts, usual)}")
     else:
-        panel = joined.teach(votes)
-        experts, steps = panel.experts, panel.steps()
-        _log.info(f"weighed the experts: {_leading(experts, panel.mixes[0])}")
-        if not said.positives_only:
-            _log.info(f"about {panel.accounts.mean.rate:.0%} of people's votes look wrong")
-        codes = first_labels(said, machine, votes, panel.accounts.mean)
-        imitation = imitate(codes, 1 - votes.doubt)
+        ensemble = joined.fit(votes)
+        experts, steps = ensemble.experts, ensemble.steps()
+        _log.info(f"weighed the experts: {_leading(experts, ensemble.mixes[0])}")
+        if not annotations.positives_only:
+            _log.info(f"about {ensemble.hypotheses.mean.rate:.0%} of people's votes look wrong")
+        codes = first_labels(annotations, machine, votes, ensemble.hypotheses.mean)
+        surrogates = fit_surrogates(codes, 1 - votes.doubt)
     predictor = predictor.then(*(x for x in experts if not isinstance(x, Linear)), *steps)
     context.known["experts"] = predictor.scores("experts", context)
     context.walks.clear()
     on_stage()
-    return LabelFit(problem, context, predictor, teacher, panel, imitation, codes, learnt, seed)
+    return LabelFit(problem, context, predictor, trainer, ensemble, surrogates, codes, learnt, seed)
 
 
 def _leading(experts: list[Expert], coefficients: ndarray) -> str:
@@ -236,69 +246,81 @@ def _leading(experts: list[Expert], coefficients: ndarray) -> str:
     return ", ".join(f"{experts[k].name!r} {coefficients[k]:.2f}" for k in order)
 
 
-def people_votes(said: Annotations, n_classes: int) -> tuple[Votes, ndarray]:
+def people_votes(annotations: Annotations, n_classes: int) -> tuple[Votes, ndarray]:
     """Return people's votes, and a mask of the verdicts that are among them.
 
     Beside known positives, every other node has the vote 0. A verdict on a node that no person
     labelled is a label like any other, unless machines gave all the labels.
     """
-    n, by_people = len(said.verified), (said.made_by == "people")[said.sources]
-    nodes, sources, codes = (x[by_people] for x in (said.nodes, said.sources, said.codes))
+    n, by_people = len(annotations.verified), (annotations.made_by == "people")[annotations.sources]
+    nodes, sources, codes = (
+        x[by_people] for x in (annotations.nodes, annotations.sources, annotations.codes)
+    )
     voted = np.bincount(nodes, minlength=n) > 0
-    if said.positives_only:
-        learnt = ~voted & (said.verified == 1)
+    if annotations.positives_only:
+        learnt = ~voted & (annotations.verified == 1)
         return Votes.of(np.arange(n), np.zeros(n, int), voted | learnt, n, 2), learnt
 
     learnt = (
-        ~voted & (said.verified >= 0) & ~said.vouched & (len(nodes) > 0 or not said.by_machines)
+        ~voted
+        & (annotations.verified >= 0)
+        & ~annotations.vouched
+        & (len(nodes) > 0 or not annotations.by_machines)
     )
     rows = np.flatnonzero(learnt)
     if len(nodes) and len(rows):  # As many serve as were likely chosen blind to their classes.
         shares = np.tile(np.bincount(codes, minlength=n_classes) / len(codes), (len(rows), 1))
-        allowed, no_labels = indicators(said.verified[rows], n_classes) > 0, np.full(len(rows), -1)
-        blind = blind_chance(allowed, no_labels, shares, said.sampled[rows], no_labels > 0)
-        spared = np.random.default_rng(0).random(len(rows)) > np.where(said.sampled[rows], 1, blind)
+        allowed = indicators(annotations.verified[rows], n_classes) > 0
+        no_labels = np.full(len(rows), -1)
+        blind = blind_chance(allowed, no_labels, shares, annotations.sampled[rows], no_labels > 0)
+        spared = np.random.default_rng(0).random(len(rows)) > np.where(
+            annotations.sampled[rows], 1, blind
+        )
         learnt[rows[spared]], rows = False, rows[~spared]
-    reviewer = np.full(len(rows), len(said.source_names))
-    entries = np.r_[nodes, rows], np.r_[sources, reviewer], np.r_[codes, said.verified[rows]]
+    reviewer = np.full(len(rows), len(annotations.source_names))
+    entries = np.r_[nodes, rows], np.r_[sources, reviewer], np.r_[codes, annotations.verified[rows]]
     return Votes.of(*entries, n, n_classes), learnt
 
 
 def first_labels(
-    said: Annotations, machine: Stored | None, votes: Votes, noise: Noise | None = None
+    annotations: Annotations, machine: Stored | None, votes: Votes, noise: Noise | None = None
 ) -> ndarray:
     """Return the label that each node's votes add up to, or -1. People come before machines.
 
     With no labels at all, the verdicts stand in for them.
     """
-    labelled = np.bincount(said.nodes, minlength=len(votes)) > 0
-    if said.positives_only:
+    labelled = np.bincount(annotations.nodes, minlength=len(votes)) > 0
+    if annotations.positives_only:
         return labelled.astype(np.int32)
     codes = consensus(votes, noise or Noise.untested(votes))[0]
     if labelled.any():
-        people = said.nodes[(said.made_by == "people")[said.sources]]
+        people = annotations.nodes[(annotations.made_by == "people")[annotations.sources]]
         codes[np.bincount(people, minlength=len(votes)) == 0] = UNLABELLED
     if machine is not None:
         rows = np.flatnonzero((machine.places >= 0) & (codes < 0) & (labelled | ~labelled.any()))
         logits, place = machine.values[machine.places[rows]], np.full(len(codes), -1)
         place[rows] = np.arange(len(rows))
-        given = place[said.nodes] >= 0
+        given = place[annotations.nodes] >= 0
         named = np.zeros(logits.shape, bool)
-        named[place[said.nodes[given]], said.codes[given]] = True
+        named[place[annotations.nodes[given]], annotations.codes[given]] = True
         codes[rows] = (logits - RULED_OUT * named).argmax(axis=1)
     return codes
 
 
-def _batch_doubt(teacher: Teacher, codes: ndarray, said: Annotations, n_classes: int) -> ndarray:
+def _batch_doubt(
+    trainer: EnsembleTrainer, codes: ndarray, annotations: Annotations, n_classes: int
+) -> ndarray:
     """Return the chance that each label is wrong with its batch, as the other batches judge it."""
-    assert said.groups is not None
-    panel, context = teacher.teach(Votes.once(codes, n_classes)), teacher.context
-    steps = [*panel.experts, *panel.steps(), Layer("p", ["experts"], [1.0], "softmax")]
+    assert annotations.groups is not None
+    ensemble, context = trainer.fit(Votes.once(codes, n_classes)), trainer.context
+    steps = [*ensemble.experts, *ensemble.steps(), Layer("p", ["experts"], [1.0], "softmax")]
     predictor = Predictor(context.views.model, None, codes >= 0, n_classes, steps)
-    rows = np.flatnonzero((said.groups >= 0) & (panel.labels.folds >= 0))
+    rows = np.flatnonzero((annotations.groups >= 0) & (ensemble.labels.folds >= 0))
     agreement = predictor.scores("p", context, rows)[np.arange(len(rows)), codes[rows]]
-    checked = said.reviewed[rows]
-    agreement[checked] = (said.verified == codes)[rows[checked]]
+    checked = annotations.reviewed[rows]
+    agreement[checked] = (annotations.verified == codes)[rows[checked]]
     doubt = np.zeros(len(codes), np.float32)
-    doubt[rows] = batch_rates(said.groups[rows], agreement, n_classes)[said.groups[rows]]
+    doubt[rows] = batch_rates(annotations.groups[rows], agreement, n_classes)[
+        annotations.groups[rows]
+    ]
     return doubt

@@ -56,7 +56,8 @@ def deal_folds(
     codes: ndarray, units: ndarray | None, n_folds: int, rng: np.random.Generator
 ) -> ndarray:
     """Return a fold for each label, with each class spread as evenly as the units allow."""
-    rows, folds = rng.permutation(np.flatnonzero(codes >= 0)), np.full(len(codes), NO_FOLD, np.int8)
+    rows = rng.permutation(np.flatnonzero(codes >= 0))
+    folds = np.full(len(codes), NO_FOLD, np.int8)
     unit, leaders = np.arange(len(rows)), rows
     if units is not None:
         _, first, unit = np.unique(units[rows], return_index=True, return_inverse=True)

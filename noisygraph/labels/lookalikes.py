@@ -23,7 +23,8 @@ def lookalike_scores(
 
     They are found in the node's own view and its two hops. The k-th nearest counts 2 / sqrt(k).
     """
-    views, most = context.views, max(_PROFILE_SIZE // (2 * len(rows)), 8)
+    views = context.views
+    most = max(_PROFILE_SIZE // (2 * len(rows)), 8)
     columns = np.concatenate([np.arange(views.width)[views.columns[k]][:most] for k in (0, 2)])
     picker = np.eye(views.width, dtype=np.float32)[:, columns]
     profiles = HOST.unit_rows(views.matrix.times(rows, picker))

@@ -28,9 +28,9 @@ _SAMPLE = 8000  # nodes, plenty for so few columns
 _ACCURACY = 0.85  # of a vote, before any evidence
 _LEAST_PROBABILITY = 1e-3  # so that a zero from the user's model rules nothing out
 _TOO_BROAD = 1.5  # A rule that fires on more nodes than this many classes hold cannot be precise.
-# Each map's say, where the votes have 1; and what the smooth one gains if all labels are wrong.
-_FULL_SAY, _SMOOTH_SAY, _SAY_IF_WRONG = 0.4, 2.0, 11.0
-_ENOUGH_SKILL = 0.4  # A map with less agreement than this, above chance, has less say.
+# Each map's weight, where the votes have 1; and what the smooth one gains if all labels are wrong.
+_FULL_WEIGHT, _SMOOTH_WEIGHT, _WEIGHT_IF_WRONG = 0.4, 2.0, 11.0
+_ENOUGH_SKILL = 0.4  # A map with less agreement than this, above chance, counts less.
 _FAINT = 0.1  # an R^2 for the neighbours' labels under which they show little
 _TEST_PENALTY = 3.0  # of the regressions for that R^2, in labels
 # For each unit of weight, where a view's rows have length 1.
@@ -40,24 +40,30 @@ _SHARPNESS = 4.0  # of the self-training targets, per standard deviation of the 
 _BALANCE = 0.45  # Classes are weighted by size to this negative power, for the same reason.
 
 
-def machine_votes(said: Annotations, n_classes: int) -> Stored | None:
+def machine_votes(annotations: Annotations, n_classes: int) -> Stored | None:
     """Return the logits that models, rules and probabilities give, or None if there are none."""
-    n, kinds = len(said.verified), said.made_by[said.sources]
-    voted = np.bincount(said.nodes[kinds != "people"], minlength=n) > 0
-    given = np.zeros(n, bool) if said.probabilities is None else said.probabilities.sum(axis=1) > 0
+    n, kinds = len(annotations.verified), annotations.made_by[annotations.sources]
+    voted = np.bincount(annotations.nodes[kinds != "people"], minlength=n) > 0
+    given = (
+        np.zeros(n, bool)
+        if annotations.probabilities is None
+        else annotations.probabilities.sum(axis=1) > 0
+    )
     if not len(rows := np.flatnonzero(voted | given)):
         return None
 
     def votes_of(kind: str) -> Votes:
-        nodes, sources, codes = (x[kinds == kind] for x in (said.nodes, said.sources, said.codes))
+        nodes, sources, codes = (
+            x[kinds == kind] for x in (annotations.nodes, annotations.sources, annotations.codes)
+        )
         return Votes.of(nodes, sources, codes, n, n_classes)[rows]
 
     lead = np.float32(np.log(_ACCURACY / (1 - _ACCURACY) * (n_classes - 1)))
     logits, rules = votes_of("model").counts(), votes_of("rule")
     n_models = HOST.row_sums(logits) + given[rows]
     logits *= lead
-    if said.probabilities is not None:
-        logits += np.log(said.probabilities[rows] + np.float32(_LEAST_PROBABILITY))
+    if annotations.probabilities is not None:
+        logits += np.log(annotations.probabilities[rows] + np.float32(_LEAST_PROBABILITY))
     logits /= np.maximum(n_models, 1)[:, None]
     breadth = np.bincount(rules.matrix.indices, minlength=len(rules.ballots)) * n_classes / n
     logits += rules.matrix @ (rules.names * lead * np.exp(-breadth / _TOO_BROAD)[:, None])
@@ -67,12 +73,13 @@ def machine_votes(said: Annotations, n_classes: int) -> Stored | None:
 def machine_labels(votes: Stored) -> tuple[ndarray, ndarray]:
     """Return the class that the votes favour, or -1; and as its weight, its lead over chance."""
     p = HOST.softmax(votes.values.copy())
-    codes, lead = p.argmax(axis=1), p.max(axis=1) - 1 / p.shape[1] + np.float32(1e-3)
+    codes = p.argmax(axis=1)
+    lead = p.max(axis=1) - 1 / p.shape[1] + np.float32(1e-3)
     return np.append(codes, UNLABELLED)[votes.places], np.append(lead, np.float32(0))[votes.places]
 
 
 @dataclass(frozen=True)
-class Imitation:
+class Surrogates:
     """Two maps that learn the `labels` (n,), with no folds. Their scores have variance 1.
 
     `smooth` reads the PageRank view, and is retrained on its own sharpened output. `full` reads
@@ -134,7 +141,8 @@ class Imitation:
 
     def _fit(self, x: Array, targets: ndarray, penalty: float) -> ndarray:
         """Return the affine map from x to `targets`, each row of which sums to its weight."""
-        backend, sizes = self.context.backend, targets.sum(axis=0) / (targets.sum() + 1e-9)
+        backend = self.context.backend
+        sizes = targets.sum(axis=0) / (targets.sum() + 1e-9)
         targets = targets * (sizes + 1e-3) ** -_BALANCE
         targets /= targets.sum() + np.float32(1e-9)
         weights, shares = HOST.row_sums(targets), targets.sum(axis=0)
@@ -154,25 +162,29 @@ class Imitation:
         return Linear(name, maps / (self._scores(x, affine).std() + np.float32(1e-4)))
 
 
-def machine_experts(votes: Stored, imitation: Imitation) -> tuple[list[Expert], ndarray]:
-    """Return the votes and the two maps, on one scale; and the share of the say that each has."""
-    context, rows, codes = imitation.context, imitation.rows, imitation.labels.codes[imitation.rows]
-    lead, chance = (
-        _lead(votes.scores(context, rows)),
-        np.square(np.bincount(codes) / len(codes)).sum(),
+def machine_experts(votes: Stored, surrogates: Surrogates) -> tuple[list[Expert], ndarray]:
+    """Return the votes and the two maps, on one scale; and their weights, which sum to 1."""
+    context, rows, codes = (
+        surrogates.context,
+        surrogates.rows,
+        surrogates.labels.codes[surrogates.rows],
     )
+    lead = _lead(votes.scores(context, rows))
+    chance = np.square(np.bincount(codes) / len(codes)).sum()
     # Among few classes the smooth map overrules a vote more easily, and on less evidence.
     linked = context.known["edges"][rows].mean() * (1 - chance) ** 2
     experts: list[Expert] = [votes]
-    says = np.array([1, _FULL_SAY, linked * (_SMOOTH_SAY + _SAY_IF_WRONG * imitation.hidden_share)])
-    for k, expert in enumerate([imitation.full, imitation.smooth], 1):
+    weights = np.array(
+        [1, _FULL_WEIGHT, linked * (_SMOOTH_WEIGHT + _WEIGHT_IF_WRONG * surrogates.hidden_share)]
+    )
+    for k, expert in enumerate([surrogates.full, surrogates.smooth], 1):
         scores = expert.scores(context, rows)
         skill = (np.mean(scores.argmax(axis=1) == codes) - chance) / (1 - chance + 1e-9)
-        says[k] *= np.clip(skill / _ENOUGH_SKILL, 0.1, 1) ** 2
+        weights[k] *= np.clip(skill / _ENOUGH_SKILL, 0.1, 1) ** 2
         experts.append(
             Linear(f"machines' {expert.name}", expert.maps * np.float32(lead / _lead(scores)))
         )
-    return experts, says / says.sum()
+    return experts, weights / weights.sum()
 
 
 def _lead(scores: ndarray) -> float:
@@ -182,7 +194,8 @@ def _lead(scores: ndarray) -> float:
 
 def _explained(x: ndarray, y: ndarray, backend: Backend) -> float:
     """Return the R^2, or 0, of predicting each row of y by ridge regression on the others."""
-    x, y = backend.to_device(x - x.mean(axis=0)), y - y.mean(axis=0)
+    x = backend.to_device(x - x.mean(axis=0))
+    y = y - y.mean(axis=0)
     ridge = Ridge(x, np.ones(len(y)), np.full(x.shape[1], _TEST_PENALTY), backend)
     errors = (y - backend.to_host(x @ backend.to_device(ridge.solve(y)))) / (1 - ridge.leverage())
     return max(1 - float(np.square(errors).sum() + 1e-9) / float(np.square(y).sum() + 1e-9), 0)

@@ -20,8 +20,8 @@ _STRENGTHS = 2.0 ** np.arange(2, 13, 2)  # tried for the Dirichlet prior of a ro
 _CROWD_STRENGTHS = 2.0 ** np.arange(1, 5)  # Expected counts are blurred, and hide workers' habits.
 _POOLING = 3.0  # votes at the common error rate that each source is taken to have given
 # Sources that share a mistake would prove each other right. So where a node has more than a few
-# votes, their plain shares have up to this much say in judging them.
-_MAJORITY_SAY, _FEW_VOTES = 0.6, 3
+# votes, their plain shares have up to this much weight in judging them.
+_MAJORITY_WEIGHT, _FEW_VOTES = 0.6, 3
 _SUREST = 0.01  # No label is taken to be less likely than this, in judging its batch.
 _BATCH_RATES = np.linspace(0, 1, 11)
 _BATCH_PRIOR = np.array([0.86, *[0.01] * 9, 0.05])  # Most batches are sound, some wholly wrong.
@@ -87,8 +87,8 @@ class Noise:
         that, by the strength that gives the counts the highest marginal likelihood.
         """
         if votes.n_sources > 1:
-            say = _MAJORITY_SAY * (1 - _FEW_VOTES / np.maximum(votes.totals, _FEW_VOTES))
-            belief = belief + say * (votes.shares - belief)
+            share = _MAJORITY_WEIGHT * (1 - _FEW_VOTES / np.maximum(votes.totals, _FEW_VOTES))
+            belief = belief + share * (votes.shares - belief)
         counts = (votes.by_ballot @ (belief * (1 - votes.doubt[:, None]))).astype(np.float64)
         totals, right = votes.by_source @ counts, votes.by_source @ (counts * votes.names)
         given, wrong = totals.sum(axis=1), (totals - right).sum(axis=1)
@@ -123,7 +123,8 @@ def batch_rates(batches: ndarray, agreement: ndarray, n_classes: int) -> ndarray
     experts err alike on a batch's nodes, so n labels count as sqrt(n).
     """
     agreement = agreement.clip(_SUREST, 1 - _SUREST)
-    wrong, n_batches = (1 - agreement) / (n_classes - 1), batches.max(initial=0) + 1
+    wrong = (1 - agreement) / (n_classes - 1)
+    n_batches = batches.max(initial=0) + 1
     logs = (np.log((1 - rate) * agreement + rate * wrong) for rate in _BATCH_RATES)
     evidence = np.column_stack([np.bincount(batches, each, n_batches) for each in logs])
     tempered = evidence / np.sqrt(np.bincount(batches, minlength=n_batches) + 1)[:, None]

@@ -1,4 +1,4 @@
-"""A panel of experts that learn from people's votes, and are weighed on votes they did not see."""
+"""Experts that learn from people's votes, and are weighed on held-out votes."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from scipy.special import betaincinv
 from noisygraph.backends import HOST
 from noisygraph.backends.memory import blocks, sample_rows
 from noisygraph.data.labels import UNLABELLED
-from noisygraph.labels.calibration import Accounts, Optimum, Prior, calibrate, maximise
+from noisygraph.labels.calibration import Hypotheses, Optimum, Prior, calibrate, maximise
 from noisygraph.labels.experts import (
     Context,
     Expert,
@@ -44,11 +44,14 @@ _POSITIVES_MIXES = (
 _SPREAD, _MACHINE_SPREAD = 0.12, 0.5
 _LOOSE_SPREAD = 1.0  # of the one coefficient that a rare class needs to be large
 _AS_GOOD_AS_MACHINES = 30  # people's labels for each class
-_JUDGE_SAMPLE, _JUDGES_A_SOURCE = 20_000, 100  # nodes; a dozen coefficients gain nothing from more
+_MOST_HELD_OUT, _HELD_OUT_A_SOURCE = (
+    20_000,
+    100,
+)  # nodes; a dozen coefficients gain nothing from more
 
 
 @dataclass(frozen=True)
-class Panel:
+class Ensemble:
     """Experts that learnt from `labels`, which are what the `votes` add up to.
 
     `mixes` has their coefficients for a node that labels spread to, for any other with edges, and
@@ -59,7 +62,7 @@ class Panel:
     mixes: ndarray
     labels: TrainingLabels
     votes: Votes
-    accounts: Accounts
+    hypotheses: Hypotheses
     rows: ndarray
     scores: ndarray
     weights: ndarray
@@ -79,9 +82,10 @@ class Panel:
     def weighed(self, usual: Mapping[str, float], spreads: Mapping[str, float] = {}) -> Optimum:
         """Return the best mix of the named experts alone, with 0 for the others."""
         names = [expert.name for expert in self.experts]
-        used, coefficients = [names.index(name) for name in usual], np.zeros(len(names))
-        judges = self.votes[self.rows], self.accounts.mean
-        fit = maximise(self.scores[used], prior_of(usual, spreads), *judges, None, self.weights)
+        used = [names.index(name) for name in usual]
+        coefficients = np.zeros(len(names))
+        held_out = self.votes[self.rows], self.hypotheses.mean
+        fit = maximise(self.scores[used], prior_of(usual, spreads), *held_out, None, self.weights)
         coefficients[used] = fit.coefficients
         return fit._replace(coefficients=coefficients)
 
@@ -93,11 +97,11 @@ def prior_of(usual: Mapping[str, float], spreads: Mapping[str, float] = {}) -> P
 
 
 @dataclass(frozen=True)
-class Teacher:
-    """What the panels of one fit share.
+class EnsembleTrainer:
+    """What the ensembles of one fit share.
 
-    Labels of one of the `units` stay in one fold. `machines` join a panel with their `usual`
-    coefficients, and their labels `stand_ins` teach the classes that no person named.
+    Labels of one of the `units` stay in one fold. `machines` join an ensemble with their `usual`
+    coefficients, and their labels `pseudo_labels` teach the classes that no person named.
     """
 
     context: Context
@@ -106,21 +110,21 @@ class Teacher:
     rng: np.random.Generator
     machines: Sequence[Expert] = ()
     usual: Sequence[float] = ()
-    stand_ins: ndarray | None = None
+    pseudo_labels: ndarray | None = None
 
-    def teach(self, votes: Votes) -> Panel:
-        """Return the panel for these votes. With several sources, a first shows whom to trust."""
-        panel = self._round(votes, Noise.untested(votes))
-        return panel if votes.n_sources == 1 else self._round(votes, panel.accounts.mean)
+    def fit(self, votes: Votes) -> Ensemble:
+        """Return the ensemble for these votes. With several sources, a first round rates them."""
+        ensemble = self._round(votes, Noise.untested(votes))
+        return ensemble if votes.n_sources == 1 else self._round(votes, ensemble.hypotheses.mean)
 
-    def _round(self, votes: Votes, noise: Noise) -> Panel:
+    def _round(self, votes: Votes, noise: Noise) -> Ensemble:
         labels, n_classes = self._labels(votes, noise), votes.n_classes
         experts = [
             *fit_experts(self.context, labels, n_classes, self.positives_only, self.rng),
             *self.machines,
         ]
-        rows, weights = self._judges(labels, votes)
-        scores, judges = score_all(experts, self.context, rows), votes[rows]
+        rows, weights = self._held_out(labels, votes)
+        scores, held_out = score_all(experts, self.context, rows), votes[rows]
 
         share = len(rows) / (len(rows) + _AS_GOOD_AS_MACHINES * n_classes) if self.machines else 1
         names = [expert.name for expert in self.machines]
@@ -140,15 +144,17 @@ class Teacher:
         used = [k for k, expert in enumerate(experts) if expert.name in first]
         prior, mixes = prior_of(first, spreads), np.zeros((3, len(experts)))
         if self.positives_only:
-            mixes[:, used], accounts = _calibrate_positives(scores[used], prior, judges, weights)
+            mixes[:, used], hypotheses = _calibrate_positives(
+                scores[used], prior, held_out, weights
+            )
         else:
-            mixes[:, used], accounts = calibrate(scores[used], prior, judges)
-        panel = Panel(experts, mixes, labels, votes, accounts, rows, scores, weights)
+            mixes[:, used], hypotheses = calibrate(scores[used], prior, held_out)
+        ensemble = Ensemble(experts, mixes, labels, votes, hypotheses, rows, scores, weights)
         if first is full:
             voting = [x.name for x in experts if isinstance(x, Spreading | Neighbours)]
             remote = {name: a for name, a in full.items() if name not in voting}
-            mixes[1:] = [panel.weighed(usual, spreads).coefficients for usual in (remote, alone)]
-        return panel
+            mixes[1:] = [ensemble.weighed(usual, spreads).coefficients for usual in (remote, alone)]
+        return ensemble
 
     def _labels(self, votes: Votes, noise: Noise) -> TrainingLabels:
         """Return what each node's votes add up to, weighted by how much that can teach."""
@@ -157,16 +163,18 @@ class Teacher:
             weights[votes.voted] *= copy_weights(self.units, votes.voted)
         n_folds = _POSITIVES_FOLDS if self.positives_only else _N_FOLDS
         folds = without_one_sided(deal_folds(codes, self.units, n_folds, self.rng), codes, n_folds)
-        if self.stand_ins is not None:
-            unnamed = ~np.isin(self.stand_ins, votes.labels) & (self.stand_ins >= 0) & (codes < 0)
+        if self.pseudo_labels is not None:
+            unnamed = (
+                ~np.isin(self.pseudo_labels, votes.labels) & (self.pseudo_labels >= 0) & (codes < 0)
+            )
             rows = np.flatnonzero(unnamed)
             rows = rows[self.rng.random(len(rows)) < np.mean(codes >= 0)]
-            codes[rows], weights[rows] = self.stand_ins[rows], 1
+            codes[rows], weights[rows] = self.pseudo_labels[rows], 1
         return TrainingLabels(codes, weights, folds, self.units, n_folds)
 
-    def _judges(self, labels: TrainingLabels, votes: Votes) -> tuple[ndarray, ndarray]:
+    def _held_out(self, labels: TrainingLabels, votes: Votes) -> tuple[ndarray, ndarray]:
         """Return a sample of the rows that have a fold, and how many nodes each stands for."""
-        limit = max(_JUDGE_SAMPLE, _JUDGES_A_SOURCE * votes.n_sources)
+        limit = max(_MOST_HELD_OUT, _HELD_OUT_A_SOURCE * votes.n_sources)
         limit, pools = sample_size(limit, 4 * votes.n_classes), [labels.folds >= 0]
         if self.positives_only:  # An even sample might miss them all.
             pools = [pools[0] & (labels.codes == code) for code in (0, 1)]
@@ -186,11 +194,13 @@ def consensus(votes: Votes, noise: Noise) -> tuple[ndarray, ndarray]:
 
     The weight is that class's lead over chance, and at most 1.
     """
-    codes, weights = np.full(len(votes), UNLABELLED, np.int32), np.zeros(len(votes), np.float32)
+    codes = np.full(len(votes), UNLABELLED, np.int32)
+    weights = np.zeros(len(votes), np.float32)
     voted = votes.voted
     for part in blocks(len(voted), 4 * votes.n_classes):
         some = votes[rows := voted[part]]
-        logs, counts = noise.log_likelihood(replace(some, doubt=0 * some.doubt)), some.counts()
+        logs = noise.log_likelihood(replace(some, doubt=0 * some.doubt))
+        counts = some.counts()
         codes[rows] = (logs + RULED_OUT * (counts == 0)).argmax(axis=1)
         lead = HOST.softmax(logs)[np.arange(len(rows)), codes[rows]] - 1 / votes.n_classes
         weights[rows] = lead.clip(0.01)
@@ -214,7 +224,7 @@ def known_share(scores: ndarray, known: ndarray, weights: ndarray) -> tuple[floa
 
 def _calibrate_positives(
     scores: ndarray, prior: Prior, votes: Votes, weights: ndarray
-) -> tuple[ndarray, Accounts]:
+) -> tuple[ndarray, Hypotheses]:
     """A known node is positive, and each positive is as likely as any other to be known.
 
     That chance is taken at its upper limit, which makes the count of hidden ones cautious.
@@ -227,4 +237,4 @@ def _calibrate_positives(
 
     first = fit(0.5)
     best = fit(min(known_share(first.p[:, 1], votes.counts()[:, 1], weights)[1], 0.99))
-    return best.coefficients, Accounts([best.noise], np.ones(1))
+    return best.coefficients, Hypotheses([best.noise], np.ones(1))

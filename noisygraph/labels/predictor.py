@@ -204,10 +204,10 @@ def masks(views: Views, features: Features | None, labelled: ndarray) -> dict[st
 
 def informed_nodes(weights: sp.csr_array, features: Features | None, labelled: ndarray) -> ndarray:
     """Mark the nodes from which a path leads to a label or a feature. The others are in doubt."""
-    telling = labelled
-    if features is not None and not telling.all():
-        telling = telling | has_features(features)
-    if telling.all():
-        return telling
+    informative = labelled
+    if features is not None and not informative.all():
+        informative = informative | has_features(features)
+    if informative.all():
+        return informative
     component = connected_components(weights, connection="strong")[1]
-    return (np.bincount(component, telling) > 0)[component]
+    return (np.bincount(component, informative) > 0)[component]

@@ -41,10 +41,8 @@ class Design(NamedTuple):
         kept = (p + 1e-300) * self.allowed
         likelihood = HOST.row_sums(kept)
         d_logits = (p - kept / likelihood[:, None]) * self.weights[:, None]
-        d_x, d_y = (
-            self.terms.reshape(len(self.terms), -1) @ d_logits.ravel(),
-            self.basis.T @ d_logits,
-        )
+        d_x = self.terms.reshape(len(self.terms), -1) @ d_logits.ravel()
+        d_y = self.basis.T @ d_logits
         value = point @ point / 2 - self.weights @ np.log(likelihood)
         return value, point + np.concatenate([d_x, d_y.ravel()])
 
@@ -62,7 +60,8 @@ class Design(NamedTuple):
         from scipy.optimize import minimize  # Here, since it would slow down importing the package.
 
         n_classes = self.offset.shape[1]
-        of_x, of_y = np.square(self.terms).sum(axis=2) / 4, np.square(self.basis.T)
+        of_x = np.square(self.terms).sum(axis=2) / 4
+        of_y = np.square(self.basis.T)
         curvature = np.append(of_x @ self.weights, np.repeat(of_y @ self.weights, n_classes))
         units = (1 + curvature / (2 * n_classes)) ** -0.5
 

@@ -218,11 +218,8 @@ def _slopes(
     """
     if not len(ends.sources):
         return np.zeros(n_relations), np.full(n_relations, np.inf)
-    codes, table, (n, n_classes) = (
-        targets.codes,
-        targets.table,
-        (len(targets.codes), len(targets.table) - 1),
-    )
+    codes, table = targets.codes, targets.table
+    n, n_classes = len(codes), len(table) - 1
     around = linalg.spmm(weights, table[codes])
     energy = linalg.spmm(with_weights(weights, weights.data**2), codes >= 0)
     products, squares = np.empty((2, 2, len(ends.sources)), np.float32)
@@ -238,10 +235,8 @@ def _slopes(
     rows, row_of, sizes = np.unique(
         ends.types * np.int64(n) + ends.sources, return_inverse=True, return_counts=True
     )
-    relation_of, variance = (
-        rows // n,
-        np.square(targets.residuals).sum() / len(targets.residuals) / max(n_classes - 1, 1),
-    )
+    relation_of = rows // n
+    variance = np.square(targets.residuals).sum() / len(targets.residuals) / max(n_classes - 1, 1)
     fits = []
     for product, square in zip(products, squares, strict=True):
         moment, size = (np.bincount(row_of, x) / np.sqrt(sizes) for x in (product, square))
@@ -257,14 +252,12 @@ def _slopes(
 def _similarities(edges: EdgeList, n_nodes: int, embed: Embed) -> tuple[ndarray, ndarray]:
     """Return how much more alike than random pairs each type's ends are, and the standard error."""
     counts, rng = np.bincount(edges.types), np.random.default_rng(0)
-    i, j, _, types = edges.select(
-        rng.random(len(edges.types)) * counts[edges.types] * len(counts) < _SAMPLE
-    )
+    drawn = rng.random(len(edges.types)) * counts[edges.types] * len(counts) < _SAMPLE
+    i, j, _, types = edges.select(drawn)
     excess = HOST.row_sums(embed(i) * (embed(j) - embed(rng.integers(n_nodes, size=len(i)))))
     sampled = np.bincount(types, minlength=len(counts)) + 1e-9
-    return np.bincount(types, excess, len(counts)) / sampled, (excess.std() + 1e-6) / np.sqrt(
-        sampled
-    )
+    error = (excess.std() + 1e-6) / np.sqrt(sampled)
+    return np.bincount(types, excess, len(counts)) / sampled, error
 
 
 def _trust(slopes: ndarray, errors: ndarray, useful: ndarray | float) -> ndarray:

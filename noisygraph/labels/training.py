@@ -31,9 +31,11 @@ from noisygraph.labels.votes import Votes, membership
 _LABEL_SAMPLE, _NODE_SAMPLE = 50_000, 30_000
 _SCORE_LIMIT = 4_000_000  # nodes times classes in one sample, which bounds its memory
 _SHARPNESS = 5.0  # of the self-training targets, per standard deviation of the scores
-_EVENING = 4000  # over the mean class size: labels added to each class, which only few labels feel
+_CLASS_SMOOTHING = (
+    4000  # over the mean class size: labels added to each class, which only few labels feel
+)
 _SHIFTS, _TILT, _MOST_TILT = 12, 1.5, 8.0  # mean shift: steps, and log weight per and at most
-_CHANCE_EDGES = 3  # imagined edges between any two classes, so that a rare pair proves nothing
+_CHANCE_EDGES = 3  # a pseudo-count between any two classes, so that a rare pair proves nothing
 _TRUST_PRIOR = Prior(np.array([2.0]), np.zeros(1), 0.4)  # of the scale of a first ridge
 
 
@@ -154,20 +156,18 @@ class _LinearTrainer:
     def _first_fit(self, x: Array, rows: ndarray) -> tuple[ndarray, ndarray]:
         """Return a ridge on the labels as given, and the chance that each is right, without it."""
         codes, n_classes = self.codes[rows], len(self.sizes)
-        (weights, shares), y = (
-            self._balance(codes, self.weights[rows]),
-            indicators(codes, n_classes),
-        )
+        weights, shares = self._balance(codes, self.weights[rows])
+        y = indicators(codes, n_classes)
         ridge = Ridge(x, weights, self.penalties, self.backend)
         first = self._affine(ridge.solve(y - shares), shares)
         scores, h = self._scores(x, first), ridge.leverage()
-        left_out, votes = standardised((scores - h * y) / (1 - h)), Votes.once(codes, n_classes)
+        left_out = standardised((scores - h * y) / (1 - h))
+        votes = Votes.once(codes, n_classes)
         if self.rough is None:
             start = Noise.untested(votes)
             self.rough = maximise(left_out[None], _TRUST_PRIOR, votes, start, "confused")
-        logits = float(self.rough.coefficients[0]) * left_out + self.rough.noise.log_likelihood(
-            votes
-        )
+        logits = float(self.rough.coefficients[0]) * left_out
+        logits += self.rough.noise.log_likelihood(votes)
         return first, HOST.softmax(logits)[np.arange(len(rows)), codes] + 1e-3
 
     def _balance(self, codes: ndarray, weights: ndarray) -> tuple[ndarray, ndarray]:
@@ -177,7 +177,7 @@ class _LinearTrainer:
         """
         totals = np.bincount(codes, weights, len(self.sizes)) + 1e-9
         counts = totals * self.sizes / np.maximum(self.sampled, 1) + 1e-9
-        evened = counts + _EVENING / self.sizes.mean()
+        evened = counts + _CLASS_SMOOTHING / self.sizes.mean()
         shares = np.minimum(evened / evened.sum(), 2 * counts / counts.sum())
         shares /= shares.sum()
         return weights * (len(codes) * shares / totals)[codes], shares.astype(np.float32)
@@ -193,9 +193,8 @@ class _LinearTrainer:
         member.data = self.weights[rows]
         for _ in range(_SHIFTS + 1):
             directions = member @ x
-            directions /= np.sqrt(HOST.row_sums(directions @ self.covariance * directions) + 1e-20)[
-                :, None
-            ]
+            variances = HOST.row_sums(directions @ self.covariance * directions)
+            directions /= np.sqrt(variances + 1e-20)[:, None]
             along = HOST.pair_dots(x, np.arange(len(x), dtype=np.int32), codes, directions)
             member.data = self.weights[rows] * np.exp(np.minimum(_TILT * along, _MOST_TILT))
         return directions.T

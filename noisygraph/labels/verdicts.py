@@ -6,8 +6,8 @@ probabilities and a constant, so it can learn a source's confusion and the share
 
 The fit is conditional on all that a reviewer can see, so it holds for any rows that were chosen
 blind to their answers; see `choice`. A search for classes or for wrong labels moves only the odds
-of those (Prentice and Pyke 1979), so under that account the rows get offsets that no other node
-has. Where no verdict speaks, imagined ones uphold the belief.
+of those (Prentice and Pyke 1979), so under that hypothesis the rows get offsets that no other node
+has. Where no verdict speaks, pseudo-verdicts uphold the belief.
 """
 
 from __future__ import annotations
@@ -22,11 +22,17 @@ from numpy import ndarray
 from noisygraph.backends import HOST
 from noisygraph.backends.memory import sample_rows
 from noisygraph.data.labels import UNLABELLED, Annotations, indicators
-from noisygraph.labels.choice import Looks, blind_chance, drawn_rows, named_classes, shift_evidence
+from noisygraph.labels.choice import (
+    Covariates,
+    blind_chance,
+    drawn_rows,
+    named_classes,
+    shift_evidence,
+)
 from noisygraph.labels.estimates import SpotChecks
 from noisygraph.labels.experts import Context, Linear, Stored
 from noisygraph.labels.folds import copy_weights
-from noisygraph.labels.machines import Imitation
+from noisygraph.labels.machines import Surrogates
 from noisygraph.labels.predictor import RULED_OUT, Layer, Predictor, Product
 from noisygraph.labels.regression import regress
 from noisygraph.labels.training import sample_size
@@ -38,19 +44,19 @@ _VOTE_SPREAD, _MOST_SOURCES = 1.0, 8
 _DIRECTIONS = 32  # of the PageRank view, whose rows have length 1
 _FEATURES = {"directions": 1.3, "label": 0.3, "smooth classes": 0.5}  # with their lengths in F
 _CONSTANT = 0.5
-# The deviation of each part's slopes, in each account. In the last, labels are swapped wholesale.
+# The deviation of each part's slopes, at each scale. The last swaps labels wholesale.
 _SCALES = [[0.3] * 4, [0.9] * 4, [2.0] * 4, [4.5] * 4, [0.3, 10, 0.3, 0.3]]
 _FLOOR = 0.007  # of the belief goes to every node, since the labels may all err in the same way
-_IMAGINED = 10.0  # verdicts that weigh as much as what was believed before them
-_LABEL_SAY = 0.3  # the power of the belief beside the smooth map, for labels that a model made
-_UNTOLD = 0.03  # the chance that a model made the labels, though the user did not say so
-# Imagined verdicts: on this many nodes, with this weight in all, and more for each verdict on a
+_PRIOR_VERDICTS = 10.0  # verdicts that weigh as much as what was believed before them
+_BELIEF_POWER = 0.3  # the power of the belief beside the smooth map, for labels that a model made
+_UNNAMED_MODEL = 0.03  # the chance that a model made the labels, though the user did not say so
+# Pseudo-verdicts: on this many nodes, with this weight in all, and more for each verdict on a
 # row that was listed or searched for, since such rows are like no others.
-_STAND_INS, _STAND_IN_WEIGHT, _WEIGHT_IF_LISTED, _WEIGHT_IF_SEARCHED = 32, 0.5, 0.25, 0.1
+_N_PSEUDO_VERDICTS, _PSEUDO_WEIGHT, _WEIGHT_IF_LISTED, _WEIGHT_IF_SEARCHED = 32, 0.5, 0.25, 0.1
 _SEARCH_SPREAD = 30.0  # of a search's offsets
 _TYPICAL_ROWS = 4096  # that chosen rows are compared with
 _MOST_VERDICTS = 20_000
-_NEGLIGIBLE = 1e-4  # the chance of an account that is not worth a fit
+_NEGLIGIBLE = 1e-4  # the chance of a hypothesis that is not worth a fit
 _NEARLY_ALL = 0.98  # of the spot checks; a chosen row may follow them in the order by chance
 _MOST_FOLDS, _FOLD_WORK = 10, 5000  # Many verdicts get fewer folds: this number over theirs, or 3.
 
@@ -95,27 +101,27 @@ class Corrector:
     def of(
         cls,
         predictor: Predictor,
-        imitation: Imitation,
-        said: Annotations,
+        surrogates: Surrogates,
+        annotations: Annotations,
         codes: ndarray,
         learnt: ndarray,
         order: ndarray,
     ) -> Corrector:
         """`order` has all the rows, spot checks first."""
-        context, n_classes = imitation.context, predictor.n_classes
+        context, n_classes = surrogates.context, predictor.n_classes
         views, classes = context.views, np.eye(n_classes, dtype=np.float32)
         picker = np.eye(views.width + 1, dtype=np.float32)[None, :, views.columns[3]]
         maps = (
-            imitation.smooth,
-            imitation.full,
+            surrogates.smooth,
+            surrogates.full,
             Linear("directions", picker[..., :_DIRECTIONS].copy()),
         )
-        votes, sizes = [], np.bincount(said.sources)
+        votes, sizes = [], np.bincount(annotations.sources)
         for source in np.argsort(-sizes, kind="stable")[: _MOST_SOURCES * (len(sizes) > 1)]:
-            places, given = np.full(len(codes), UNLABELLED, np.int32), said.sources == source
-            places[said.nodes[given]] = said.codes[given]
+            places, given = np.full(len(codes), UNLABELLED, np.int32), annotations.sources == source
+            places[annotations.nodes[given]] = annotations.codes[given]
             votes.append(Stored(f"source {source}", places, classes))
-        smooth = Layer("smooth classes", [imitation.smooth.name], [2.0], "softmax")
+        smooth = Layer("smooth classes", [surrogates.smooth.name], [2.0], "softmax")
         predictor = predictor.then(*maps, *votes, smooth, Stored("label", codes, classes))
         known = {x: predictor.scores(x, context) for x in ("belief", *(x.name for x in maps))}
         known["informed"] = context.known["informed"]
@@ -127,7 +133,7 @@ class Corrector:
             names,
             learnt,
             order,
-            imitation.labels.units,
+            surrogates.labels.units,
             moved,
             n_classes,
         )
@@ -137,70 +143,75 @@ class Corrector:
         codes = np.append(places, UNLABELLED)[self.codes]
         return replace(self, codes=codes, moved=places[self.moved], n_classes=n_classes)
 
-    def review(self, said: Annotations) -> Review:
+    def review(self, annotations: Annotations) -> Review:
         """Return the verdicts and rejections, as evidence about classes."""
-        rejected, wrong = said.rejected.T
+        rejected, wrong = annotations.rejected.T
         wrong = np.where(wrong == UNLABELLED, self.codes[rejected], wrong)
-        rows = np.union1d(np.flatnonzero(said.verified >= 0), rejected[wrong >= 0])
-        verified = said.verified[rows, None]
+        rows = np.union1d(np.flatnonzero(annotations.verified >= 0), rejected[wrong >= 0])
+        verified = annotations.verified[rows, None]
         allowed = (verified == np.arange(self.n_classes)) | (verified == UNLABELLED)
         allowed[np.searchsorted(rows, rejected[wrong >= 0]), wrong[wrong >= 0]] = False
         if not allowed.any(axis=1).all():
             raise ValueError("every class of a node is rejected; give its true class in verified")
-        random = self.drawn(said)
-        chosen = said.reviewed & ~random
+        random = self.drawn(annotations)
+        chosen = annotations.reviewed & ~random
         worst = self._suspects[~random[self._suspects]][: np.count_nonzero(chosen)]
         return Review(
-            rows, allowed, random[rows], np.isin(rows, worst), ~(said.vouched | self.learnt)[rows]
+            rows,
+            allowed,
+            random[rows],
+            np.isin(rows, worst),
+            ~(annotations.vouched | self.learnt)[rows],
         )
 
-    def labelled(self, said: Annotations) -> ndarray:
+    def labelled(self, annotations: Annotations) -> ndarray:
         """Mark the nodes with a label, which is not one that a verdict stands in for."""
-        return (self.codes >= 0) & (len(said.nodes) > 0 or said.by_machines)
+        return (self.codes >= 0) & (len(annotations.nodes) > 0 or annotations.by_machines)
 
-    def drawn(self, said: Annotations) -> ndarray:
+    def drawn(self, annotations: Annotations) -> ndarray:
         """Mark the spot checks, among the labelled nodes and the rest; and the user's sample."""
-        drawn, labelled = said.sampled.copy(), self.labelled(said)[self.order]
+        drawn, labelled = annotations.sampled.copy(), self.labelled(annotations)[self.order]
         for order in self.order[labelled], self.order[~labelled]:
-            drawn[drawn_rows(order, said.reviewed)] = True
+            drawn[drawn_rows(order, annotations.reviewed)] = True
         return drawn
 
-    def after(self, said: Annotations) -> Predictor:
+    def after(self, annotations: Annotations) -> Predictor:
         """Return the predictor that ends in the probabilities after the verdicts."""
-        if not said.reviewed.any():
+        if not annotations.reviewed.any():
             return self.predictor.up_to("belief")
-        review = self.review(said)
+        review = self.review(annotations)
         logits = np.where(review.allowed, np.float32(0), np.float32(RULED_OUT))
         verdicts = Stored.of("verdicts", len(self.codes), review.rows, logits)
         last = Layer("posterior", ["informed correction", "verdicts"], [1.0, 1.0], "softmax")
         return self._corrected(review).then(verdicts, last)
 
-    def spot_checks(self, said: Annotations, p: ndarray) -> SpotChecks:
+    def spot_checks(self, annotations: Annotations, p: ndarray) -> SpotChecks:
         """Return what measures the probabilities `p`, which are those after the verdicts."""
-        review, drawn = self.review(said), self.drawn(said)
+        review, drawn = self.review(annotations), self.drawn(annotations)
         held_out, m = p[review.rows], len(review.rows)
         folds = np.arange(m) % np.clip(_FOLD_WORK // max(m, 1), 3, _MOST_FOLDS)
         for k in np.unique(folds) if drawn.any() else ():
-            predictor, rows = self._corrected(review.select(folds != k)), review.rows[folds == k]
+            predictor = self._corrected(review.select(folds != k))
+            rows = review.rows[folds == k]
             logits = predictor.scores("informed correction", self.context, rows)
             held_out[folds == k] = HOST.softmax(logits)
         return SpotChecks(
-            p, review.rows, review.allowed, held_out, drawn, self._strata(said, drawn)
+            p, review.rows, review.allowed, held_out, drawn, self._strata(annotations, drawn)
         )
 
-    def _strata(self, said: Annotations, drawn: ndarray) -> list[ndarray]:
+    def _strata(self, annotations: Annotations, drawn: ndarray) -> list[ndarray]:
         """Return all the nodes if they were sampled alike, and else the labelled and the rest."""
-        labelled, alike = self.labelled(said), np.zeros(len(drawn), bool)
+        labelled, alike = self.labelled(annotations), np.zeros(len(drawn), bool)
         alike[self.order] = np.logical_and.accumulate(drawn[self.order])
-        if len(np.unique(labelled[said.sampled])) == 2:
-            alike |= said.sampled
+        if len(np.unique(labelled[annotations.sampled])) == 2:
+            alike |= annotations.sampled
         if alike.sum() >= _NEARLY_ALL * drawn.sum():
             return [np.ones(len(drawn), bool)]
         return [nodes for nodes in (labelled, ~labelled) if nodes.any()]
 
     def if_model_made(self, n_verdicts: int) -> tuple[ndarray, float]:
         """Return the belief if a model made the labels, and how far verdicts leave that open."""
-        return self._smooth_belief(slice(None)), _IMAGINED / (_IMAGINED + n_verdicts)
+        return self._smooth_belief(slice(None)), _PRIOR_VERDICTS / (_PRIOR_VERDICTS + n_verdicts)
 
     def suspicion(self, error: ndarray, n_verdicts: int) -> ndarray:
         """Return the chance that each label is wrong, allowing for a model that was not named.
@@ -208,7 +219,9 @@ class Corrector:
         That ranks labels which all look right. It is too small to overrule any.
         """
         smooth, share = self.if_model_made(n_verdicts)
-        return error + _UNTOLD * share * (1 - smooth[np.arange(len(error)), self.codes] - error)
+        return error + _UNNAMED_MODEL * share * (
+            1 - smooth[np.arange(len(error)), self.codes] - error
+        )
 
     def label_doubt(self) -> ndarray:
         """Return the chance that each node's label is wrong, before any verdict."""
@@ -218,7 +231,8 @@ class Corrector:
     @cached_property
     def _suspects(self) -> ndarray:
         """The labelled rows, worst first, as a report without verdicts ranks them."""
-        error, rows = self.suspicion(self.label_doubt(), 0), np.flatnonzero(self.codes >= 0)
+        error = self.suspicion(self.label_doubt(), 0)
+        rows = np.flatnonzero(self.codes >= 0)
         return rows[np.argsort(-error[rows], kind="stable")]
 
     def features(self, rows: ndarray) -> ndarray:
@@ -235,19 +249,22 @@ class Corrector:
         review = review.select(sample_rows(len(review.rows), limit, np.random.default_rng(0)))
         rows, allowed, random, listed, _ = review
         belief = self._widen(self.context.known["belief"][rows])
-        chosen = self._looks(rows[~random & (self.codes[rows] >= 0)])
-        shift = shift_evidence(chosen, self._typical_looks)
+        chosen = self._covariates(rows[~random & (self.codes[rows] >= 0)])
+        shift = shift_evidence(chosen, self._typical_covariates)
         blind = blind_chance(allowed, self.codes[rows], belief, random, listed, shift)
 
         counts = np.where(random, 1, blind) @ named_classes(allowed)
-        shares = (counts + _IMAGINED * self._widen(self._shares)) / (counts.sum() + _IMAGINED)
+        shares = (counts + _PRIOR_VERDICTS * self._widen(self._shares)) / (
+            counts.sum() + _PRIOR_VERDICTS
+        )
         floor = Layer(
             "log belief", ["belief"], [self._map], "log", (_FLOOR * shares + 1e-9).astype("f4")
         )
         start = replace(self.predictor.then(floor), n_classes=self.n_classes)
 
         names = ["smooth map", "full map", *self.sources]
-        a, slopes = np.eye(1 + len(names))[0], np.zeros((sum(self._widths), self.n_classes), "f4")
+        a = np.eye(1 + len(names))[0]
+        slopes = np.zeros((sum(self._widths), self.n_classes), "f4")
         for chance, searched in (blind, np.zeros_like(random)), (1 - blind, ~random):
             if chance > _NEGLIGIBLE and len(rows):
                 change, learnt = self._learn(start, names, review, searched)
@@ -264,11 +281,11 @@ class Corrector:
         self, start: Predictor, names: list[str], review: Review, searched: ndarray
     ) -> tuple[ndarray, ndarray]:
         """Return how the verdicts change the coefficients of the scores, and the slopes of F."""
-        others, classes = self._stand_ins
-        imagined = _STAND_IN_WEIGHT + _WEIGHT_IF_LISTED * review.listed.sum()
-        imagined += _WEIGHT_IF_SEARCHED * searched.sum()
+        others, classes = self._pseudo_verdicts
+        pseudo_weight = _PSEUDO_WEIGHT + _WEIGHT_IF_LISTED * review.listed.sum()
+        pseudo_weight += _WEIGHT_IF_SEARCHED * searched.sum()
         once = copy_weights(self.units, review.rows)
-        weights = np.append(once, np.full(len(others), imagined / len(others)))
+        weights = np.append(once, np.full(len(others), pseudo_weight / len(others)))
         rows, allowed = np.append(review.rows, others), np.vstack([review.allowed, classes])
         scores = [start.scores("log belief", self.context, rows)]
         scores += [self._widen(start.scores(name, self.context, rows)) for name in names]
@@ -283,25 +300,29 @@ class Corrector:
         change, slopes = regress(np.stack(scores), features, allowed, weights, covariance, scales)
         return change[:-1], slopes[:-1]
 
-    def _looks(self, rows: ndarray) -> Looks:
+    def _covariates(self, rows: ndarray) -> Covariates:
         belief, smooth = self._widen(self.context.known["belief"][rows]), self._smooth_belief(rows)
         at = np.arange(len(rows)), self.codes[rows]
-        return Looks(1 - np.column_stack([belief[at], smooth[at]]), smooth)
+        return Covariates(1 - np.column_stack([belief[at], smooth[at]]), smooth)
 
     @cached_property
-    def _typical_looks(self) -> Looks:
+    def _typical_covariates(self) -> Covariates:
         rows = np.flatnonzero(self.codes >= 0)
-        return self._looks(rows[sample_rows(len(rows), _TYPICAL_ROWS, np.random.default_rng(0))])
+        return self._covariates(
+            rows[sample_rows(len(rows), _TYPICAL_ROWS, np.random.default_rng(0))]
+        )
 
     def _smooth_belief(self, rows: ndarray | slice) -> ndarray:
         belief, smooth = (self.context.known[name][rows] for name in ("belief", "smooth map"))
-        return self._widen(HOST.softmax(_LABEL_SAY * np.log(belief + np.float32(_FLOOR)) + smooth))
+        return self._widen(
+            HOST.softmax(_BELIEF_POWER * np.log(belief + np.float32(_FLOOR)) + smooth)
+        )
 
     @cached_property
-    def _stand_ins(self) -> tuple[ndarray, ndarray]:
+    def _pseudo_verdicts(self) -> tuple[ndarray, ndarray]:
         """Some random rows, and for each a class that is drawn from its belief, as a mask."""
         rng = np.random.default_rng(0)
-        rows = sample_rows(len(self.codes), _STAND_INS, rng)
+        rows = sample_rows(len(self.codes), _N_PSEUDO_VERDICTS, rng)
         belief = self._widen(self.context.known["belief"][rows])
         drawn = (belief / rng.exponential(size=belief.shape)).argmax(axis=1)
         return rows, indicators(drawn, self.n_classes) > 0

@@ -171,7 +171,8 @@ def _chebyshev_filter(
     Of all polynomials that stay within 1 up to c, Chebyshev's T_d grows fastest beyond it. The
     degree d is at most `most`.
     """
-    top, edge = float(sizes.max()), float(min(sizes[-1], (1 - _LEAST_GAP) * sizes[:k].min()))
+    top = float(sizes.max())
+    edge = float(min(sizes[-1], (1 - _LEAST_GAP) * sizes[:k].min()))
     edge = max(edge, top / _MOST_STRETCH)
     growth = math.acosh(max(top / edge, 1.0))
     degree = min(math.acosh(_MOST_STRETCH) / (growth + 1e-9), most)

@@ -170,7 +170,8 @@ def contrastive_loss(
     e *= ties.data.astype(z.dtype, copy=False)
     pulls = with_entries(ties, e)
     numerator = linalg.spmm(pulls, xp.ones(len(z), z.dtype), backend=device)
-    weights, numerator = weights * (numerator != 0), numerator + (numerator == 0)
+    weights = weights * (numerator != 0)
+    numerator = numerator + (numerator == 0)
     shares = (-weights / numerator)[:, None]
     d_u = xp.zeros_like(u)
     d_u[:m] = linalg.spmm(pulls, u, backend=device) * shares
@@ -197,7 +198,8 @@ def _all_pairs(u: Array, weights: Array, d_u: Array, device: Backend) -> Array:
 
     def strips() -> Iterator[tuple[slice, Array]]:
         for part in blocks(m, m, max(device.block_size, _LEAST_STRIP * m)):
-            e, own = device.exp(u[part] @ u[part.start :].T), xp.arange(part.stop - part.start)
+            e = device.exp(u[part] @ u[part.start :].T)
+            own = xp.arange(part.stop - part.start)
             e[own, own] = 0
             yield part, e
 

@@ -137,7 +137,8 @@ class Adam:
         self.n_steps += 1
         # Both bias corrections fold into the rate and epsilon.
         first, second = (1 - decay**self.n_steps for decay in ADAM_DECAYS)
-        rate, eps = self.learning_rate * math.sqrt(second) / first, 1e-8 * math.sqrt(second)
+        rate = self.learning_rate * math.sqrt(second) / first
+        eps = 1e-8 * math.sqrt(second)
         for (layer, name), moments in self._moments.items():
             # These are the same arrays, unless the caller has put others in their place.
             x = layer.parameters[name] = layer.backend.asarray(layer.parameters[name], layer.dtype)

@@ -105,7 +105,8 @@ def _decided(report: AuditReport, titles: Titles, verdicts: Verdicts) -> list[Ma
         x[rows] for x in (report.given_labels, report.labels, removed_labels(report))
     )
     changed = first != now
-    kept, n_cut = ~changed & ~removed, sum(not is_real for is_real in verdicts.edges.values())
+    kept = ~changed & ~removed
+    n_cut = sum(not is_real for is_real in verdicts.edges.values())
 
     def name(row: int) -> str:
         return clip(titles.title(row) or graph.ids_of([row]).item(0), 2 * NAME_LENGTH)

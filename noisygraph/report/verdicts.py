@@ -316,7 +316,8 @@ class _Review:
             if verdict is None:  # What was rejected is gone.
                 cells["note"] = _both_notes(cells.get("note", ""), f"the label {seen} was rejected")
                 return
-        earlier, told = found.get(node, verdict), "wrong" if verdict is None else repr(verdict)
+        earlier = found.get(node, verdict)
+        told = "wrong" if verdict is None else repr(verdict)
         self._said[node].append(f"{told} in {row.place}")
         if earlier != verdict:
             # "The label is wrong" agrees with any class but the label.

@@ -129,7 +129,8 @@ class _Steps:
         logs = self.cast @ np.log(self.sources["table"] + 1e-30)
         logs[codes >= 0] += self.sources["silence"]
         doubt, top = doubt * (doubt < 1), logs.max(axis=1, keepdims=True)
-        sound, others = np.exp(logs - top), (1 - self.classes[codes]) / (self.n_classes - 1)
+        sound = np.exp(logs - top)
+        others = (1 - self.classes[codes]) / (self.n_classes - 1)
         mixed = (1 - doubt) * sound + doubt * others * sound.sum(axis=1, keepdims=True)
         return self.table(np.where(doubt > 0, np.log(mixed + 1e-30), logs - top))
 
@@ -141,10 +142,8 @@ class _Steps:
             confused = self.where([fold], self.layer({belief: table}), confused)
         scores = [self.layer({x: 1.0}, "log", model["floor"]) for x in (belief, confused)]
         scores += [self.expert(x, model["labels"]) for x in model["experts"]]
-        voters, named = (
-            model["voters"][self.sources["sources"]],
-            self.classes[self.sources["labels"]],
-        )
+        voters = model["voters"][self.sources["sources"]]
+        named = self.classes[self.sources["labels"]]
         for k in range(voters.max() + 1):
             scores.append(self.table(self.cast @ (named * (voters == k)[:, None])))
         both = (dict(zip(scores, a, strict=True)) for a in model["coefficients"].tolist())

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 from scipy.special import softmax
 
-from noisygraph.auditing.selection import most_teaching
+from noisygraph.auditing.selection import most_informative
 from noisygraph.backends import HOST
 from noisygraph.data.problem import check_problem
 from noisygraph.labels import calibration, training
@@ -69,7 +69,10 @@ def test_a_label_does_not_raise_its_own_score():
     fit = fitted(data.graph, data.features, codes)
 
     def scores(codes, folds):
-        labels, rng = replace(fit.panel.labels, codes=codes, folds=folds), np.random.default_rng(0)
+        labels, rng = (
+            replace(fit.ensemble.labels, codes=codes, folds=folds),
+            np.random.default_rng(0),
+        )
         experts = training.fit_experts(fit.context, labels, 3, False, rng)
         return score_all([e for e in experts if not isinstance(e, Constant)], fit.context, rows)
 
@@ -77,11 +80,11 @@ def test_a_label_does_not_raise_its_own_score():
         moved = scores(changed, folds) - scores(codes, folds)
         return (moved[:, range(10), changed[rows]] - moved[:, range(10), codes[rows]]).mean(axis=1)
 
-    rows, changed = np.flatnonzero(fit.panel.labels.folds == 0)[:10], codes.copy()
+    rows, changed = np.flatnonzero(fit.ensemble.labels.folds == 0)[:10], codes.copy()
     changed[rows] = (codes[rows] + 1) % 3
-    assert gains(fit.panel.labels.folds).max() < 0.05
+    assert gains(fit.ensemble.labels.folds).max() < 0.05
     assert (
-        gains(np.where(codes != changed, -1, fit.panel.labels.folds)).max() > 0.5
+        gains(np.where(codes != changed, -1, fit.ensemble.labels.folds)).max() > 0.5
     )  # as it would, if seen
 
 
@@ -92,10 +95,12 @@ def test_a_linear_expert_scores_each_fold_by_its_own_map():
     x = np.c_[fit.context.views.matrix.take(rows), np.ones(60)]
     expected = [
         x[i] @ (maps[k] if k >= 0 else maps.mean(axis=0))
-        for i, k in enumerate(fit.panel.labels.folds)
+        for i, k in enumerate(fit.ensemble.labels.folds)
     ]
     np.testing.assert_allclose(
-        Linear("any", maps, fit.panel.labels.folds).scores(fit.context, rows), expected, atol=1e-4
+        Linear("any", maps, fit.ensemble.labels.folds).scores(fit.context, rows),
+        expected,
+        atol=1e-4,
     )
 
 
@@ -105,12 +110,12 @@ def test_spreading_is_personalised_pagerank_from_the_other_folds():
     fit = fitted(sp.csr_array(ring), None, codes)
     shares = np.append(0.1 * 0.9 ** np.arange(10), 0.9**10)
     walk = sum(share * np.linalg.matrix_power(step, t) for t, share in enumerate(shares))
-    mass = (walk * (fit.panel.labels.folds[:, None] != fit.panel.labels.folds)) @ (
+    mass = (walk * (fit.ensemble.labels.folds[:, None] != fit.ensemble.labels.folds)) @ (
         codes[:, None] == [0, 1]
     )
     expected = np.log(mass + 0.05 * mass.mean())
     expected -= expected.mean(axis=1, keepdims=True)
-    got = Spreading("any", fit.panel.labels, 2).scores(
+    got = Spreading("any", fit.ensemble.labels, 2).scores(
         replace(fit.context, walks={}), np.arange(12)
     )
     np.testing.assert_allclose(got, expected / (expected.std() + 1e-3), atol=1e-4)
@@ -142,9 +147,9 @@ def test_calibration_recovers_the_coefficients_and_the_confusion():
     truth = rng.multinomial(1, softmax(4 * scores[0].astype(float), axis=1)).argmax(axis=1)
     confusion = np.array([[0.7, 0.3, 0], [0.05, 0.9, 0.05], [0.1, 0.1, 0.8]])
     votes = votes_of(rng.multinomial(1, confusion[truth]).argmax(axis=1))
-    a, accounts = calibration.calibrate(scores, Prior(np.ones(2), np.ones(2)), votes)
+    a, hypotheses = calibration.calibrate(scores, Prior(np.ones(2), np.ones(2)), votes)
     np.testing.assert_allclose(a, [4, 0], atol=0.5)
-    np.testing.assert_allclose(accounts.mean.table.T, confusion, atol=0.03)
+    np.testing.assert_allclose(hypotheses.mean.table.T, confusion, atol=0.03)
 
 
 def test_a_calibration_that_stops_short_says_so(monkeypatch):
@@ -200,7 +205,7 @@ def test_each_pick_most_lowers_the_sum_of_the_variances():
     picks = []
     for _ in range(6):
         picks.append(min(set(range(30)) - set(picks), key=lambda row: variance([*picks, row])))
-    assert most_teaching(features, answered, np.full(30, 0.3), 6).tolist() == picks
+    assert most_informative(features, answered, np.full(30, 0.3), 6).tolist() == picks
 
 
 def test_the_order_of_spot_checks_is_even_and_follows_the_ids_alone():

@@ -122,7 +122,7 @@ def table():
     rng = np.random.default_rng(0)
     start = fit_labels(check_problem(data.graph, data.features, labels), HOST, rng)
     columns, given = Columns.fit(start.context, labels, rng), (data.graph, start.problem.features)
-    return NodeTable(columns, *given, start.context, start.panel.labels)
+    return NodeTable(columns, *given, start.context, start.ensemble.labels)
 
 
 def test_label_columns_hold_neither_a_node_s_own_label_nor_the_hidden_fold(table):

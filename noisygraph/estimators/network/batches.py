@@ -106,7 +106,8 @@ class MiniBatches:
         self.cumulative = np.cumsum(self.chance)
         # A batch's rows come first, and then the partners of each in turn.
         self.shape, n_ties = (size, n_partners), size * n_partners
-        starts, places = n_partners * np.arange(size + 1), size + np.arange(n_ties)
+        starts = n_partners * np.arange(size + 1)
+        places = size + np.arange(n_ties)
         parts = np.ones(n_ties, np.float32), places.astype(np.int32), starts.astype(np.int32)
         self.ties = backend.csr(sp.csr_array(parts, shape=(size, size + n_ties)))
 

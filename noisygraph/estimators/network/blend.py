@@ -32,7 +32,7 @@ from noisygraph.labels.estimates import SpotChecks
 from noisygraph.labels.experts import Context, TrainingLabels
 from noisygraph.labels.fitting import LabelFit, fit_labels
 from noisygraph.labels.noise import Noise
-from noisygraph.labels.people import Panel, prior_of
+from noisygraph.labels.people import Ensemble, prior_of
 from noisygraph.labels.predictor import Choice, Layer, Predictor
 from noisygraph.labels.votes import Votes
 from noisygraph.nn import label_loss
@@ -42,7 +42,7 @@ from noisygraph.storage.schema import record
 # network need only gain something, and each later one must add more than chance usually does. On
 # many labels, a gain must also be large enough to show in the accuracy.
 _LEAST_GAIN_A_FOLD, _LEAST_GAIN_A_LABEL = 1.0, 0.002
-_FEWEST_JUDGES = 20  # labels for each fold; fewer could show such a gain only by luck
+_FEWEST_HELD_OUT = 20  # labels for each fold; fewer could show such a gain only by luck
 _EVEN_BLEND = prior_of({"experts": 0.5, "networks": 0.5})
 _STEPS_AVERAGED = 20  # enough to smooth out the batches, and too few to lag by more than 3 epochs
 _EMBEDDING_EPOCHS = 4  # An encoder with no blocks has learnt its targets by then.
@@ -124,18 +124,18 @@ def fit_blend(
     The other two results are every node's probabilities, and what any verdicts measure of them.
     """
     start = fit_labels(problem, backend, rng)
-    context, labels = start.context, (start.panel or start.imitation).labels
+    context, labels = start.context, (start.ensemble or start.surrogates).labels
     columns = Columns.fit(context, labels.codes, rng)
     table = NodeTable(columns, problem.graph, problem.features, context, labels)
     table.hide(0)
     training = _Training(table, start, validation, hyper, backend, rng, on_epoch)
     networks, encoder, outcome = None, None, None
-    if start.panel is None:
+    if start.ensemble is None:
         _log.info("trained no networks, which would only copy the machines' labels")
-    elif trained := training.fold_networks(start.panel):
+    elif trained := training.fold_networks(start.ensemble):
         networks, outcome = trained
         context.known["networks"] = networks.logits(table, backend)
-        start = _blended(start, start.panel)
+        start = _blended(start, start.ensemble)
     if validation is not None:
         start = _calibrated_on(validation, start)
     predictor, p, checks = start.conclude()
@@ -144,19 +144,19 @@ def fit_blend(
     return Blend(predictor, networks, encoder), outcome, p, checks
 
 
-def _blended(start: LabelFit, panel: Panel) -> LabelFit:
+def _blended(start: LabelFit, ensemble: Ensemble) -> LabelFit:
     """Weigh the networks beside the experts. A start that sees little also misjudges the noise."""
-    rows, weights = _judges(start, panel)
+    rows, weights = _held_out(start, ensemble)
     scores = np.stack([start.context.known[name][rows] for name in ("experts", "networks")])
     if start.problem.annotations.positives_only:
-        a = _weighed(scores, panel, rows, weights).coefficients
+        a = _weighed(scores, ensemble, rows, weights).coefficients
     else:
-        a, accounts = calibrate(scores, _EVEN_BLEND, panel.votes[rows])
-        panel = replace(panel, accounts=accounts)
+        a, hypotheses = calibrate(scores, _EVEN_BLEND, ensemble.votes[rows])
+        ensemble = replace(ensemble, hypotheses=hypotheses)
     predictor = start.predictor.then(Layer("blend", ["experts", "networks"], a.tolist()))
-    if not _learns_isolated(start, panel):
+    if not _learns_isolated(start, ensemble):
         predictor = predictor.then(Choice("blend with edges", ["edges"], "blend", "experts"))
-    return replace(start, predictor=predictor, panel=panel)
+    return replace(start, predictor=predictor, ensemble=ensemble)
 
 
 class _Training:
@@ -179,20 +179,20 @@ class _Training:
             start.context.views.weights, hyper.n_hops, ties_kept(hyper.n_hops)
         )
 
-    def fold_networks(self, panel: Panel) -> tuple[FoldNetworks, Outcome] | None:
+    def fold_networks(self, ensemble: Ensemble) -> tuple[FoldNetworks, Outcome] | None:
         """Train a network for each fold in turn, and give up once they gain too little."""
-        start, networks, (rows, weights) = self.start, [], _judges(self.start, panel)
-        folds, n_folds = panel.labels.folds[rows], panel.labels.n_folds
-        if len(rows) < _FEWEST_JUDGES * n_folds or len(np.unique(folds)) < n_folds:
+        start, networks, (rows, weights) = self.start, [], _held_out(self.start, ensemble)
+        folds, n_folds = ensemble.labels.folds[rows], ensemble.labels.n_folds
+        if len(rows) < _FEWEST_HELD_OUT * n_folds or len(np.unique(folds)) < n_folds:
             _log.info(f"trained no networks, since only {len(rows):,} labels could judge them")
             return None
         scores = np.stack([start.logits[rows]] * 2)
         for k in range(n_folds):
             self.table.hide(k)
-            trainer, history = self._train(_targets(panel, k), k, self.hyper)
+            trainer, history = self._train(_targets(ensemble, k), k, self.hyper)
             scores[1, folds == k] = trainer.logits(rows[folds == k])
             so_far = folds <= k
-            if not _gains(scores[:, so_far], panel, rows[so_far], weights[so_far], k + 1):
+            if not _gains(scores[:, so_far], ensemble, rows[so_far], weights[so_far], k + 1):
                 _log.info(
                     f"dropped the networks after {k + 1} of {n_folds}: they did no better on "
                     "held-out labels than the closed form, whose answer stands"
@@ -200,7 +200,7 @@ class _Training:
                 return None
             networks.append(trainer.trained())
         _log.info(f"kept all {n_folds} networks, which explain held-out labels better")
-        trained = FoldNetworks(self.table.columns, panel.labels, self.ramps, networks)
+        trained = FoldNetworks(self.table.columns, ensemble.labels, self.ramps, networks)
         return trained, Outcome(history, trainer.embedding())
 
     def encoder(self, labels: TrainingLabels, beliefs: ndarray) -> tuple[FoldNetworks, Outcome]:
@@ -224,28 +224,28 @@ class _Training:
         return trainer, trainer.train(score, keep, self.on_epoch)
 
 
-def _judges(start: LabelFit, panel: Panel) -> tuple[ndarray, ndarray]:
+def _held_out(start: LabelFit, ensemble: Ensemble) -> tuple[ndarray, ndarray]:
     """Return the rows that can judge an expert and that the networks will score, with weights."""
-    scored = start.context.known["edges"][panel.rows, 0] | _learns_isolated(start, panel)
-    return panel.rows[scored], panel.weights[scored]
+    scored = start.context.known["edges"][ensemble.rows, 0] | _learns_isolated(start, ensemble)
+    return ensemble.rows[scored], ensemble.weights[scored]
 
 
-def _learns_isolated(start: LabelFit, panel: Panel) -> bool:
+def _learns_isolated(start: LabelFit, ensemble: Ensemble) -> bool:
     isolated = ~start.context.known["edges"][:, 0]
-    return bool(np.sum(panel.labels.codes[isolated] >= 0) >= _FEWEST_ISOLATED)
+    return bool(np.sum(ensemble.labels.codes[isolated] >= 0) >= _FEWEST_ISOLATED)
 
 
-def _likelihood(panel: Panel, rows: ndarray) -> ndarray:
+def _likelihood(ensemble: Ensemble, rows: ndarray) -> ndarray:
     """Return P(people's votes | class), with each row scaled to sum to 1."""
-    return HOST.softmax(panel.accounts.mean.log_likelihood(panel.votes[rows]))
+    return HOST.softmax(ensemble.hypotheses.mean.log_likelihood(ensemble.votes[rows]))
 
 
-def _targets(panel: Panel, fold: int) -> ndarray:
+def _targets(ensemble: Ensemble, fold: int) -> ndarray:
     """Return that likelihood times each node's weight, and zeros for `fold`."""
-    labels, rows = panel.labels, panel.votes.voted
-    targets = np.zeros((len(panel.votes), panel.votes.n_classes), np.float32)
+    labels, rows = ensemble.labels, ensemble.votes.voted
+    targets = np.zeros((len(ensemble.votes), ensemble.votes.n_classes), np.float32)
     rows = rows[labels.folds[rows] != fold]
-    targets[rows] = _likelihood(panel, rows) * labels.weights[rows, None]
+    targets[rows] = _likelihood(ensemble, rows) * labels.weights[rows, None]
     return targets
 
 
@@ -257,15 +257,15 @@ def _scorer(
     rng: np.random.Generator,
 ) -> Callable[[], float] | None:
     """Return a function that gives the mean log likelihood of `validation`, or else of `fold`."""
-    panel, n_classes = start.panel, start.problem.n_classes
+    ensemble, n_classes = start.ensemble, start.problem.n_classes
     if validation is not None:
         rows = np.flatnonzero(validation >= 0)
         rows = rows[sample_rows(len(rows), _MOST_MONITORED, rng)]
         likelihood = indicators(validation[rows], n_classes) * (1 - _VALIDATION_DOUBT)
         likelihood += _VALIDATION_DOUBT / n_classes
-    elif panel is not None and len(rows := np.flatnonzero(panel.labels.folds == fold)):
+    elif ensemble is not None and len(rows := np.flatnonzero(ensemble.labels.folds == fold)):
         rows = rows[sample_rows(len(rows), _MOST_MONITORED, rng)]
-        likelihood = _likelihood(panel, rows)
+        likelihood = _likelihood(ensemble, rows)
     else:
         return None
 
@@ -276,15 +276,17 @@ def _scorer(
     return score
 
 
-def _weighed(scores: ndarray, panel: Panel, rows: ndarray, weights: ndarray) -> Optimum:
+def _weighed(scores: ndarray, ensemble: Ensemble, rows: ndarray, weights: ndarray) -> Optimum:
     """Return the best mix of the start's scores and any networks', under the start's noise."""
     prior = _EVEN_BLEND if len(scores) == 2 else prior_of({"experts": 1})
-    return maximise(scores, prior, panel.votes[rows], panel.accounts.mean, None, weights)
+    return maximise(scores, prior, ensemble.votes[rows], ensemble.hypotheses.mean, None, weights)
 
 
-def _gains(scores: ndarray, panel: Panel, rows: ndarray, weights: ndarray, n_folds: int) -> bool:
+def _gains(
+    scores: ndarray, ensemble: Ensemble, rows: ndarray, weights: ndarray, n_folds: int
+) -> bool:
     """Say whether both `scores` together explain the labels clearly better than the start's."""
-    alone, both = (_weighed(some, panel, rows, weights) for some in (scores[:1], scores))
+    alone, both = (_weighed(some, ensemble, rows, weights) for some in (scores[:1], scores))
     gain = weights @ (both.log_likelihoods - alone.log_likelihoods)
     return bool(gain > _LEAST_GAIN_A_FOLD * (n_folds - 1) + _LEAST_GAIN_A_LABEL * len(rows))
 

@@ -60,13 +60,11 @@ class PlainInputs:
         scaling = Scaling.fit(features, rng, ramps=False)
         if scaling.rarity is None:
             return cls(scaling, None, False)
-        scaling = replace(
-            scaling, rarity=np.sign(scaling.rarity)
-        )  # The paper weighs all words alike.
+        # The paper weighs all words alike.
+        scaling = replace(scaling, rarity=np.sign(scaling.rarity))
         counts = sp.csr_array(scaling.apply(features))
-        return cls(
-            scaling, None, bool(counts.nnz > _CENTRED_FROM * np.prod(counts.shape, dtype=float))
-        )
+        filled = counts.nnz / np.prod(counts.shape, dtype=float)
+        return cls(scaling, None, bool(filled > _CENTRED_FROM))
 
     def apply(
         self, weights: sp.csr_array, features: Features | None, seen: np.ndarray, backend: Backend
@@ -100,15 +98,11 @@ class PublishedModel:
         """Return the network's own probabilities, except where a verdict stands."""
         weights, seen = relative_weights(later.graph, None), later.seen
         x = self.inputs.apply(weights, later.features, seen, backend)
-        logits, codes = (
-            self.network.logits(x, rows, backend),
-            np.where(seen >= 0, self.codes[seen], -1),
-        )
+        logits = self.network.logits(x, rows, backend)
+        codes = np.where(seen >= 0, self.codes[seen], -1)
         logits[~informed_nodes(weights, later.features, codes >= 0)[rows]] = 0
-        p, verified = (
-            HOST.softmax(logits),
-            (self.verified[seen] & (seen >= 0) & ~later.hidden)[rows],
-        )
+        p = HOST.softmax(logits)
+        verified = (self.verified[seen] & (seen >= 0) & ~later.hidden)[rows]
         p[verified] = indicators(codes[rows[verified]], p.shape[1])
         return p / p.sum(axis=1, keepdims=True, dtype=np.float64)
 
@@ -132,12 +126,13 @@ def fit_published(
     every verdict, so there are no held-out probabilities.
     """
     graph, features, nodes = problem.graph, problem.features, np.arange(problem.graph.n_nodes)
-    said = problem.annotations
-    votes = machine_votes(said, problem.n_classes), people_votes(said, problem.n_classes)[0]
-    verified, codes = (
-        said.verified >= 0,
-        np.where(said.reviewed, said.verified, first_labels(said, *votes)),
+    annotations = problem.annotations
+    votes = (
+        machine_votes(annotations, problem.n_classes),
+        people_votes(annotations, problem.n_classes)[0],
     )
+    verified = annotations.verified >= 0
+    codes = np.where(annotations.reviewed, annotations.verified, first_labels(annotations, *votes))
     weights = relative_weights(graph, None)
     inputs = PlainInputs.fit(weights, features, backend, rng)
     trainer = Trainer(
