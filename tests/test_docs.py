@@ -1,4 +1,4 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run and print what it shows, and its links lead somewhere."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,10 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLE = re.compile(r"(?<!<!-- no-run -->\n)^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+EXAMPLE = re.compile(
+    r"(?<!<!-- no-run -->\n)^```python\n(.*?)^```(?:\n\n```text\n(.*?)^```)?", re.M | re.S
+)
+NUMBER = re.compile(r"\d+(?:\.\d+)?")
 LINK = re.compile(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)")
 
 
@@ -16,12 +19,20 @@ LINK = re.compile(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)")
     [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))],
     ids=lambda p: p.name,
 )
-def test_a_page_s_examples_run_in_order(page, tmp_path, monkeypatch):
+def test_a_page_s_examples_run_in_order(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "Agg")
     namespace = {"__name__": "example"}
-    for example in EXAMPLE.findall(page.read_text("utf-8")):
+    for example, shown in EXAMPLE.findall(page.read_text("utf-8")):
         exec(compile(example, page.name, "exec"), namespace)
+        printed = capsys.readouterr().out
+        if shown:  # Lines may be wrapped, and another BLAS moves a figure a little.
+            assert NUMBER.sub("#", printed).split() == NUMBER.sub("#", shown).split()
+            assert numbers(printed) == pytest.approx(numbers(shown), rel=0.03)
+
+
+def numbers(text):
+    return [float(number) for number in NUMBER.findall(text)]
 
 
 def test_links_lead_to_files_and_headings():
