@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
+from noisygraph.data.arguments import carries_ids
 from noisygraph.data.classes import class_key, merge_spellings, respell
 from noisygraph.data.graph import Graph
-from noisygraph.data.ids import are_row_numbers, as_array, factorise, id_array, is_missing
+from noisygraph.data.ids import as_array, factorise, id_array, is_missing
 from noisygraph.data.labels import (
     UNLABELLED,
     Annotations,
@@ -21,13 +21,12 @@ from noisygraph.data.labels import (
     read_column,
     recode,
 )
-from noisygraph.data.names import NAMED_AS_ID, usual
-from noisygraph.data.rows import ID, is_long, n_rows, node_rows, node_table, own_ids, with_ids
+from noisygraph.data.names import NAMED_AS_ID, examples, usual
+from noisygraph.data.probabilities import check_order, read_probabilities
+from noisygraph.data.rows import ID, is_long, n_rows, node_rows, node_table
 
 MOST_CLASSES = 2000  # The noise model grows with its square.
 _MOST_UNREPEATED = 30  # labels of a source that are all of different classes
-
-_CLEAR_GAIN = 4.0  # standard errors
 MAKERS = "people", "model", "rule"
 
 _log = logging.getLogger("noisygraph")
@@ -43,7 +42,7 @@ def read_annotations(
     made_by: Any = None,
     sampled: bool = False,
 ) -> tuple[np.ndarray, Annotations]:
-    """Return the sorted classes and all that was said. `Estimator.fit` describes the arguments."""
+    """Return the sorted classes and the annotations. `Estimator.fit` describes the arguments."""
     labelled, names, (nodes, sources, codes) = _read_sources(graph, labels)
     if labelled.dtype == object:
         capitals = (x for x in labelled if len(x) == 1 and x.isupper())
@@ -61,9 +60,9 @@ def read_annotations(
     if positives_only:
         classes = np.array([0, 1], classes.dtype)
     if probabilities is not None:
-        classes, probabilities, named = _read_probabilities(graph, probabilities, classes)
+        classes, probabilities, named = read_probabilities(graph, probabilities, classes)
         if len(nodes) and not named:
-            _check_order(recode(codes, labelled, classes), probabilities, nodes, classes)
+            check_order(recode(codes, labelled, classes), probabilities, nodes, classes)
     if positives_only := positives_only and len(classes) == 2:
         _log.warning(
             "labels holds only the class 1, so these are taken as known positives and the other "
@@ -72,7 +71,7 @@ def read_annotations(
     _check_class_count(classes)
 
     nobody = np.zeros(graph.n_nodes, bool)
-    said = Annotations(
+    annotations = Annotations(
         nodes,
         sources,
         recode(codes, labelled, classes),
@@ -86,37 +85,37 @@ def read_annotations(
         *_read_groups(graph, groups),
         positives_only,
     )
-    return classes, _with_verdicts(graph, classes, said, verdicts, rejected, sampled)
+    return classes, _with_verdicts(graph, classes, annotations, verdicts, rejected, sampled)
 
 
 def add_verdicts(
     graph: Graph,
     classes: np.ndarray,
-    said: Annotations,
+    annotations: Annotations,
     verified: Any,
     rejected: Any,
     sampled: bool,
 ) -> tuple[np.ndarray, Annotations]:
-    """Return the classes, with any that only the verdicts name, and all that has now been said."""
-    verdicts = _read_verified(graph, verified, classes, said.nodes, said.codes)
+    """Return the classes, with any that only the verdicts name, and the new annotations."""
+    verdicts = _read_verified(graph, verified, classes, annotations.nodes, annotations.codes)
     wider = merge_classes({"labels": classes, "verified": verdicts[0]})
     if len(wider) > len(classes):
         _check_class_count(wider)
-        if said.positives_only:
+        if annotations.positives_only:
             raise ValueError("beside known positives a verdict is 1 or 0, and no other class")
         moved, probabilities = recode(np.arange(len(classes)), classes, wider), None
-        if said.probabilities is not None:
-            probabilities = said.probabilities @ indicators(moved, len(wider))
-        moved, (rows, wrong) = np.append(moved, UNLABELLED), said.rejected.T
-        said = replace(
-            said,
-            codes=moved[said.codes],
+        if annotations.probabilities is not None:
+            probabilities = annotations.probabilities @ indicators(moved, len(wider))
+        moved, (rows, wrong) = np.append(moved, UNLABELLED), annotations.rejected.T
+        annotations = replace(
+            annotations,
+            codes=moved[annotations.codes],
             probabilities=probabilities,
-            verified=moved[said.verified],
+            verified=moved[annotations.verified],
             rejected=np.column_stack([rows, moved[wrong]]),
         )
         classes = wider
-    return classes, _with_verdicts(graph, classes, said, verdicts, rejected, sampled)
+    return classes, _with_verdicts(graph, classes, annotations, verdicts, rejected, sampled)
 
 
 def _read_verified(
@@ -144,7 +143,7 @@ def _read_verified(
 def _with_verdicts(
     graph: Graph,
     classes: np.ndarray,
-    said: Annotations,
+    annotations: Annotations,
     verdicts: tuple[np.ndarray, np.ndarray, bool],
     rejected: Any,
     sampled: bool,
@@ -152,19 +151,24 @@ def _with_verdicts(
     """Add verdicts and rejections. A later one takes the place of any that it contradicts."""
     checked, truth, marked = verdicts
     truth, pairs = recode(truth, checked, classes), _read_rejected(graph, rejected, classes)
-    new, earlier, (rows, wrong) = truth != UNLABELLED, said.verified.copy(), pairs.T
-    earlier[rows[(wrong == earlier[rows]) | (wrong == UNLABELLED)]] = UNLABELLED
-    truth, touched = np.where(new, truth, earlier), new.copy()
+    rows, wrong = pairs.T
+    new = truth != UNLABELLED
+    touched = new.copy()
     touched[rows] = True
-    vouched = np.where(touched, new & marked & (not len(pairs)), said.vouched)
-    pairs = np.vstack([said.rejected, pairs])
+    earlier = annotations.verified.copy()
+    earlier[rows[(wrong == earlier[rows]) | (wrong == UNLABELLED)]] = UNLABELLED
+    truth = np.where(new, truth, earlier)
+    vouched = np.where(touched, new & marked & (not len(pairs)), annotations.vouched)
+    pairs = np.vstack([annotations.rejected, pairs])
     pairs = pairs[truth[pairs[:, 0]] == UNLABELLED]
-    sample = said.sampled | (touched & bool(sampled))
-    said = replace(said, verified=truth, rejected=pairs, sampled=sample, vouched=vouched)
-    labelled = said.nodes if len(said.nodes) else slice(None)
-    if len(pairs) and said.reviewed[labelled].all() and (truth == UNLABELLED).all():
+    sample = annotations.sampled | (touched & bool(sampled))
+    annotations = replace(
+        annotations, verified=truth, rejected=pairs, sampled=sample, vouched=vouched
+    )
+    labelled = annotations.nodes if len(annotations.nodes) else slice(None)
+    if len(pairs) and annotations.reviewed[labelled].all() and (truth == UNLABELLED).all():
         raise ValueError("every label is rejected; give the true class of some nodes in verified")
-    return said
+    return annotations
 
 
 def _read_kinds(made_by: Any, names: np.ndarray) -> np.ndarray:
@@ -178,8 +182,7 @@ def _read_kinds(made_by: Any, names: np.ndarray) -> np.ndarray:
     for key, kind in made_by.items():
         if key not in places:
             raise ValueError(
-                f"made_by names the source {key!r}, but the sources are {names.tolist()[:10]}"
-                + ", ..." * (len(names) > 10)
+                f"made_by names the source {key!r}, but the sources are {examples(names, 10)}"
             )
         kinds[places[key]] = _kind(kind)
     return kinds
@@ -255,13 +258,18 @@ def _read_sources(graph: Graph, labels: Any) -> tuple[np.ndarray, np.ndarray, li
     given = [np.flatnonzero(codes != UNLABELLED) for _, codes in read]
     sources = np.repeat(np.arange(len(columns)), [len(rows) for rows in given])
     rows = np.concatenate(given)
-    said = np.concatenate([recode(codes[codes >= 0], own, classes) for own, codes in read])
+    votes = np.concatenate([recode(codes[codes >= 0], own, classes) for own, codes in read])
     used = np.bincount(rows, minlength=n_rows(keyed)) > 0
-    if classes.tolist() == [0, 1] and len(columns) > 1 and len(rows) == used.sum() * len(columns):
-        _refuse_one_hot(np.bincount(rows, said))
+    is_full = len(columns) > 1 and len(rows) == used.sum() * len(columns)
+    if is_full and classes.tolist() == [0, 1] and np.bincount(rows, votes).max() == 1:
+        raise ValueError(
+            "labels has at most one 1 in a row, like one-hot classes, but its columns would be "
+            "read as sources; pass np.where(labels.any(axis=1), labels.argmax(axis=1), -1), or "
+            "for sources a table of id, source and label"
+        )
     nodes = node_rows(graph, keyed, "labels", used)[rows]
     order = np.argsort(nodes, kind="stable")
-    return classes, np.fromiter(columns, object), [nodes[order], sources[order], said[order]]
+    return classes, np.fromiter(columns, object), [nodes[order], sources[order], votes[order]]
 
 
 def _check_sources(names: list[Any], read: list[tuple[np.ndarray, np.ndarray]]) -> None:
@@ -284,20 +292,9 @@ def _check_sources(names: list[Any], read: list[tuple[np.ndarray, np.ndarray]]) 
         )
 
 
-def _refuse_one_hot(ones_in_row: np.ndarray) -> None:
-    if ones_in_row.max() == 1:
-        raise ValueError(
-            "labels has at most one 1 in a row, like one-hot classes, but its columns would be "
-            "read as sources; pass np.where(labels.any(axis=1), labels.argmax(axis=1), -1), or "
-            "for sources a table of id, source and label"
-        )
-
-
 def _read_long(graph: Graph, table: Any) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
     """Read rows of id, source and label. A row that is repeated counts once."""
-    if ID not in table.columns and (
-        (ids := own_ids(table, "labels")) is None or are_row_numbers(ids)
-    ):
+    if not carries_ids(table):
         raise ValueError(f"labels has the columns source and label, but no column {ID!r}")
     classes, codes = read_column(table.get_column("label").to_native(), "labels['label']")
     _check_class_count(classes, least=0)
@@ -366,87 +363,6 @@ def _read_groups(graph: Graph, groups: Any) -> tuple[np.ndarray | None, np.ndarr
     named = ~np.fromiter(map(is_unlabelled, names.tolist()), bool)
     codes = np.where(named, np.cumsum(named) - 1, UNLABELLED)[codes]
     return _place(graph, keyed, codes, "groups"), id_array(names[named], "groups").astype(object)
-
-
-def _read_probabilities(
-    graph: Graph, probabilities: Any, classes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, bool]:
-    """Return the classes with any new ones, a row for each node, and if the columns had names."""
-    keyed, names = with_ids(graph, probabilities), None
-    if isinstance(keyed, nw.DataFrame):
-        names = [key for key in keyed.columns if key != ID]
-        values = np.column_stack([keyed.get_column(key).to_numpy() for key in names])
-    elif isinstance(probabilities, Mapping):
-        values = as_array(list(probabilities.values()))
-    else:
-        values = as_array(probabilities)
-    try:
-        values = np.nan_to_num(values.astype(np.float32), copy=False)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"probabilities must hold numbers: {error}") from None
-    if values.ndim != 2 or values.shape[1] < 2:
-        raise ValueError(f"probabilities has shape {values.shape}; give a column for each class")
-    if values.min() < 0 or values.max() > 1.001:
-        raise ValueError(
-            f"probabilities runs from {values.min():g} to {values.max():g}; give numbers from "
-            "0 to 1, and not logits or percentages"
-        )
-    own, columns = read_column(_column_classes(names, values.shape[1], classes), "probabilities")
-    own = respell(own, classes)
-    if len(set(own)) < values.shape[1]:
-        raise ValueError(f"probabilities has the columns {names}; name each after one class")
-    classes = merge_classes({"labels": classes, "the columns of probabilities": own})
-    totals = values.sum(axis=1, keepdims=True)
-    used = totals[:, 0] > 0
-    rows = node_rows(graph, keyed, "probabilities", used)[used]
-    placed = np.zeros((graph.n_nodes, len(classes)), np.float32)
-    placed[np.ix_(rows, recode(columns, own, classes))] = values[used] / totals[used]
-    return classes, placed, names is not None and names != list(range(len(names)))
-
-
-def _check_order(
-    codes: np.ndarray, probabilities: np.ndarray, nodes: np.ndarray, classes: np.ndarray
-) -> None:
-    """Refuse columns that fit half of the labels far better in the order that the rest suggest."""
-    from scipy.optimize import linear_sum_assignment  # Here, since it is slow to import.
-
-    given, n = probabilities.sum(axis=1)[nodes] > 0, len(classes)
-    codes, columns = codes[given], probabilities.argmax(axis=1)[nodes[given]]
-    first = np.random.default_rng(0).random(len(codes)) < 0.5
-    counts = np.bincount(columns[first] * n + codes[first], minlength=n * n).reshape(n, n)
-    order = linear_sum_assignment(counts + np.eye(n) / 2, maximize=True)[1]
-    before, after = ((guess == codes)[~first] for guess in (columns, order[columns]))
-    if after.sum() - before.sum() > _CLEAR_GAIN * np.sqrt(np.sum(before != after)):
-        raise ValueError(
-            f"the columns of probabilities are read in the order {classes.tolist()[:10]}, but fit "
-            f"the labels far better as {classes[order].tolist()[:10]}; give a frame whose columns "
-            "are named after the classes"
-        )
-
-
-def _column_classes(names: list[Any] | None, n_columns: int, classes: np.ndarray) -> Any:
-    """Return the class of each column of probabilities, whose `names` are None in an array."""
-    known = classes.tolist()
-    if names is None or (names == list(range(n_columns)) and classes.dtype == object):
-        if len(classes) == n_columns:
-            return classes
-        if set(known) <= set(range(n_columns)):
-            return np.arange(n_columns)
-        raise ValueError(
-            f"probabilities has {n_columns} columns, and labels has {len(classes)} classes; give "
-            "a frame whose columns are named after the classes"
-        )
-    # Polars and Arrow have only text for a column's name.
-    spelt = {str(name): name for name in known}
-    if classes.dtype != object and all(str(name).isdecimal() for name in names):
-        names = [int(name) for name in names]
-    names = [spelt.get(str(name), name) for name in names]
-    if known and not {class_key(str(x)) for x in names} & {class_key(str(x)) for x in known}:
-        raise ValueError(
-            f"probabilities has the columns {names[:5]}, and labels has the classes {known[:5]}; "
-            "name each column after its class"
-        )
-    return names
 
 
 def _check_class_count(classes: np.ndarray, least: int = 2) -> None:

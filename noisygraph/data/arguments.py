@@ -35,25 +35,30 @@ def check_orders(graph: Graph, **arguments: Any) -> str | None:
     def rows(name: str) -> np.ndarray:
         return node_rows(graph, given[name], name, np.zeros(n_rows(given[name]), bool))
 
-    def is_moved(name: str, ids: np.ndarray) -> bool:
-        if ids.dtype == graph.ids.dtype == object:  # This spares a join.
+    def is_moved(name: str) -> bool:
+        if n_rows(given[name]) != graph.n_nodes:
+            return False
+        ids = own_ids(given[name], name) if has_id_column(given[name]) else indexes[name]
+        if ids is not None and ids.dtype == graph.ids.dtype == object:  # This spares a join.
             return not np.array_equal(ids, graph.ids)
         return not are_row_numbers(rows(name))
 
-    keyed = {name: ids for name, x in given.items() if (ids := own_ids(x, name)) is not None}
+    indexes = {name: pandas_index(value, name) for name, value in given.items()}
+    keyed = [name for name in given if has_id_column(given[name]) or indexes[name] is not None]
     for name, other in product(keyed, given):
-        shared = None if other == name else _shared_rows(given[name], given[other])
-        if shared is not None and not np.array_equal(rows(name)[shared], rows(other)):
-            raise mixed_orders(name, other)
-    complete = (name for name, ids in keyed.items() if len(ids) == graph.n_nodes)
-    return next((name for name in complete if is_moved(name, keyed[name])), None)
+        if other != name and not has_id_column(given[other]):
+            shared = _shared_rows(given[name], indexes[name], given[other], indexes[other])
+            if shared is not None and not np.array_equal(rows(name)[shared], rows(other)):
+                raise mixed_orders(name, other)
+    return next(filter(is_moved, keyed), None)
 
 
 def carries_ids(value: Any) -> bool:
     """Tell whether `value` says which node each entry is about. A default index does not."""
-    ids = own_ids(value, "the ids")
-    is_keyed = isinstance(value, Mapping) or has_id_column(value)
-    return is_keyed or (ids is not None and not are_row_numbers(ids))
+    if isinstance(value, Mapping) or has_id_column(value):
+        return True
+    index = pandas_index(value, "the ids")
+    return index is not None and not are_row_numbers(index)
 
 
 def mixed_orders(keyed: str, unkeyed: str) -> ValueError:
@@ -64,11 +69,10 @@ def mixed_orders(keyed: str, unkeyed: str) -> ValueError:
     )
 
 
-def _shared_rows(keyed: Any, other: Any) -> np.ndarray | None:
-    """Return the rows of `keyed` on whose ids `other` may rely, or None if it has its own."""
-    if has_id_column(other):
-        return None
-    own, index = pandas_index(keyed, "the index"), pandas_index(other, "the index")
+def _shared_rows(
+    keyed: Any, own: np.ndarray | None, other: Any, index: np.ndarray | None
+) -> np.ndarray | None:
+    """Return the rows of `keyed` on whose ids `other` may rely, or None. Each has its index."""
     all_rows = np.arange(n_rows(keyed)) if n_rows(keyed) == n_rows(other) else None
     if index is None:
         return all_rows

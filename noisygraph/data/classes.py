@@ -11,7 +11,7 @@ import numpy as np
 from noisygraph.data.names import examples
 
 _LETTER = r"[^\W_\u3040-\u9fff]"  # Chinese and Japanese put no space before a word.
-_DENIAL = r"(?:\bnot|n't|\bneither|\bnon) (?:an? |the )?"
+_DENIAL = r"(?:\b(?:no[nrt]?|cannot|never|neither)|n['\u2019]t) (?:be )?(?:an? |the )?"
 _JOINT = re.compile(r"(?<=\w)[-_](?=\w)")
 
 _log = logging.getLogger("noisygraph")
@@ -68,7 +68,8 @@ def match_answers(answers: Iterable[str], classes: Sequence[str]) -> np.ndarray:
     if len(codes) < len(classes) or "" in codes or not codes:
         raise ValueError(f"classes must name each class once, and has {examples(classes, 8)}")
     names = "|".join(map(re.escape, sorted(codes, key=len, reverse=True)))
-    mention = re.compile(rf"({_DENIAL})??(?<!{_LETTER})(?<!\d[.,])({names})(?!{_LETTER}|[.,]\d)")
+    start = rf"(?<!{_LETTER})(?<!\d[.,])(?!(?<=-)\d)"  # not inside a word or a number
+    mention = re.compile(rf"({_DENIAL})??{start}({names})(?!{_LETTER}|[.,]\d)")
 
     def match(answer: str) -> int:
         if (key := words(answer)) in codes:

@@ -35,10 +35,13 @@ class Categories:
 
     @classmethod
     def fit(cls, name: str, sample: np.ndarray) -> Categories:
-        uses = Counter(filter(None, as_texts(sample))).most_common(_MOST_VALUES)
-        values = sorted(value for value, count in uses if count >= _FEWEST_USES)
+        uses: Counter[str] = Counter()
+        for text, count in Counter(as_texts(sample)).items():
+            uses[_one_form(text)] += count
+        has_gaps = uses.pop("", 0) > 0
+        values = sorted(x for x, count in uses.most_common(_MOST_VALUES) if count >= _FEWEST_USES)
         # That a value is missing may tell as much as the value.
-        return cls(name, ["", *values] if values and "" in as_texts(sample) else values)
+        return cls(name, ["", *values] if values and has_gaps else values)
 
     @property
     def width(self) -> int:
@@ -49,8 +52,9 @@ class Categories:
         return {value: code for code, value in enumerate(self.values)}
 
     def apply(self, values: np.ndarray) -> sp.csr_array:
-        codes = np.array([self._codes.get(text, -1) for text in as_texts(values)], np.int32)
-        return _one_hot(codes, self.width)
+        texts, known = as_texts(values), self._codes
+        codes = {text: known.get(text, known.get(_one_form(text), -1)) for text in set(texts)}
+        return _one_hot(np.fromiter(map(codes.get, texts), np.int32, len(texts)), self.width)
 
 
 @record("calendar")
@@ -181,6 +185,11 @@ def keep_columns(matrix: sp.csr_array, columns: np.ndarray) -> sp.csr_array:
     indptr = np.concatenate([[0], np.cumsum(kept)])[matrix.indptr].astype(index)
     parts = matrix.data[kept], places[kept].astype(index), indptr
     return sp.csr_array(parts, shape=(matrix.shape[0], len(columns)))
+
+
+def _one_form(text: str) -> str:
+    """Return `text` with composed accents and plain single spaces, which all look alike."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def _one_hot(codes: np.ndarray, width: int) -> sp.csr_array:

@@ -67,7 +67,7 @@ def kind_of(name: str, column: nw.Series[Any], sample: np.ndarray) -> str:
     """
     if sample.ndim == 2:
         return EMBEDDING if sample.dtype.kind in "biuf" else TEXT
-    known = sample[~gaps_in(sample)] if sample.dtype == object else sample[sample == sample]
+    known = sample[~gaps_in(sample) if sample.dtype == object else sample == sample]
     if not len(known):
         return EMPTY
     declared = column.dtype in (nw.Categorical, nw.Enum)
@@ -82,11 +82,12 @@ def kind_of(name: str, column: nw.Series[Any], sample: np.ndarray) -> str:
         return EMBEDDING if _are_vectors(known) else TEXT
     if types == {str} and all(map(_PRINTED_VECTOR.fullmatch, known)):
         return EMBEDDING if are_printed_vectors(known[:1000]) else TEXT
-    return _kind_of_text(name, known, declared)
+    texts = known.tolist() if types == {str} else [_text(_value(cell)) for cell in known]
+    return _kind_of_text(name, texts, declared)
 
 
-def _kind_of_text(name: str, known: np.ndarray, declared: bool) -> str:
-    uses = Counter(text if isinstance(text, str) else _text(_value(text)) for text in known)
+def _kind_of_text(name: str, known: list[str], declared: bool) -> str:
+    uses = Counter(known)
     distinct = [text.strip() for text in uses]
     try:
         counts = np.array(list(uses.values()))
@@ -143,7 +144,7 @@ def _are_vectors(lists: Iterable[Any]) -> bool:
 
 def gaps_in(values: Iterable[Any]) -> np.ndarray:
     """Mark the values that are missing, blank or an empty list."""
-    return np.fromiter(map(_is_gap, values), bool)
+    return np.array([not x.strip() if type(x) is str else _is_gap(x) for x in values], bool)
 
 
 def as_kind(values: np.ndarray, name: str, kind: str, in_fit: bool = False) -> np.ndarray:
@@ -175,7 +176,7 @@ def as_kind(values: np.ndarray, name: str, kind: str, in_fit: bool = False) -> n
     if stray:
         fault = f"features[{name!r}] held {kind}s in the fit, but has {examples(distinct[stray])}"
         # A word or two may stand for a gap. More than that is another kind of column.
-        if len(stray) > 2 and np.isin(places, stray).mean() > 0.5:
+        if values.dtype.kind in "iufM" or (len(stray) > 2 and np.isin(places, stray).mean() > 0.5):
             raise ValueError(fault)
         _log.warning(f"{fault}; such cells are read as gaps")
     return result[places]

@@ -111,9 +111,8 @@ class Encoder:
             return [], None
         if as_table(features) is not None:
             cells, places = self._cells(graph, features, np.array([row]))
-            names = [x for x in cells if places[0] >= 0 and not gaps_in(cells[x])[0]][
-                :_MOST_BLANKED
-            ]
+            filled = [name for name in cells if places[0] >= 0 and not gaps_in(cells[name])[0]]
+            names = filled[:_MOST_BLANKED]
             copies = {x: values.repeat(len(names) + 1, axis=0) for x, values in cells.items()}
             copies |= {name: _with_gap(copies[name], k) for k, name in enumerate(names)}
             rows = np.where(places >= 0, np.arange(len(names) + 1), -1)
@@ -200,14 +199,14 @@ class Encoder:
 
 
 def read_features(
-    graph: Graph, features: Any, said: tuple[np.ndarray, Annotations] | None = None
+    graph: Graph, features: Any, labels: tuple[np.ndarray, Annotations] | None = None
 ) -> tuple[Encoder, Features | None]:
     """Fit an encoder to a matrix or table, and return it with the features in the graph's order.
 
-    `said` is the classes and the labels, by which the columns of a mixed table are weighed.
+    `labels` is the classes and the annotations, by which a mixed table's columns are weighed.
     """
     if (table := node_table(graph, features)) is not None:
-        return _fit_table(graph, table, said)
+        return _fit_table(graph, table, labels)
     matrix = check_features(features, graph.n_nodes)
     if matrix is None:
         return Encoder(0), None
@@ -219,13 +218,14 @@ def read_features(
 
 
 def _fit_table(
-    graph: Graph, table: nw.DataFrame[Any], said: tuple[np.ndarray, Annotations] | None
+    graph: Graph, table: nw.DataFrame[Any], labels: tuple[np.ndarray, Annotations] | None
 ) -> tuple[Encoder, Features | None]:
     # The samples are the same in every fit, so that a table is always read the same way.
-    rng, rows, given = np.random.default_rng(0), table_rows(graph, table), _columns_of(table)
+    rng = np.random.default_rng(0)
+    rows, given = table_rows(graph, table), _columns_of(table)
     cells = {name: column_values(column) for name, column in given.items()}
     sample = take(cells, sampled := _sample(rows, _SAMPLE, rng))
-    leaked = [] if said is None else _label_columns(cells, rows, *said)
+    leaked = [] if labels is None else _label_columns(cells, rows, *labels)
     forms = {x: columns.LABEL if x in leaked else kind_of(x, given[x], sample[x]) for x in cells}
     kinds = {name: form.partition(" ")[0] for name, form in forms.items()}
     cells = {name: as_kind(cells[name], name, forms[name], in_fit=True) for name in cells}
@@ -245,12 +245,12 @@ def _fit_table(
         few = take(cells, _sample(rows, _SAMPLE // 10, rng))
         ends = rows[sample_edges(graph, rng)]
         ends = ends[:, (ends >= 0).all(axis=0)]
-        taught = []
-        for nodes, y in [] if said is None else targets(graph, said[1], len(said[0]), rng):
+        training = []
+        for nodes, y in [] if labels is None else targets(graph, labels[1], len(labels[0]), rng):
             if (listed := rows[nodes] >= 0).any():
-                taught.append((take(cells, rows[nodes[listed]]), y[listed]))
-        shares = mixed.shares(few, [take(cells, end) for end in ends if len(end)], taught)
-        if mixed.parts or mixed.drowns(shares):
+                training.append((take(cells, rows[nodes[listed]]), y[listed]))
+        shares = mixed.shares(few, [take(cells, end) for end in ends if len(end)], training)
+        if mixed.parts or mixed.needs_weights(shares):
             encoder = replace(encoder, mixed=mixed.weighed(few, shares))
     return encoder, encoder.encode(cells, rows)
 
@@ -269,15 +269,15 @@ def _sample(rows: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarra
 
 
 def _label_columns(
-    cells: Cells, rows: np.ndarray, classes: np.ndarray, said: Annotations
+    cells: Cells, rows: np.ndarray, classes: np.ndarray, given: Annotations
 ) -> list[str]:
     """Return the columns that have a source's name and labels, and would confirm every mistake."""
     found = []
-    for source, name in [*enumerate(said.source_names), (0, "label")]:
+    for source, name in [*enumerate(given.source_names), (0, "label")]:
         if isinstance(name, str) and name in cells:
-            own = np.flatnonzero((said.sources == source) & (rows[said.nodes] >= 0))[:_SAMPLE]
-            labels = as_texts(classes[said.codes[own]])
-            pairs = set(zip(as_texts(cells[name][rows[said.nodes[own]]]), labels, strict=True))
+            own = np.flatnonzero((given.sources == source) & (rows[given.nodes] >= 0))[:_SAMPLE]
+            labels = as_texts(classes[given.codes[own]])
+            pairs = set(zip(as_texts(cells[name][rows[given.nodes[own]]]), labels, strict=True))
             if pairs and all(class_key(cell) == class_key(label) for cell, label in pairs):
                 found.append(name)
     return found

@@ -127,7 +127,7 @@ def _check_values(block: Matrix, rows: np.ndarray) -> None:
 @record("scaling")
 @dataclass(frozen=True)
 class Scaling:
-    """Removes each column's unit and tames its tail, for any block of rows.
+    """Removes each column's unit and shortens its tail, for any block of rows.
 
     Counts, which are wide and mostly zero, become log(1 + x / scale) times their `rarity`, an
     inverse document frequency. Measurements become asinh((x - centre) / scale), followed by a
@@ -166,12 +166,12 @@ class Scaling:
         gaps = np.flatnonzero(np.isnan(sample).any(axis=0) & ~np.isnan(sample).all(axis=0))
         plain = cls(np.where(spread > 0, 3 * spread, np.inf), centre.copy(), None, gaps)
         sample = sample[sample_rows(len(sample), _SAMPLE // 4, np.random.default_rng(0))]
-        cuts = _ramps(plain._tamed(sample)) if ramps else plain.ramps
-        bent = replace(plain, ramps=cuts, fill=np.full(1, np.nan))
-        columns = dense(bent.columns(sample))
+        cuts = _ramps(plain._asinh(sample)) if ramps else plain.ramps
+        with_ramps = replace(plain, ramps=cuts, fill=np.full(1, np.nan))
+        columns = dense(with_ramps.columns(sample))
         n_known = np.maximum(1, np.sum(columns == columns, axis=0))
-        limits = plain._tamed(_extremes(features))
-        return replace(bent, fill=np.nansum(columns, axis=0) / n_known, limits=limits)
+        limits = plain._asinh(_extremes(features))
+        return replace(with_ramps, fill=np.nansum(columns, axis=0) / n_known, limits=limits)
 
     @property
     def origins(self) -> np.ndarray:
@@ -216,28 +216,28 @@ class Scaling:
             values = np.log1p(np.abs(counts.data) / self.scale[counts.indices])
             values *= np.sign(counts.data) * self.rarity[counts.indices]
             return unit_rows(counts, values)
-        tamed, (cut, start, end) = self._tamed(dense(block)), self.ramps
-        ramps = np.clip((tamed[:, cut.astype(np.int64)] - start) / (end - start), 0, 1) - 0.5
-        marks = np.isnan(tamed[:, self.gaps])
-        columns = np.hstack([tamed, _GAP * marks, _RAMP * ramps], dtype=np.float32)
+        scaled, (cut, start, end) = self._asinh(dense(block)), self.ramps
+        ramps = np.clip((scaled[:, cut.astype(np.int64)] - start) / (end - start), 0, 1) - 0.5
+        marks = np.isnan(scaled[:, self.gaps])
+        columns = np.hstack([scaled, _GAP * marks, _RAMP * ramps], dtype=np.float32)
         np.copyto(columns, self.fill, where=np.isnan(columns))
-        if len(rows := np.flatnonzero((fading := self._fading(tamed)).any(axis=1))):
+        if len(rows := np.flatnonzero((fading := self._fading(scaled)).any(axis=1))):
             columns[rows] += fading[rows][:, self.origins] * (self.fill - columns[rows])
         return columns
 
     def outside(self, block: np.ndarray) -> np.ndarray:
         """Mark the measurements that lie clearly outside the fitted range."""
-        return self._fading(self._tamed(block)) > 0
+        return self._fading(self._asinh(block)) > 0
 
-    def _fading(self, tamed: np.ndarray) -> np.ndarray:
+    def _fading(self, scaled: np.ndarray) -> np.ndarray:
         """Return how far each value has become a gap, from 0 to 1."""
         if self.limits is None:
-            return np.zeros_like(tamed)
+            return np.zeros_like(scaled)
         low, high = self.limits
-        beyond = np.fmax(low - tamed, tamed - high) / (high - low + 1e-30)
+        beyond = np.fmax(low - scaled, scaled - high) / (high - low + 1e-30)
         return np.fmax((beyond - _NEAR) / (_FAR - _NEAR), 0).clip(max=1)
 
-    def _tamed(self, block: np.ndarray) -> np.ndarray:
+    def _asinh(self, block: np.ndarray) -> np.ndarray:
         assert self.centre is not None
         with np.errstate(over="ignore"):
             standard = ((block - self.centre) / self.scale).astype(np.float32)

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from noisygraph.backends.checks import on_host
 from noisygraph.data.ids import as_array
-from noisygraph.data.names import examples, usual
+from noisygraph.data.names import examples, named, usual
 
 _ENDS = ("source", "target"), ("src", "dst"), ("from", "to")  # A whole pair has no rivals.
 _WEIGHT_RULE = "edge weights must be finite and not negative, so correct or remove that edge"
@@ -74,11 +74,9 @@ def _from_edge_index(data: Any, directed: bool) -> dict[str, Any]:
 
 def _from_table(table: nw.DataFrame[Any], types: str | None) -> dict[str, Any] | None:
     names = table.columns
-    ends = next((pair for pair in _ENDS if all(_called(names, x) for x in pair)), (None, None))
-    chosen = {
-        "sources": _find(names, "source", ends[0]),
-        "targets": _find(names, "target", ends[1]),
-    }
+    whole = (pair for pair in _ENDS if all(named(names, end) for end in pair))
+    source, target = next(whole, ("source", "target"))
+    chosen = {"sources": _find(names, "source", source), "targets": _find(names, "target", target)}
     if None in chosen.values():
         if len(table) == len(names) and types is None:
             return None
@@ -97,24 +95,18 @@ def _weight_and_type(names: list[Any], numeric: list[Any], types: str | None) ->
     """Return the names of the weights and of the types among those that the edges carry."""
     if types is not None and types not in names:
         raise ValueError(f"types is {types!r}, and no edge has that; the columns are {names[:8]}")
-    weight, kind = _find(names, "weight", "weight"), types or _find(names, "type", "type")
+    weight, kind = _find(names, "weight"), types or _find(names, "type")
     if weight is None:
         _warn_of_weights([name for name in numeric if name != kind])
     return weight, kind
 
 
-def _find(names: Sequence[Any], role: str, best: str | None) -> Any:
-    """Return the name `best`, or else the one usual name for `role`, or None."""
-    found = _called(names, best) or [names[k] for k in usual(names, role)]
+def _find(names: Sequence[Any], role: str, best: str | None = None) -> Any:
+    """Return the name `best` or `role`, or else the one usual name for `role`, or None."""
+    found = [names[k] for k in named(names, best or role) or usual(names, role)]
     if len(found) > 1:
         raise ValueError(f"any of {examples(found)} could be the {role}; keep one of them")
     return found[0] if found else None
-
-
-def _called(names: Sequence[Any], wanted: str | None) -> list[Any]:
-    if wanted in names:
-        return [wanted]
-    return [name for name in names if str(name).strip().lower() == wanted]
 
 
 def _warn_of_weights(unused: list[Any]) -> None:

@@ -223,7 +223,7 @@ def number_ids(columns: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]
 def positions_in(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Return the position in `ids`, which are distinct, of each of `wanted`, or -1."""
     if ids.dtype == object or wanted.dtype == object:
-        position = {node: row for row, node in enumerate(ids.tolist())}
+        position = dict(zip(ids.tolist(), range(len(ids)), strict=True))
         return np.fromiter(map(position.get, wanted.tolist(), repeat(-1)), np.int64, len(wanted))
     if are_row_numbers(ids):
         inside = (wanted >= 0) & (wanted < len(ids))

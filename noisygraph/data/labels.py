@@ -1,4 +1,4 @@
-"""Class labels: how a value is read as a class or as none, and all that was said of the nodes.
+"""Class labels: how a value is read as a class or as none, and the nodes' annotations.
 
 Inside the library a class is a code 0, ..., C - 1, and -1 is no label. `data.annotations` takes
 the user's arguments apart into columns, and every column is read here.
@@ -19,7 +19,7 @@ UNLABELLED = -1
 
 @dataclass(frozen=True)
 class Annotations:
-    """All that was said about n nodes of C classes.
+    """The labels, verdicts and batches of n nodes of C classes.
 
     Attributes
     ----------

@@ -48,8 +48,8 @@ _NARROW = 128  # Up to this many columns of categories and words, the result is 
 _FEW_FLAGS = 24  # Categories up to this size are offered to the network as measurements.
 _FEW_OF_MANY = 1 / 8  # Columns that all matter, to random degrees, give 1/3 or more.
 _LEAST_VARIANCE = 0.02  # A column that varies less, such as a rare flag, is not blown up further.
-_MOVED_ON = 0.02  # the share of new nodes with a date outside the fitted range that shows a drift
-_NEVER = 1e30  # a date that is outside any range
+_DRIFT = 0.02  # the share of new nodes with a date outside the fitted range that shows a drift
+_OUT_OF_RANGE = 1e30  # a date that is outside any range
 _NO_VARIANCE = 1e-6  # is what rounding leaves in a constant column
 
 
@@ -124,7 +124,7 @@ class MixedTable:
             shares[:k] *= (best / np.bincount(origins, shares[:k]))[origins]
         return shares
 
-    def drowns(self, shares: np.ndarray) -> bool:
+    def needs_weights(self, shares: np.ndarray) -> bool:
         """Tell whether a few measurements say nearly all, so that the rest would drown them."""
         each = np.bincount(self.origins, shares[: len(self.origins)])
         return bool(each.sum() ** 2 < _FEW_OF_MANY * len(each) * (each @ each))
@@ -145,17 +145,17 @@ class MixedTable:
     def apply(self, cells: Cells, rows: np.ndarray, new: np.ndarray | None = None) -> Encoded:
         """Encode the table's `rows`, where -1 stands for a node that has none.
 
-        If the dates of the `new` nodes have moved on, only their place in each cycle counts: those
+        If the dates of the `new` nodes have drifted, only their place in each cycle counts: those
         that are still in the fitted range no longer mean what they did.
         """
         new = np.zeros(len(rows), bool) if new is None else new & (rows >= 0)
-        moved = self._moved_dates(cells, rows[new])
+        drifted = self._drifted_dates(cells, rows[new])
         weights = np.append(self.weights, np.float32(CONSTANT))
         embedded = sum(part.width for part in self.parts if isinstance(part, Vectors))
         sparse = len(self.weights) - len(self.origins) - embedded > _NARROW
         matrix, runs = np.empty((0 if sparse else len(rows), len(weights)), np.float32), []
         for run in blocks(len(rows), 1, _BLOCK):
-            found, filled = self._blocks(take(cells, rows[run]), np.outer(new[run], moved))
+            found, filled = self._blocks(take(cells, rows[run]), np.outer(new[run], drifted))
             present = (self.worth @ filled >= self.least_worth) & (rows[run] >= 0)
             found.append(np.ones((len(present), 1), np.float32))
             if sparse:
@@ -186,14 +186,14 @@ class MixedTable:
             start += part.width
         return np.array([k for k in found if self.weights[k] > 0], np.int64)
 
-    def _moved_dates(self, cells: Cells, rows: np.ndarray) -> np.ndarray:
+    def _drifted_dates(self, cells: Cells, rows: np.ndarray) -> np.ndarray:
         """Mark the dates, after the numbers, in which these rows have left the fitted range."""
-        moved = np.arange(len(self.numbers) + len(self.dates)) >= len(self.numbers)
+        drifted = np.arange(len(self.numbers) + len(self.dates)) >= len(self.numbers)
         if not (self.dates and len(rows) and len(self.origins) and self.scaling):
-            return moved & False
+            return drifted & False
         some = take(cells, rows[:: 1 + len(rows) // _BLOCK])
         outside = self.scaling.outside(number_matrix(some, self.numbers, self.dates))
-        return moved & (outside.mean(axis=0) > _MOVED_ON)
+        return drifted & (outside.mean(axis=0) > _DRIFT)
 
     def _blocks(
         self, cells: Cells, ignored: np.ndarray | None = None
@@ -204,7 +204,7 @@ class MixedTable:
         if self.scaling is not None:
             numbers = number_matrix(cells, self.numbers, self.dates)
             if ignored is not None:
-                numbers[ignored & (numbers == numbers)] = _NEVER
+                numbers[ignored & (numbers == numbers)] = _OUT_OF_RANGE
             found.insert(0, self.scaling.columns(numbers))
             present.insert(0, has_features(numbers) | (len(self.scaling.gaps) > 0))
         return found, np.array(present)

@@ -37,6 +37,8 @@ _USUAL = {
     "title": ["title", "name", "text|description"],
 }
 _ANY = re.compile("|".join(pattern for ranks in _USUAL.values() for pattern in ranks))
+# This is no sign of a header, and only raises a doubt about a column of row numbers.
+_USUAL["row"] = ["column1|unnamed0|index|row|no"]
 # Neo4j writes a column's role or type after its name, and may name a set of ids: ":END_ID(Shop)".
 NEO4J_ID = re.compile(r":((?:START_|END_)?ID)(?:\((.*)\))?$")
 _NEO4J_TYPE = re.compile(r":(int|long|float|double|string)$")
@@ -59,10 +61,10 @@ def is_usual(name: str) -> bool:
     return bool(_ANY.fullmatch(_key(name)))
 
 
-def named(names: Sequence[str], column: str) -> list[int]:
+def named(names: Sequence[Any], column: str) -> list[int]:
     """Return the positions of the name `column`, spelled exactly or else loosely."""
     exact = [k for k, name in enumerate(names) if name == column]
-    return exact or [k for k, name in enumerate(names) if plain(name) == plain(column) != ""]
+    return exact or [k for k, name in enumerate(names) if plain(str(name)) == plain(column) != ""]
 
 
 def usual(names: Sequence[Any], role: str) -> list[int]:

@@ -72,18 +72,18 @@ def check_validation(validation: Any, problem: Problem) -> np.ndarray | None:
         return None
     if problem.moved and not carries_ids(with_ids(problem.graph, validation)):
         raise mixed_orders(problem.moved, "validation")
-    said = problem.annotations
+    annotations = problem.annotations
     names, codes = read_per_node(problem.graph, validation, "validation", problem.classes)
     is_flags = names.dtype == bool and problem.classes.dtype != bool
     # A mask has one value for all the nodes that are trained on, whatever their classes.
     is_full = names.tolist() == [0, 1] and (codes != UNLABELLED).all()
-    if is_flags or (is_full and len(np.unique(codes[said.nodes])) == 1):
+    if is_flags or (is_full and len(np.unique(codes[annotations.nodes])) == 1):
         raise ValueError(
             "validation looks like a mask, but it takes the classes of the held-out nodes; "
             "pass np.where(mask, classes, -1), with None for -1 among text"
         )
     codes = recode(codes, names, problem.classes)
-    codes[said.nodes] = codes[said.verified != UNLABELLED] = UNLABELLED
+    codes[annotations.nodes] = codes[annotations.verified != UNLABELLED] = UNLABELLED
     if (codes == UNLABELLED).all():
         raise ValueError(
             "validation gives none of the classes in labels to a node that is unlabelled there; "

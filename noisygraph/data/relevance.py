@@ -34,17 +34,18 @@ _EM_ROUNDS = 10  # Stopping early keeps the learnt prior smooth.
 
 
 def targets(
-    graph: Graph, said: Annotations, n_classes: int, rng: np.random.Generator
+    graph: Graph, annotations: Annotations, n_classes: int, rng: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield sampled rows and their labels, and then rows and their neighbours' labels."""
-    n, checked = graph.n_nodes, np.flatnonzero(said.verified != UNLABELLED)
-    counted = ~said.reviewed[said.nodes]
-    nodes, codes = np.r_[said.nodes[counted], checked], said.codes[counted]
-    codes = np.r_[codes, said.verified[checked]]
-    if said.probabilities is not None:
-        guessed = np.flatnonzero(said.probabilities.any(axis=1) & (said.verified == UNLABELLED))
-        nodes, codes = np.r_[nodes, guessed], np.r_[codes, said.probabilities.argmax(1)[guessed]]
-    if said.positives_only:
+    n, verified, chances = graph.n_nodes, annotations.verified, annotations.probabilities
+    checked = np.flatnonzero(verified != UNLABELLED)
+    counted = ~annotations.reviewed[annotations.nodes]
+    nodes = np.r_[annotations.nodes[counted], checked]
+    codes = np.r_[annotations.codes[counted], verified[checked]]
+    if chances is not None:
+        guessed = np.flatnonzero(chances.any(axis=1) & (verified == UNLABELLED))
+        nodes, codes = np.r_[nodes, guessed], np.r_[codes, chances.argmax(1)[guessed]]
+    if annotations.positives_only:
         others = np.flatnonzero(np.bincount(nodes, minlength=n) == 0)
         nodes, codes = np.r_[nodes, others], np.r_[codes, np.zeros_like(others)]
     votes = sp.csr_array((np.ones(len(nodes), np.float32), (nodes, codes)), (n, n_classes))

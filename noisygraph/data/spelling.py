@@ -22,8 +22,9 @@ NUMBER, DATE = "number", "date"
 PLAIN = {NUMBER: "0.0", DATE: "ISO"}
 FLAG = "yes/no"
 
-_SPREADSHEET_ERRORS = "#n/a #div/0! #value! #ref! #name? #num! #null! #spill! #calc!"
-GAPS = {"", *rf"na n/a nan nat none null <na> \n ? - unknown missing {_SPREADSHEET_ERRORS}".split()}
+ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"}
+GAPS = ERRORS | {"", "-", "?", "missing", "unknown"}
+GAPS |= {"na", "n/a", "nan", "nat", "none", "null", "<na>", r"\n"}
 FLAGS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 # A number by its decimal mark. The other mark, a space or an apostrophe may part thousands.
@@ -69,38 +70,47 @@ def find_form(
     ('number', '0,0', array([1200.5,    nan,    7. ]))
     """
     filled = np.array([text.lower() not in GAPS for text in texts], bool)
-    if not filled.any():
+    forms = likely_forms(_sample(texts, filled), decimal) if filled.any() else []
+    if not forms:
         return None
-    step = 1 + filled.sum() // _SAMPLE
-    sample = [texts[k] for k in np.flatnonzero(filled)[::step]]
-    readings = []
-    for kind, form in likely_forms(sample, decimal):
-        values = read_all(kind, form, texts)
-        readings.append((counts[filled & (values != values)].sum(), kind, form, values))
-    if not readings:
-        return None
-    n_stray, kind, form, values = min(readings, key=lambda reading: reading[0])
-    n_read, unread = counts[filled].sum() - n_stray, values != values
+    readings = {form: read_all(*form, texts) for form in forms}
+    strays = {form: filled & np.isnan(values) for form, values in readings.items()}
+    kind, form = best = min(forms, key=lambda form: counts[strays[form]].sum())
     if kind == NUMBER and any(map(_CODE.fullmatch, texts)):
         return None
-    is_bare = form != FLAG and parts_of(form)[::2] == ("", "")
-    if n_stray and (n_stray >= n_read or not is_bare):
+    if not strays[best].any():
+        for other in forms:
+            if other[0] == kind and not strays[other].any():
+                _check_same(kind, texts, filled & (readings[best] != readings[other]))
+        return kind, form, readings[best]
+
+    unread = _sample(texts, strays[best])
+    error = UnclearCell(unread[0], f"the others are {kind}s")
+    # A spreadsheet shows a date that has lost its format as a number.
+    for other in likely_forms(unread, decimal):
+        if other[0] != kind and not np.isnan(read_all(*other, unread)).any():
+            raise error
+    n_stray, n_read = counts[strays[best]].sum(), counts[filled & ~strays[best]].sum()
+    if n_stray >= n_read or form == FLAG or any(parts_of(form)[::2]):
         return None
-    if n_stray > max(1, _STRAY_SHARE * n_read):
-        _log.warning(f"{name} has words among its {kind}s, so it is read as words")
-        return None
-    if n_stray:
-        raise UnclearCell(texts[int(np.argmax(filled & unread))], f"the others are {kind}s")
-    for n_others, other_kind, _, others in readings:
-        differs = [texts[k] for k in np.flatnonzero(~unread & (values != others)).tolist()]
-        if n_others or other_kind != kind or not differs:
-            continue
-        if kind == DATE:
-            cause = "the day or the month could come first, unlike 2024-01-31"
-            raise UnclearCell(differs[0], cause)
-        if "," in differs[0]:  # A point is a decimal mark unless something says no.
-            raise UnclearCell(differs[0], "its mark could part thousands or decimals")
-    return kind, form, values
+    if n_stray <= max(1, _STRAY_SHARE * n_read):
+        raise error
+    _log.warning(f"{name} has words among its {kind}s, so it is read as words")
+    return None
+
+
+def _sample(texts: Sequence[str], among: np.ndarray) -> list[str]:
+    places = np.flatnonzero(among)
+    return [texts[k] for k in places[:: 1 + len(places) // _SAMPLE]]
+
+
+def _check_same(kind: str, texts: Sequence[str], differs: np.ndarray) -> None:
+    """Refuse a cell that `differs` between two forms, both of which fit its whole column."""
+    text = texts[int(differs.argmax())]
+    if differs.any() and kind == DATE:
+        raise UnclearCell(text, "the day or the month could come first, unlike 2024-01-31")
+    if differs.any() and "," in text:  # A point is a decimal mark unless something says no.
+        raise UnclearCell(text, "its mark could part thousands or decimals")
 
 
 def likely_forms(sample: list[str], decimal: str | None) -> list[tuple[str, str]]:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -12,10 +12,10 @@ import numpy as np
 from noisygraph.data.columns import as_texts, column_values
 from noisygraph.data.ids import factorise
 from noisygraph.data.labels import is_unlabelled
-from noisygraph.data.names import NAMED_AS_ID, examples, usual
+from noisygraph.data.names import NAMED_AS_ID, examples, named, usual
 from noisygraph.data.rows import ID, as_table, has_id_column, is_long, pandas_index
 
-REVIEW = re.compile("(?i)(reject(?:ed)?|ignore)|accept(?:ed)?|approved?|submitted|pending|")
+_REVIEW = re.compile("(?i)(reject(?:ed)?|ignore)|accept(?:ed)?|approved?|submitted|pending|")
 _FEW_REPEATS = 0.05  # of the votes may be a source's second one on an item
 
 _log = logging.getLogger("noisygraph")
@@ -35,7 +35,9 @@ def voted_on(names: Sequence[Any], source: int, codes: Callable[[int], np.ndarra
         return bool(np.ptp(items) + 1 < n_pairs >= (1 - _FEW_REPEATS) * len(items))
 
     sources = codes(source)
-    if not len(sources) or np.ptp(sources) + 1 > len(sources) / 2:  # A source votes more than once.
+    is_worker = usual([names[source]], "worker") and not named([names[source]], "source")
+    # A column "source" or "model" names voters only if they vote more than once.
+    if not len(sources) or not (is_worker or 2 * (np.ptp(sources) + 1) <= len(sources)):
         return []
     for role in "id", "item":
         if found := list(filter(holds_items, usual(names, role))):
@@ -47,10 +49,15 @@ def voted_on(names: Sequence[Any], source: int, codes: Callable[[int], np.ndarra
     return list(dict.fromkeys(found))
 
 
-def rejections(texts: Sequence[str]) -> list[str]:
+def rejections(texts: Iterable[str]) -> list[str]:
     """Return those of a column's `texts` that reject their row, if all accept or reject it."""
-    found = list(map(REVIEW.fullmatch, texts))
-    return [match[0] for match in found if match and match[1]] if all(found) else []
+    found = set()
+    for text in texts:
+        if (review := _REVIEW.fullmatch(text)) is None:
+            return []
+        if review[1]:
+            found.add(text)
+    return sorted(found)
 
 
 def about_items(columns: Mapping[str, np.ndarray], first: np.ndarray, place: object) -> list[str]:
@@ -66,6 +73,9 @@ def about_items(columns: Mapping[str, np.ndarray], first: np.ndarray, place: obj
 
 def as_votes(labels: Any) -> Any:
     """Return a frame of votes under the names "id", "source" and "label", or else `labels`."""
+    levels = getattr(getattr(labels, "index", None), "names", ())  # of a pandas index
+    if len(levels) > 1 and usual(levels, "worker"):
+        labels = labels.reset_index()
     if (table := as_table(labels)) is None:
         return labels
     names = table.columns
@@ -84,14 +94,13 @@ def as_votes(labels: Any) -> Any:
     ids = column(items[0])[1] if items else pandas_index(table, "the index of labels")
     if not is_long(table) and (ids is None or len(factorise(ids)[0]) == len(table)):
         # With a row for each node, a column "annotator" or "model" may hold that one's labels.
-        givers = {x for x in column(sources[0])[0].tolist() if not is_unlabelled(x)}
-        n_classes = len(givers.intersection(column(answers[0])[0].tolist()))
-        if 2 * n_classes >= len(givers) or not usual(names, "worker"):
+        voters = {x for x in column(sources[0])[0].tolist() if not is_unlabelled(x)}
+        n_classes = len(voters.intersection(column(answers[0])[0].tolist()))
+        if 2 * n_classes >= len(voters) or not usual(names, "worker"):
             return table
     roles = dict(zip([*sources, *answers, *items], ["source", "label", ID], strict=False))
     for k, other in enumerate(table.iter_columns()):
-        is_review = other.dtype == nw.String and all(map(REVIEW.fullmatch, other[:9].drop_nulls()))
-        if k not in roles and is_review and rejections(other.drop_nulls().unique().to_list()):
+        if k not in roles and other.dtype == nw.String and rejections(other.drop_nulls()):
             raise ValueError(f"labels[{names[k]!r}] may reject some votes; drop those, or drop it")
     kept = table[:, list(roles)] if items else table  # Any other column may hold the graph's ids.
     return kept.rename({names[k]: role for k, role in roles.items()})

@@ -63,7 +63,7 @@ class NodeFeatures:
     def is_matrix(self) -> bool:
         """Whether `matrix` holds all the features, and has no gaps."""
         columns = [] if self.table is None else self.table.columns
-        return not any(c.null_count or not _holds_numbers(c.type) for c in columns)
+        return not any(c.null_count or not _holds_numbers(c) for c in columns)
 
 
 def read_features(
@@ -134,13 +134,10 @@ def read_features(
     if fitted:
         names = _fitted_columns(file, fitted, positions if columns else None)
         as_text = [k for k, name in names.items() if fitted.get(name) in (CATEGORY, TEXT)]
+    file.refuse_mixed([key, *names])
     table: dict[str, Array] = {}
     for k, name in names.items():
-        remedy = f"correct it, or give --text-columns {k + 1} or --ignore-columns {k + 1}"
-        column = read_text(file, k) if k in as_text else read_values(file, k, decimal, remedy)
-        if pa.types.is_floating(column.type) and (huge := np.abs(column) > np.finfo("f").max).any():
-            remedy = "a feature is a finite number below 3e38; correct it, or leave the cell empty"
-            raise file.fault(int(huge.argmax()), k, remedy)
+        column = read_text(file, k) if k in as_text else _read_feature(file, k, decimal)
         if len(first) < len(rows):
             cells = np.array(list(map(str, column.to_pylist())), object)
             if (differs := cells != cells[first[rows]]).any():
@@ -154,6 +151,15 @@ def read_features(
     if fitted and not table.keys() <= fitted.keys():
         table = _number_columns(pa.table(table))
     return NodeFeatures(path, node_ids, table=pa.table(table), file=file, rows=first)
+
+
+def _read_feature(file: TableFile, k: int, decimal: str | None) -> Array:
+    remedy = f"correct it, or give --text-columns {k + 1} or --ignore-columns {k + 1}"
+    column = read_values(file, k, decimal, remedy)
+    if pa.types.is_floating(column.type) and (huge := np.abs(column) > np.finfo("f").max).any():
+        remedy = "a feature is a finite number below 3e38; correct it, or leave the cell empty"
+        raise file.fault(int(huge.argmax()), k, remedy)
+    return column
 
 
 def _read_bare(path: Path, id_file: PathLike | None, encoding: str) -> NodeFeatures:
@@ -187,8 +193,8 @@ def _choose_columns(
 ) -> tuple[int, list[int]]:
     """Return the positions of the ids and of the features."""
     key, left_out = None, set[int]()
+    is_same = labels is not None and _is_same(file, labels)
     if labels is not None:
-        is_same = _is_same(file, labels)
         if is_same and file.roles["id"] is None:
             file.roles = {"id": labels.file.roles["id"]}
         for role, k in labels.columns.items():
@@ -196,13 +202,14 @@ def _choose_columns(
             same = [] if name == f"column {k + 1}" else named(file.names, name)
             same = [k] if is_same and k < file.width else same
             if role != "id":
-                left_out.update(same, labels.file.parts if is_same else ())
+                left_out.update(same)
             elif same and file.roles["id"] is None and (is_same or file.find("id") is None):
                 key = same[0]
     key = file.find_ids(left_out, "feature-id") if key is None else key
     file.drop_edges(key)
     left_out.update(file.positions(ignore), file.parts if columns is None else ())
-    chosen = range(file.has_index, file.width) if columns is None else file.positions(columns)
+    left_out.update(labels.file.parts if labels and is_same else ())
+    chosen = range(file.n_unnamed, file.width) if columns is None else file.positions(columns)
     positions = [k for k in chosen if k != key and k not in left_out]
     if not positions:
         raise ValueError(f"{file.path} has no columns left for features; {file.describe()}")
@@ -242,14 +249,17 @@ def _number_columns(table: Any) -> dict[str, Array]:
     """Return the columns of numbers, with one for each entry of a column of lists."""
     numbers: dict[str, Array] = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
-        if _holds_numbers(column.type) and pa.types.is_nested(column.type):
-            length = pc.min(pc.list_value_length(column)).as_py() or 0
+        if _holds_numbers(column) and is_list(column.type):
+            length = pc.max(pc.list_value_length(column)).as_py() or 0
             numbers |= {f"{name}[{k}]": pc.list_element(column, k) for k in range(length)}
-        elif _holds_numbers(column.type):
+        elif _holds_numbers(column):
             numbers[name] = column
     return numbers
 
 
-def _holds_numbers(kind: Any) -> bool:
-    kind = kind.value_type if is_list(kind) else kind
+def _holds_numbers(column: Array) -> bool:
+    """Tell whether the cells are numbers, or lists of numbers of one length."""
+    kind = column.type
+    if is_list(kind) and pc.count_distinct(pc.list_value_length(column)).as_py() < 2:
+        kind = kind.value_type
     return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind) or kind == pa.bool_())

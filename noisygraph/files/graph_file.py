@@ -115,6 +115,7 @@ def _listed_edges(
     table: TableFile, header: bool | None, bipartite: bool | None, decimal: str | None
 ) -> tuple[np.ndarray, dict[str, Any]]:
     columns = _choose_columns(table)
+    table.refuse_mixed(columns.values())
     ends = columns["source"], columns["target"]
     declared = [*table.declared, *_take_nodes(table, ends)]
     ids, codes = table.ids(*ends)
@@ -133,8 +134,12 @@ def _listed_edges(
             f"{sign}; give --bipartite to keep them apart, or --no-bipartite (in Python, "
             "bipartite=True or False)"
         )
-    if declared:
-        isolated = sorted(set(map(clean_id, declared)) - set(ids))
+    if isolated := sorted(set(map(clean_id, declared)) - set(ids) if declared else ()):
+        if table.declared and len(isolated) == len(set(declared)):
+            raise ValueError(
+                f"{table.path} lists the nodes {examples(declared)}, but its edges join "
+                f"{examples(ids)}; give the ends of edges as the nodes' ids"
+            )
         ids = np.append(ids, np.array(isolated, object))
     edges: dict[str, Any] = {"sources": i, "targets": j}
     if "weight" in columns:
@@ -147,15 +152,19 @@ def _listed_edges(
         else:
             edges["types"] = np.append(names, "")[codes]
     table.log_columns(columns)
+    _warn_of_alike_ids(table.path, ids)
+    return ids, edges
+
+
+def _warn_of_alike_ids(path: Path, ids: np.ndarray) -> None:
     folded = pc.utf8_lower(pc.utf8_normalize(pa.array(ids, "string"), "NFKC"))
     if pc.count_distinct(folded).as_py() < len(ids):
         counts = Counter(keys := folded.to_pylist())
         alike = [node for key, node in sorted(zip(keys, ids, strict=True)) if counts[key] > 1]
         log.warning(
-            f"{table.path}: ids that differ only in case or form, kept as separate "
+            f"{path}: ids that differ only in case or form, kept as separate "
             f"nodes: {len(alike):,} ({examples(alike)})"
         )
-    return ids, edges
 
 
 def _choose_columns(table: TableFile) -> dict[str, int]:
@@ -256,9 +265,13 @@ def _sign_of_two_sides(
     has_no_gaps = all(side[: side.sum()].all() for side in (is_source, is_target))
     if low < 0.95 * high and has_no_gaps and (is_large or (i == j).any()):
         return f"both count up from {ids[0]}, one to {low} and one to {high}"
-    has_own_names = table.is_named and not any(is_usual(table.names[k]) for k in ends)
-    if is_large and has_own_names and 3 * low < high:
-        return f"the numbers of one side end at {low}, and those of the other at {high}"
+    if is_large and table.is_named and not any(is_usual(table.names[k]) for k in ends):
+        if 3 * low < high:
+            return f"the numbers of one side end at {low}, and those of the other at {high}"
+        log.warning(
+            f"{table.path}: {examples(table.names[k] for k in ends)} are numbered alike, and read "
+            "as one kind of node; give --bipartite if they are two, or --no-bipartite"
+        )
     return None
 
 

@@ -1,16 +1,15 @@
 """Joining a graph, labels, features and a model's probabilities by id."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.data.classes import class_key, classes_by_key
 from noisygraph.data.features import Matrix, dense
 from noisygraph.data.graph import Graph
 from noisygraph.data.names import examples
+from noisygraph.data.probabilities import named_classes
 from noisygraph.data.rows import add_nodes, origins
 from noisygraph.files.cells import log, pa
 from noisygraph.files.feature_file import NodeFeatures, read_features
@@ -173,21 +172,5 @@ def _by_class(probabilities: NodeFeatures, classes: list[str]) -> Any:
     path, file, names = probabilities.path, probabilities.file, probabilities.names
     if file is None or not file.is_named or names is None or len(names) < 2:
         raise ValueError(f"{path} needs a header, with ids and a column of numbers for each class")
-    known = classes_by_key(classes)
-    if not all(class_key(name) in known for name in names):
-        prefix = re.compile(r"(?i)(p|prob|proba|probability|score)[ _:.]+(?=.)")
-        if all(map(prefix.match, names)):
-            names = [prefix.sub("", name, count=1) for name in names]
-    spelled = [known.get(class_key(name), name) for name in names]
-    if classes and not set(spelled) & set(classes):
-        raise ValueError(
-            f"{path} has the columns {examples(names)}, and the labels are {examples(classes)}; "
-            "name each column after its class"
-        )
     matrix = dense(probabilities.matrix)
-    if set(spelled) - set(classes) and np.median(np.nansum(matrix, axis=1)) > 1.05:
-        raise ValueError(
-            f"the rows of {path} add up to more than 1; keep only the ids and a probability for "
-            f"each class, of its columns {examples(names, 8)}"
-        )
-    return pa.table(list(matrix.T), spelled)
+    return pa.table(list(matrix.T), named_classes(names, matrix, classes, str(path)))

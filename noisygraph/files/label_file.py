@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from noisygraph.data.classes import class_key, match_answers, merge_spellings
 from noisygraph.data.names import examples, is_usual, plain, usual
 from noisygraph.data.spelling import BARE_NUMBER, FLAGS, GAPS
-from noisygraph.data.votes import REVIEW, rejections, voted_on
+from noisygraph.data.votes import rejections, voted_on
 from noisygraph.files.cells import log
 from noisygraph.files.header import Column, Key, listed
 from noisygraph.files.table_file import TableFile, read_table
@@ -94,30 +94,31 @@ def read_labels(
     roles = {"id": id, "label": label if is_one else None, "label-source": source, "group": group}
     table = read_table(path, "labels", roles, header, encoding, sheet, separator, nodes)
     columns, positions = _choose_columns(table, chosen)
+    table.refuse_mixed(columns.values())
     ids, (rows,) = table.ids(columns["id"])
     if written_here(table.names):
         ids = np.array(list(map(unescape, ids)), object)
     names, codes = _read_classes(table, positions, classes, unlabelled)
     codes[:, _rejected_rows(table, columns, bool(chosen))] = -1
     which, row = np.nonzero(codes >= 0)
-    said = codes[which, row]
-    if len(said) == 0:
+    given = codes[which, row]
+    if len(given) == 0:
         raise table.ask(f"there are no labels in {table.names[positions[0]]!r}", "label")
     if not chosen and classes is None:
-        _check_classes(table, positions, names, len(said))
+        _check_classes(table, positions, names, len(given))
 
+    sources = np.array(table.names, object)[positions][which] if len(positions) > 1 else None
+    if "source" in columns:
+        voters, (voter,) = merge_spellings(*table.distinct(columns["source"]), path)
+        sources = np.append(voters, "unnamed")[voter[row]]
     votes = groups = None
-    if len(positions) > 1 or "source" in columns:
-        sources = np.array(table.names, object)[positions][which]
-        if "source" in columns:
-            givers, (named,) = merge_spellings(*table.distinct(columns["source"]), path)
-            sources = np.append(givers, "unnamed")[named[row]]
-        votes = {"id": ids[rows[row]], "source": sources, "label": names[said]}
+    if sources is not None:
+        votes = {"id": ids[rows[row]], "source": sources, "label": names[given]}
     if "group" in columns:
         texts, (batches,) = table.distinct(columns["group"])
         texts = np.array([None if x.lower() in GAPS else x for x in texts] + [None], object)
         groups = texts[_commonest(rows[batches >= 0], batches[batches >= 0], len(ids))[0]]
-    winners, disputed = _commonest(rows[row], said, len(ids))
+    winners, disputed = _commonest(rows[row], given, len(ids))
     if votes is None and disputed.any():
         log.warning(
             f"{path}: ids with conflicting labels: {disputed.sum():,} "
@@ -125,7 +126,7 @@ def read_labels(
         )
     table.log_columns(columns)
     given_by = "" if votes is None else f" from {len(set(votes['source'])):,} sources"
-    log.info(f"{path}: {len(said):,} labels{given_by}, with {len(names):,} distinct values")
+    log.info(f"{path}: {len(given):,} labels{given_by}, with {len(names):,} distinct values")
     values = np.append(names, np.array([None]))[winners]
     first_rows = np.unique(rows, return_index=True)[1]
     return NodeLabels(table.path, ids, values, votes, groups, table, columns, first_rows)
@@ -178,7 +179,7 @@ def _choose_columns(table: TableFile, chosen: list[str | int]) -> tuple[dict[str
     key = columns["id"] = _find_items(table, [*positions, columns["group"]])
     if key in positions:
         raise ValueError(f"{table.path}: {table.names[key]!r} cannot be both id and label")
-    is_repeated = len(table.distinct(key)[0]) < len(table)
+    is_repeated = table.repeats(key)
     # With a row for each id, a column "model" or "source" may well mean something else.
     if len(positions) < 2 and (table.roles["label-source"] or is_repeated):
         columns["source"] = table.find("label-source", [*positions, key])
@@ -200,19 +201,18 @@ def _choose_columns(table: TableFile, chosen: list[str | int]) -> tuple[dict[str
 def _find_items(table: TableFile, taken: list[int | None]) -> int:
     """Return the column of ids. Where each row is a vote, a column "id" may number the votes."""
     if table.roles["label-source"] is None:
-        sources = [k for k in usual(table.names, "label-source") if k not in taken]
         # A first column "performer" or "model" that never repeats holds the ids.
-        sources = [k for k in sources if k or len(table.distinct(k)[0]) < len(table)]
+        found = usual(table.names, "label-source")
+        sources = [k for k in found if k not in taken and (k or table.repeats(k))]
     else:
         sources = [k for k in [table.find("label-source")] if k is not None]
-    taken = [*taken, *sources]
-    if len(sources) != 1 or table.roles["id"] is not None:
-        return table.find_ids(taken)
-    names = ["" if k in taken else name for k, name in enumerate(table.names)]
-    items = voted_on(names, sources[0], lambda k: table.distinct(k)[1][0])
+    items = []
+    if len(sources) == 1 and table.roles["id"] is None:
+        names = ["" if k in taken else name for k, name in enumerate(table.names)]
+        items = voted_on(names, sources[0], lambda k: table.distinct(k)[1][0])
     if len(items) > 1:
         raise table.ask(f"its rows may be votes on {examples(names[k] for k in items)}", "id")
-    return items[0] if items else table.find_ids(taken)
+    return items[0] if items else table.find_ids([*taken, *sources])
 
 
 def _read_classes(
@@ -261,9 +261,7 @@ def _rejected_rows(table: TableFile, columns: dict[str, int], is_chosen: bool) -
     rejected = np.zeros(len(table), bool)
     for k in table.spare(columns.values()):
         name, cells = table.names[k], table.text(k)
-        if not REVIEW.fullmatch(cells[0].as_py()):
-            continue
-        if not (words := rejections(cells.unique().to_pylist())):
+        if not (words := rejections(map(str, cells.unique()))):
             continue
         says_no = np.isin(np.asarray(cells), words)
         if plain(name) in _REVIEWS:
@@ -300,10 +298,10 @@ def _are_sources(table: TableFile, positions: list[int]) -> bool:
     return agreement(0) >= min(agreement(len(table) // 2) + 0.1, 1)
 
 
-def _unlabelled_keys(path: Path, texts: np.ndarray, said: Collection[str] | None) -> set[str]:
+def _unlabelled_keys(path: Path, texts: np.ndarray, given: Collection[str] | None) -> set[str]:
     """Return the `class_key` of all that means no label. Ask about what could also be a class."""
-    if said is not None:
-        return {"-1", *map(class_key, [said] if isinstance(said, str) else said)}
+    if given is not None:
+        return {"-1", *map(class_key, [given] if isinstance(given, str) else given)}
     keys = set(map(class_key, texts))
     if keys in ({"-1", "1"}, {"-1", "+1"}):
         raise ValueError(

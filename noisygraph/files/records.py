@@ -2,8 +2,8 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,17 +17,20 @@ from noisygraph.files.cells import (
     Array,
     Cells,
     Extra,
+    as_text,
+    ask_for_sheet,
+    cast,
     cell_text,
     check_width,
+    column_of,
     pa,
     require_room,
-    text_column,
 )
 
 _parquet, _networkx = Extra("pyarrow.parquet"), Extra("networkx")
 
 _OBJECTS_PER_BYTE = 10 * MEMORY_PER_BYTE  # where every value becomes a Python object
-_SPACE = re.compile(r"\s*")
+_START = re.compile(r"\S")
 
 
 def read_parquet(path: Path) -> Cells:
@@ -44,7 +47,7 @@ def read_parquet(path: Path) -> Cells:
             with _parquet.ParquetFile(part) as file:
                 n_cells += file.metadata.num_rows * len(file.schema)
                 require_room(path, MEMORY_PER_BYTE * 8 * n_cells)
-                table = _with_index(file.read())
+                table, n_levels = _with_index(file.read())
             for name, value in re.findall(r"([^/=]+)=([^/]*)/", part.relative_to(path).as_posix()):
                 cell = "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
                 if name not in table.column_names:
@@ -54,70 +57,87 @@ def read_parquet(path: Path) -> Cells:
     except (pa.ArrowException, OSError) as error:
         hint = "; a folder must hold the parts of one table" * path.is_dir()
         raise ValueError(f"cannot read {part} as Parquet{hint}: {error}") from None
-    fields: list[tuple[str, Array]] = []
+    names, columns = [], []
     for name, column in zip(table.column_names, table.columns, strict=True):
         if "struct<" in str(column.type):
             nested = _from_records(path, [{name: value} for value in column.to_pylist()])
-            fields += zip(nested.names, nested.columns, strict=True)
-        else:
-            fields.append((name, _without_decimals(column)))
-    return Cells([x for x, _ in fields], [x for _, x in fields], np.arange(len(table)) + 1)
+            names += nested.names
+            columns += nested.columns
+            continue
+        if pa.types.is_decimal(column.type):  # Databases export their keys so.
+            whole = cast(column, pa.decimal256(76, 0))
+            column = whole.cast("string") if whole else column.cast("float64")
+        names.append(name)
+        columns.append(column)
+    return Cells(names, columns, np.arange(len(table)) + 1, n_levels=n_levels)
 
 
-def _with_index(table: Any) -> Any:
-    """Put pandas' index first, as in a CSV. Parquet has it last, or as a range in the metadata."""
-    for index in reversed((table.schema.pandas_metadata or {}).get("index_columns", [])):
-        if isinstance(index, dict):
-            name, values = index["name"], np.arange(index["start"], index["stop"], index["step"])
-            is_default = name is None and (index["start"], index["step"]) == (0, 1)
+def _with_index(table: Any) -> tuple[Any, int]:
+    """Put the levels of pandas' index first, as in a CSV, and count them.
+
+    Parquet has them last, or as a range in the metadata.
+    """
+    n_levels = 0
+    for level in (table.schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(level, dict):
+            name, values = level["name"], np.arange(level["start"], level["stop"], level["step"])
+            is_default = name is None and (level["start"], level["step"]) == (0, 1)
             if not is_default and len(values) == len(table) and name not in table.column_names:
                 table = table.add_column(0, name or "", pa.array(values))
-        elif index in table.column_names:
-            name = "" if index.startswith("__index_level_") else index
-            table = table.drop_columns(index).add_column(0, name, table[index])
-    return table
-
-
-def _without_decimals(column: Array) -> Array:
-    """Return decimals as whole numbers if all are, since databases export their keys so."""
-    if not pa.types.is_decimal(column.type):
-        return column
-    with suppress(pa.ArrowInvalid):
-        return column.cast(pa.decimal256(76, 0)).cast("string")
-    return column.cast("float64")
+        elif level in table.column_names:
+            name = "" if level.startswith("__index_level_") else level
+            table = table.drop_columns(level).add_column(n_levels, name, table[level])
+            n_levels += 1
+    return table, n_levels
 
 
 def read_json(path: Path, kind: str, text: bytes, sheet: str | None) -> Cells:
     """Read a record on each line, or one document with a list of records at the path `sheet`."""
     require_room(path, _OBJECTS_PER_BYTE * len(text))
-    # Numbers stay as they are written, so that a long id is not rounded.
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
-    source, values, end = text.decode().rstrip(), [], 0
+    decoder = json.JSONDecoder(object_pairs_hook=_object)
+    source, values, end = text.decode(), [], 0
     try:
-        while end < len(source):
-            value, end = decoder.raw_decode(source, _SPACE.match(source, end).end())  # type: ignore[union-attr]
+        while start := _START.search(source, end):
+            value, end = decoder.raw_decode(source, start.start())
             values.append(value)
-    except (json.JSONDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"cannot read {path} as JSON: {error}") from None
-    if len(values) == 1 and isinstance(values[0], list):
-        return _from_records(path, values[0])
-    is_lines = re.search(r"\.(jsonl|ndjson)(\.gz)?$", path.name.lower())
-    if is_lines or len(values) != 1 or not isinstance(document := values[0], dict):
-        return _from_records(path, values)
+    document = values[0] if len(values) == 1 else values
+    if isinstance(document, dict) and not {".jsonl", ".ndjson"} & set(path.suffixes):
+        return _from_document(path, kind, document, sheet)
+    return _from_records(path, document if isinstance(document, list) else values)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        key, _ = Counter(key for key, _ in pairs).most_common(1)[0]
+        raise ValueError(f"an object has the key {key!r} twice; keep one")
+    return found
+
+
+def _from_document(path: Path, kind: str, document: dict[str, Any], sheet: str | None) -> Cells:
+    """Read the list at the path `sheet`, the one that is named for `kind`, or the only one."""
     lists = dict(_lists_in(document))
     if not lists and sheet is None:
         return _from_mapping(path, document)
-    fitting = ("edges", "links", "relationships") if kind == "edges" else (kind, "nodes")
-    by_name = {name.rpartition(".")[2]: name for name in lists}
-    names = [sheet] if sheet else [by_name[x] for x in fitting if x in by_name][:1] or list(lists)
+
+    def called(*names: str) -> list[str]:
+        return [name for name in lists if name.rpartition(".")[2] in names]
+
+    fitting = called("edges", "links", "relationships") if kind == "edges" else called(kind)
+    if not fitting and kind != "edges":
+        fitting = called("nodes")
+    names = [sheet] if sheet else fitting or list(lists)
     if len(names) != 1 or names[0] not in lists:
-        raise ValueError(
-            f"{path} has the lists {examples(lists, 8)}; choose the one with the {kind} with "
-            f"--{kind}-sheet (in Python, sheet=)"
-        )
-    nodes = lists[by_name["nodes"]] if kind == "edges" and "nodes" in by_name else []
-    ids = tuple(cell_text(node["id"]) for node in nodes if "id" in node)
-    return replace(_from_records(path, lists[names[0]]), nodes=ids)
+        raise ask_for_sheet(path, "lists", lists, kind)
+    cells = _from_records(path, lists[names[0]])
+    beside = re.sub(r"[^.]*$", "nodes", names[0], count=1)
+    if kind != "edges" or beside not in lists:
+        return cells
+    nodes = _from_records(path, lists[beside])
+    keys = usual(nodes.names, "id") or [k for k, x in enumerate(nodes.names) if x == "data.id"]
+    ids = as_text(nodes.columns[keys[0]]).to_pylist() if keys else []
+    return replace(cells, nodes=tuple(filter(None, ids)))
 
 
 def _lists_in(document: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
@@ -164,15 +184,17 @@ def read_graphml(path: Path, kind: str) -> Cells:
 def _from_records(path: Path, records: list[Any]) -> Cells:
     """Return a column for each field. A record that is a list has fields without names."""
     fields: dict[str, dict[int, Any]] = {}
+    objects = set()
 
     def add(row: int, name: str, value: Any) -> None:
         if isinstance(value, list) and any(isinstance(x, dict | list) for x in value):
             value = dict(enumerate(value))
         if isinstance(value, dict):
+            objects.add(name)
             for key, inner in value.items():
                 add(row, f"{name}.{key}", inner)
-        else:
-            fields.setdefault(name, {})[row] = value
+        elif fields.setdefault(name, {}).setdefault(row, value) is not value:
+            raise ValueError(f"{path}, row {row + 1} has two fields {name!r}; rename one")
 
     for row, record in enumerate(records):
         record = record if isinstance(record, dict | list) else [record]
@@ -181,15 +203,24 @@ def _from_records(path: Path, records: list[Any]) -> Cells:
         check_width(path, len(fields))
     if not fields:
         raise ValueError(f"{path} is empty")
+    for name in objects & fields.keys():
+        if all(value in (None, "", []) for value in fields[name].values()):  # no object here
+            del fields[name]
+    mixed = {
+        k: outer
+        for outer in objects & fields.keys()
+        for k, name in enumerate(fields)
+        if name == outer or name.startswith(f"{outer}.")
+    }
     require_room(path, 2 * MEMORY_PER_BYTE * len(fields) * len(records))
     names = list(fields) if any(isinstance(x, dict) for x in records) else [""] * len(fields)
     columns = [_column([*map(cells.get, range(len(records)))]) for cells in fields.values()]
-    return Cells(names, columns, np.arange(len(records)) + 1)
+    return Cells(names, columns, np.arange(len(records)) + 1, mixed=mixed)
 
 
 def _column(values: list[Any]) -> Array:
-    """Return text or, if any value is a list, lists of text."""
+    """Return `column_of` the values or, if any is a list, lists of text."""
     if not any(isinstance(value, list) for value in values):
-        return text_column(map(cell_text, values))
+        return column_of(values)
     lists = (x if isinstance(x, list) or x is None else [x] for x in values)
     return pa.chunked_array([[x and list(map(cell_text, x)) for x in lists]], pa.list_(pa.string()))

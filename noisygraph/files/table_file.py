@@ -4,22 +4,24 @@ import re
 import unicodedata
 from collections.abc import Container, Iterable, Mapping
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from noisygraph.data.names import examples, named, plain, usual
-from noisygraph.data.spelling import GAPS
+from noisygraph.data.spelling import ERRORS, GAPS
 from noisygraph.files.cells import (
+    EXACT,
     Array,
     Cells,
+    as_text,
     cell_text,
     is_list,
     log,
     matches,
     pa,
     pc,
-    text_column,
 )
 from noisygraph.files.formats import read_cells
 from noisygraph.files.header import Key, Roles, find_top, listed
@@ -28,6 +30,7 @@ from noisygraph.storage.archive import PathLike
 _SPACES = " \t\r\n\0\u00a0\u202f\u3000\ufeff"
 _WHOLE = r"^-?\d{1,18}$"
 _GROUPED = r"^\d{1,3}([.,\pZ]\d{3})+$"
+_FLOAT = r"^-?\d+([.,]\d+([eE]\+\d+)?|[eE]\+\d+)$"
 _MANY_IDS = 5  # With so many whole numbers and no words, the ids are numbers.
 _ID_RIVALS = 20  # how many of the first columns may hold the ids in place of row numbers
 
@@ -68,23 +71,21 @@ class TableFile:
         self, path: Path, kind: str, cells: Cells, roles: Roles, nodes: Container[str]
     ) -> None:
         self.path, self.roles, self.nodes = path, roles, nodes
-        self.columns, self._lines = list(cells.columns), cells.lines
+        self.columns, self._lines, self._mixed = list(cells.columns), cells.lines, cells.mixed
         self.separator, self.above, self.declared = cells.separator, cells.above, cells.nodes
         self.names = [clean_id(name) or f"column {k}" for k, name in enumerate(cells.names, 1)]
         self.width, self.parts = len(self.names), set[int]()
-        self._distinct: dict[tuple[int, ...], tuple[np.ndarray, np.ndarray]] = {}
         self.is_named = any(cells.names)
-        self.has_index = self.is_named and not cells.names[0]  # as pandas and R write theirs
+        # pandas and R write their index first, and often without a name.
+        self.n_unnamed = next((k for k, name in enumerate(cells.names) if name), 0)
+        self._n_levels = max(cells.n_levels, self.n_unnamed)
+        self._distinct: dict[tuple[int, ...], tuple[np.ndarray, np.ndarray]] = {}
         if self.above:
             log.info(f"{path}: above the table, and left out: {examples(self.above, 1)}")
-        self.drop(self._rows_with([""] * len(self.names)))
+        self.drop(self._rows_with([""] * self.width))
         if self.is_named and self.separator:  # Files joined end to end repeat their header.
             self.drop(self._rows_with(cells.names))
-        last = self._row(len(self) - 1) if len(self) > 2 else [""]
-        is_no_node = last[0] not in nodes if nodes else "" in last
-        if plain(last[0]) in ("total", "grandtotal") and is_no_node:
-            log.warning(f"{self.place(-1)} is a row of totals, and is left out")
-            self.drop(np.array([len(self) - 1]))
+        self._drop_totals()
         if not cells.top_is_certain and kind != "ids":  # A stray id is named later.
             self._confirm_top(kind, cells.names if self.is_named else self._row(0))
         if len(self) == 0 and kind != "verified":
@@ -128,7 +129,7 @@ class TableFile:
     def spare(self, taken: Iterable[int | None]) -> list[int]:
         """Return the columns that are not `taken`, part of an id, or an index without a name."""
         used = {*taken, *self.parts}
-        return [k for k in range(self.has_index, self.width) if k not in used]
+        return [k for k in range(self.n_unnamed, self.width) if k not in used]
 
     def find(self, role: str, taken: Container[int | None] = ()) -> int | None:
         """Return the column that the user chose for `role`, or else the one with a usual name."""
@@ -144,28 +145,35 @@ class TableFile:
     def find_ids(self, taken: Container[int | None] = (), option: str = "id") -> int:
         """Return the column of ids: the chosen or usual one, or the first that is not `taken`.
 
-        A column of row numbers is not trusted if another could hold the ids.
+        An index of several levels is one id. Row numbers are doubted if ids could be elsewhere.
         """
-        found = self.find("id")
+        found, is_chosen = self.find("id"), self.roles.get("id") is not None
         spare = [k for k in range(self.width) if k not in taken and k != found]
         if found is None and not spare:
             raise ValueError(f"{self.path} needs a column of ids; {self.describe()}")
         key = spare.pop(0) if found is None else found
+        levels = [k for k in range(self._n_levels) if k not in taken]
+        if not is_chosen and key in levels and (found is None or self.repeats(key)):
+            key = self._joined(levels)
         self.drop_edges(key)
-        if self.roles.get("id") is not None or not self.numbers_rows(key):
+        if is_chosen or not self.numbers_rows(key):
             return key
         rivals = {k: self._count_nodes(k) for k in spare[:_ID_RIVALS]}
-        best, own = max(rivals, key=rivals.__getitem__, default=None), self._count_nodes(key)
+        best = max(rivals, key=rivals.__getitem__, default=None)
         if best is None or rivals[best] < 0:
             return key
+        own = self._count_nodes(key)
         if own == 0 < rivals[best] and found is None:
             return best
         # Numbers with a real name need only match as many nodes. Others must match far more.
-        is_nameless = plain(self.names[key]) in ("", "column1", "unnamed0", "index", "row", "no")
+        is_nameless = key < self.n_unnamed or usual([self.names[key]], "row")
         if rivals[best] > own or (is_nameless and self.is_named and 2 * rivals[best] >= own):
             rival = f"{self.names[best]!r} could hold ids"
             raise self.ask(f"{self.names[key]!r} holds row numbers, and {rival}", option)
         return key
+
+    def repeats(self, position: int) -> bool:
+        return len(self.distinct(position)[0]) < len(self)
 
     def numbers_rows(self, position: int) -> bool:
         """Tell whether a column counts the rows, or is an index of pandas that once did."""
@@ -174,18 +182,11 @@ class TableFile:
             return False
         values = np.asarray(cells.cast("int64"))
         counts_up = values[0] in (0, 1) and (np.diff(values) == 1).all()
-        return bool(counts_up or (position == 0 and self.has_index))
+        return bool(counts_up or position < self.n_unnamed)
 
     def text(self, position: int) -> Array:
         """Return a column as Arrow text without outer spaces. An empty cell is ""."""
-        column = self.columns[position]
-        if is_list(column.type):
-            column = text_column("; ".join(map(cell_text, x or [])) for x in column.to_pylist())
-        try:
-            column = column.cast("string")
-        except pa.ArrowException:  # Parquet also holds maps and bytes.
-            column = text_column(map(cell_text, column.to_pylist()))
-        return pc.utf8_trim(column, _SPACES).fill_null("")
+        return pc.utf8_trim(as_text(self.columns[position]), _SPACES)
 
     def texts(self, column: str | int) -> np.ndarray:
         """Return the column with this name, or at this position, as Python text."""
@@ -195,8 +196,8 @@ class TableFile:
     def distinct(self, *positions: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the `_sorted` texts of the columns, and a row of codes for each column."""
         if positions not in self._distinct:
-            columns = [self.columns[k] if self.separator else self.text(k) for k in positions]
-            cells = pa.chunked_array([part for column in columns for part in column.chunks])
+            parts = [part for k in positions for part in as_text(self.columns[k]).chunks]
+            cells = pa.chunked_array(parts)
             chunks = cells.dictionary_encode().chunks
             values = pc.utf8_trim(chunks[-1].dictionary, _SPACES)
             texts, code = _sorted(pc.utf8_normalize(values, "NFC"))
@@ -208,17 +209,18 @@ class TableFile:
         """Return `distinct`, with 7 for 7.0 if all ids are whole: pandas and NumPy write that."""
         texts, codes = self.distinct(*positions)
         values = pa.array(texts, "string")
-        is_float = matches(values, r"^-?\d+([.,]\d+([eE]\+\d+)?|[eE]\+\d+)$")
-        if not is_float.any() or not (is_float | matches(values, r"^-?\d+$")).all():
+        if not (is_float := matches(values, _FLOAT)).any():
             return texts, codes
         floats = values.filter(is_float)
         numbers = np.asarray(pc.replace_substring(floats, ",", ".").cast("float64"))
-        if (rounded := matches(floats, r"E\+[1-9]\d") | (np.abs(numbers) >= 2**53)).any():
+        are_numbers = (is_float | matches(values, r"^-?\d+$")).all()
+        is_huge = (np.abs(numbers) >= EXACT) & (are_numbers | matches(floats, r"e\+"))
+        if (rounded := is_huge | matches(floats, r"E\+[1-9]\d")).any():
             raise ValueError(
                 f"{self.path} has ids that were rounded as numbers, such as "
                 f"{examples(floats.filter(rounded), 1)}; export the ids again, as text"
             )
-        if (numbers % 1).any() or matches(floats, _GROUPED).any():
+        if not are_numbers or (numbers % 1).any() or matches(floats, _GROUPED).any():
             return texts, codes
         whole = pa.array(numbers.astype(int)).cast("string")
         texts, code = _sorted(pc.replace_with_mask(values, is_float, whole))
@@ -229,11 +231,14 @@ class TableFile:
         self.refuse_lists(positions, "give each id a row of its own")
         values, codes = self.distinct_ids(*positions)
         texts = pa.array([*values, ""], "string")
-        is_whole, is_grouped = matches(texts, _WHOLE), matches(texts, _GROUPED)
-        is_gap = np.array(pc.is_in(pc.utf8_lower(texts), pa.array(GAPS)))
+        lower, is_whole = pc.ascii_lower(texts), matches(texts, _WHOLE)
+        is_gap = np.asarray(pc.is_in(lower, pa.array(["", *ERRORS])))
+        is_grouped = np.zeros_like(is_gap)
         # Among words, NA or 1,500 may be an id. Among many numbers, it is what is left of one.
-        if is_whole.sum() < _MANY_IDS or not (is_whole | is_gap | is_grouped).all():
-            is_gap, is_grouped = matches(texts, r"^(#N/A|#REF!|)$"), is_grouped & False
+        if is_whole.sum() >= _MANY_IDS:
+            gaps, grouped = np.asarray(pc.is_in(lower, pa.array(GAPS))), matches(texts, _GROUPED)
+            if (is_whole | gaps | grouped).all():
+                is_gap, is_grouped = gaps, grouped
         for is_bad, remedy in (
             (is_gap, "fill in the id or delete the row"),
             (is_grouped, "write ids without a mark between thousands"),
@@ -253,6 +258,14 @@ class TableFile:
                 several = np.asarray(pc.list_value_length(self.columns[k]).fill_null(0)) > 1
                 if several.any():
                     raise self.fault(int(several.argmax()), k, f"that is a list, so {remedy}")
+
+    def refuse_mixed(self, positions: Iterable[int]) -> None:
+        """Refuse to use a JSON field whose cells were split between a column and those within."""
+        if mixed := {*positions, *self.parts} & self._mixed.keys():
+            raise ValueError(
+                f"{self.path}: {self._mixed[min(mixed)]!r} is a value in some rows and an object "
+                "in others; give it one shape in every row, or leave it out"
+            )
 
     def place(self, row: int) -> str:
         return f"{self.path}, {'line' if self.separator else 'row'} {self._lines[row]}"
@@ -306,15 +319,18 @@ class TableFile:
         return self._add("|".join(self.names[k] for k in parts), pa.chunked_array([ids]), parts)
 
     def drop_edges(self, key: int) -> None:
-        """Leave out the edges of an export that has both: rows with ends, and no node's id."""
+        """Leave out the edges of an export that has both: rows with ends that have no id.
+
+        Edges may have ids of their own, if a column calls each of the other rows a node.
+        """
         ends = usual(self.names, "source")[:1] + usual(self.names, "target")[:1]
         if len(ends) < 2:
             return
-        is_edge = self.is_empty(key)
-        for k in named(self.names, "type"):  # In Neo4j's JSON, edges have ids of their own.
-            is_edge = is_edge | matches(self.text(k), "^relationship$")
-        is_mixed = is_edge.any() and not is_edge.all()
-        if is_mixed and all(np.array_equal(self.is_empty(end), ~is_edge) for end in ends):
+        is_edge = ~self.is_empty(ends[0])
+        if is_edge.all() or not is_edge.any() or (self.is_empty(ends[1]) == is_edge).any():
+            return
+        marks = (matches(self.text(k), "(?i)^(node|vertex)$") for k in range(self.width))
+        if any((is_node != is_edge).all() for is_node in chain([~self.is_empty(key)], marks)):
             log.info(f"{self.path}: rows of edges, left out here: {is_edge.sum():,}")
             self.drop(np.flatnonzero(is_edge))
 
@@ -324,7 +340,7 @@ class TableFile:
 
     def _rows_with(self, cells: list[str]) -> np.ndarray:
         """Return the rows that hold exactly `cells`."""
-        first = self.columns[0] if self.separator else self.text(0)
+        first = as_text(self.columns[0])
         # A quick test finds the few rows that are worth comparing. Spaces sort before "!".
         near = pc.starts_with(first, cells[0]) if cells[0] else pc.less(first, "!")
         found = np.asarray(pc.indices_nonzero(near), np.int64)
@@ -340,6 +356,13 @@ class TableFile:
             keep[rows] = False
             self._distinct.clear()
             self.columns, self._lines = [c.filter(keep) for c in self.columns], self._lines[keep]
+
+    def _drop_totals(self) -> None:
+        last = self._row(len(self) - 1) if len(self) > 2 else [""]
+        is_no_node = last[0] not in self.nodes if self.nodes else "" in last
+        if plain(last[0]) in ("total", "grandtotal") and is_no_node:
+            log.warning(f"{self.place(-1)} is a row of totals, and is left out")
+            self.drop(np.array([len(self) - 1]))
 
     def _confirm_top(self, kind: str, first: list[str]) -> None:
         """Ask, unless a header's cells never recur below it, or one of a row of data does."""

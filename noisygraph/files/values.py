@@ -1,12 +1,10 @@
 """A file's columns as numbers, dates or lists, by the rules that `data.spelling` has for frames."""
 
-from contextlib import suppress
-
 import numpy as np
 
 from noisygraph.data import spelling
 from noisygraph.data.columns import are_printed_vectors
-from noisygraph.files.cells import Array, matches, pa, pc
+from noisygraph.files.cells import Array, cast, matches, pa, pc
 from noisygraph.files.table_file import TableFile
 
 _AMOUNT = r"^[-+]?[$€£¥₹]? ?-?({})\pZ?[^\d\s.,]{{0,5}}$"
@@ -25,7 +23,7 @@ def read_values(table: TableFile, position: int, decimal: str | None, remedy: st
         raise ValueError(f'decimal must be "." or ",", not {decimal!r}')
     column = table.columns[position]
     if column.type == pa.list_(pa.string()):
-        return _cast(column, pa.list_(pa.float32())) or column
+        return cast(column, pa.list_(pa.float32())) or column
     if column.type not in (pa.string(), pa.large_string()):
         return column
     cells = table.text(position)
@@ -59,15 +57,15 @@ def _plain_values(cells: Array, decimal: str | None) -> Array | None:
     if len(head) and are_printed_vectors(head[:_HEAD].to_pylist()):
         entries = pc.split_pattern_regex(pc.utf8_trim(cells, "[] \n"), r"[,\s]+")
         lengths = pc.unique(pc.list_value_length(entries).drop_null())
-        return _cast(entries, pa.list_(pa.float32())) if len(lengths) == 1 else None
+        return cast(entries, pa.list_(pa.float32())) if len(lengths) == 1 else None
     from_zero = cells.filter(pc.and_(pc.starts_with(cells, "0"), pc.not_equal(cells, "0")))
     if pc.any(pc.ascii_is_decimal(from_zero)).as_py():  # These are codes.
         return None
-    if decimal != "," and (numbers := _cast(cells, pa.float64())) is not None:
+    if decimal != "," and (numbers := cast(cells, pa.float64())) is not None:
         return numbers
     forms = spelling.likely_forms(head[:_HEAD].to_pylist(), decimal)
     if forms[:1] == [(spelling.DATE, "ISO")]:
-        return _cast(cells, pa.timestamp("us"))
+        return cast(cells, pa.timestamp("us"))
     if len(forms) != 1 or forms[0][0] != spelling.NUMBER:
         return None
     before, mark, after = spelling.parts_of(forms[0][1])
@@ -77,14 +75,7 @@ def _plain_values(cells: Array, decimal: str | None) -> Array | None:
     if unit := before + after:
         cells = pc.utf8_trim(cells, f"{unit} ")
     cells = pc.replace_substring_regex(cells, spelling.GROUP_MARK[mark].pattern, "")
-    return _cast(pc.replace_substring(cells, ",", "."), pa.float64())
-
-
-def _cast(cells: Array, kind: object) -> Array | None:
-    with suppress(pa.ArrowInvalid):
-        cells[:_HEAD].cast(kind)  # Most columns that fail do so here, at no cost.
-        return cells.cast(kind)
-    return None
+    return cast(pc.replace_substring(cells, ",", "."), pa.float64())
 
 
 def _decimal_mark(table: TableFile, position: int, cells: Array) -> str | None:

@@ -3,15 +3,21 @@
 import re
 import zipfile
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from noisygraph.data.names import examples
-from noisygraph.files.cells import Cells, Extra, cell_text, log, require_room, text_column
-from noisygraph.files.header import HEAD_LINES, FindTop, first_rows, lay_out
+from noisygraph.files.cells import (
+    Cells,
+    Extra,
+    ask_for_sheet,
+    cell_text,
+    column_of,
+    log,
+    require_room,
+)
+from noisygraph.files.header import HEAD_LINES, FindTop, Sample, first_rows, lay_out
 
 _calamine = Extra("python_calamine")
 
@@ -23,60 +29,62 @@ _BINARY_EXTENT = re.compile(rb"\x94\x01\x10.{4}(.{4}).{4}(.{4})", re.DOTALL)  # 
 _LONG_GAP = re.compile(rb'(?s)rows-repeated="\d{5,}"(?:(?!</table:table>).)*?office:value-type')
 
 
-def read_workbook(path: Path, kind: str, find: FindTop, sheet: str | None) -> Cells:
-    """Read `sheet`, or among those on view the only table, `kind`, or one with usual names."""
-
-    @cache
-    def sample(name: str) -> list[tuple[int, list[str]]]:
-        return first_rows(enumerate(_rows(sheets[name], HEAD_LINES), 1))
-
-    def fit(name: str) -> tuple[bool, bool, int]:
-        rows = sample(name)
-        n_roles = lay_out(path, rows, find)[0].n_roles if rows else -1
-        return len(rows) > 1 and sheets[name].width > 1, name.lower() == kind, n_roles
-
+def read_workbook(path: Path, kind: str, find: FindTop, name: str | None) -> Cells:
     try:
         _check_extent(path)
         with _calamine.CalamineWorkbook.from_path(path) as book:
-            visible = _calamine.SheetVisibleEnum.Visible
-            shown = [x.name for x in book.sheets_metadata if x.visible == visible]
-            wanted = shown if sheet is None else [x for x in book.sheet_names if x == sheet]
-            sheets = {x: book.get_sheet_by_name(x, load_merged_cells=True) for x in wanted}
+            sheet = _choose_sheet(path, book, kind, find, name)
     except (_calamine.CalamineError, zipfile.BadZipFile) as error:
         raise ValueError(f"cannot read {path} as a workbook: {error}") from None
-    fits = {name: fit(name) for name in sheets}
-    best = [name for name in fits if fits[name] == max(fits.values())]
-    if len(best) != 1:
-        raise ValueError(
-            f"{path} has the sheets {examples(shown, 20)}; choose the one with the {kind} with "
-            f"--{kind}-sheet (in Python, sheet=)"
-        )
-    if len(book.sheet_names) > 1:
-        log.info(f"{path}: sheet {best[0]!r}")
-    top, names, start = lay_out(path, sample(best[0]), find)
-    rows = _rows(sheets[best[0]])
+    top, names, start = lay_out(path, _sample(sheet), find)
+    rows = _rows(sheet)
     start = start or len(rows) + 1
-    _fill_merged(rows, sheets[best[0]], start - 1)
-    lines, columns = np.arange(start, len(rows) + 1), list(zip(*rows, strict=True))
+    _fill_merged(rows, sheet, start - 1)
+    lines = np.arange(start, len(rows) + 1)
+    columns = [column[start - 1 :] for column in zip(*rows, strict=True)]
     for column in columns[len(names) :]:
-        if stray := [line for line in lines if column[line - 1].strip()]:
+        if stray := [k for k, cell in enumerate(column, start) if cell_text(cell).strip()]:
             raise ValueError(f"{path}, row {stray[0]} has a cell beside the table; name its column")
-    cells = [text_column(column[start - 1 :]) for column in columns[: len(names)]]
+    cells = list(map(column_of, columns[: len(names)]))
     return Cells(names, cells, lines, top_is_certain=top.certain)
 
 
-def _rows(sheet: Any, most: int | None = None) -> list[list[str]]:
+def _choose_sheet(path: Path, book: Any, kind: str, find: FindTop, name: str | None) -> Any:
+    """Return the sheet `name`, or of those on view the only table, `kind`, or the best named."""
+
+    def fit(sheet: Any) -> tuple[bool, bool, int]:
+        rows = _sample(sheet)
+        n_roles = lay_out(path, rows, find)[0].n_roles if rows else -1
+        return len(rows) > 1 and sheet.width > 1, sheet.name.lower() == kind, n_roles
+
+    shown = [
+        x.name for x in book.sheets_metadata if x.visible == _calamine.SheetVisibleEnum.Visible
+    ]
+    wanted = shown if name is None else [x for x in book.sheet_names if x == name]
+    sheets = [book.get_sheet_by_name(x, load_merged_cells=True) for x in wanted]
+    if len(sheets) > 1:
+        fits = list(map(fit, sheets))
+        sheets = [sheet for k, sheet in enumerate(sheets) if fits[k] == max(fits)]
+    if len(sheets) != 1:
+        raise ask_for_sheet(path, "sheets", shown, kind)
+    if len(book.sheet_names) > 1:
+        log.info(f"{path}: sheet {sheets[0].name!r}")
+    return sheets[0]
+
+
+def _sample(sheet: Any) -> Sample:
+    texts = (list(map(cell_text, row)) for row in _rows(sheet, HEAD_LINES))
+    return first_rows(enumerate(texts, 1))
+
+
+def _rows(sheet: Any, most: int | None = None) -> list[list[Any]]:
     """Return the rows from the first one, and from the first column that is in use."""
-    left, error = sheet.start[1] if sheet.start else 0, _calamine.CellError
-    rows = sheet.to_python(skip_empty_area=False, nrows=most, preserve_errors=True)
-
-    def spell(value: Any) -> str:
-        return value.value if type(value) is error else cell_text(value)
-
-    return [[x if type(x) is str else spell(x) for x in row[left:]] for row in rows]
+    rows = sheet.to_python(False, most, preserve_errors=True, empty_as_none=True)
+    left = sheet.start[1] if sheet.start else 0
+    return [row[left:] for row in rows] if left else rows
 
 
-def _fill_merged(rows: list[list[str]], sheet: Any, first: int) -> None:
+def _fill_merged(rows: list[list[Any]], sheet: Any, first: int) -> None:
     """Give each of the merged cells from row `first` on the value that they show together."""
     with suppress(_calamine.MergedCellsNotSupported):
         for (top, left), (bottom, right) in sheet.merged_cell_ranges:

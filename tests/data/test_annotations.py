@@ -152,6 +152,7 @@ def test_a_frame_of_probabilities_names_its_classes():
     problem = read(probabilities=frame)
     assert problem.classes.tolist() == ["x", "y", "z"]
     assert problem.annotations.probabilities.tolist() == [[0] * 3, [0] * 3, [0.5, 0, 0.5], [0] * 3]
+    assert read(probabilities=frame.add_prefix("p_")).classes.tolist() == ["x", "y", "z"]
     numbered = read(None, None, probabilities=pl.DataFrame({"10": [1, 0], "2": [0, 1]}))
     assert numbered.classes.tolist() == [2, 10]
     assert numbered.annotations.probabilities.tolist() == [[0, 1], [1, 0]]
@@ -178,7 +179,8 @@ def test_a_frame_of_probabilities_names_its_classes():
         ({"made_by": {"gpt": "model"}}, "names the source 'gpt', but the sources are"),
         ({"probabilities": np.full((4, 3), 1 / 3)}, "3 columns, and labels has 2 classes"),
         ({"probabilities": np.full((4, 2), -2.0)}, "not logits"),
-        ({"probabilities": pd.DataFrame({"p_x": [1] * 4, "p_y": 0})}, "after its class"),
+        ({"probabilities": pd.DataFrame({"q": [1] * 4, "r": 0})}, "after its class"),
+        ({"probabilities": pd.DataFrame({"x": [1] * 4, "y": 0, "best": 1})}, "more than 1"),
     ],
 )
 def test_faults_are_named(arguments, message):

@@ -165,9 +165,24 @@ def test_a_later_cell_is_read_in_the_form_of_the_fit(column, later, value):
         (["1", "2", "about 3", "4"], "'about 3'; the others are numbers"),
         (["3k", "500", "700", "900"], "'3k'; the others are numbers"),
         (["1,200", "5", "7", "9"], "thousands or decimals"),
+        (["45000", "45001", "2024-01-31", "2024-02-01"], "'2024-01-31'; the others are numbers"),
         (["01/02/2024"] * 4, "the day or the month"),
     ],
 )
 def test_an_unclear_cell_is_refused_as_it_is_in_a_file(column, cause):
     with pytest.raises(ValueError, match=cause):
         check_problem(GRAPH, pd.DataFrame({"x": column}), [0, 1, 0, 1])
+
+
+def test_later_numbers_do_not_stand_for_fitted_dates():
+    days = pd.DataFrame({"x": pd.date_range("2024-01-01", periods=4)})
+    encoder = check_problem(GRAPH, days, [0, 1, 0, 1]).encoder
+    with pytest.raises(ValueError, match="held dates in the fit, but has 45463"):
+        encoder.apply(GRAPH, pd.DataFrame({"x": [45463] * 4}))
+
+
+def test_categories_that_look_alike_are_one():
+    frame = pd.DataFrame({"x": ["red shoe", "red\u00a0shoe", "caf\u00e9", "cafe\u0301"]})
+    problem = check_problem(GRAPH, frame, [0, 0, 1, 1])
+    assert problem.encoder.mixed.parts[0].values == ["caf\u00e9", "red shoe"]
+    np.testing.assert_array_equal(problem.features.matrix[::2], problem.features.matrix[1::2])

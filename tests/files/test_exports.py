@@ -227,6 +227,8 @@ def test_raw_answers_give_the_one_class_that_they_name(write):
         "None": "None",
         "Tea or tools": None,
         "It is not a tea": None,
+        "No tea": None,
+        "It cannot be tea": None,
         "Steam": None,
         "": None,
     }
@@ -333,3 +335,96 @@ def test_a_matrix_of_nodes_called_node1_and_node2_is_no_edge_list(write):
     assert ng.Graph(matrix.reset_index(drop=True)).n_nodes == 3
     names = ["start", "middle", "end"]
     assert ng.Graph(matrix.set_axis(names).set_axis(names, axis=1)).ids.tolist() == names
+
+
+def test_a_field_of_two_shapes_is_refused_only_where_it_is_used(write):
+    records = [{"id": "a", "x": "p", "label": 0}, {"id": "b", "x": {"name": "q"}, "label": 1}]
+    path = write(json_lines(records), "l.jsonl")
+    assert read(path) == {"a": "0", "b": "1"}
+    for reader, options in [
+        (ng.read_labels, {"label": "x"}),
+        (ng.read_labels, {"label": "x.name"}),
+        (ng.read_features, {}),
+        (ng.read_graph, {"source": "id", "target": "label", "type": "x"}),
+    ]:
+        with pytest.raises(ValueError, match="'x' is a value in some rows and an object in others"):
+            reader(path, **options)
+    records[0]["x"] = None
+    assert read(write(json_lines(records), "l.jsonl"), label="x.name") == {"a": None, "b": "q"}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[{"from": 1, "to": 2, "to": 3}]', "the key 'to' twice"),
+        ('[{"from": 1, "to.id": 2, "to": {"id": 3}}]', "two fields 'to.id'"),
+        (json.dumps({"old": {"edges": LINKS}, "new": {"edges": LINKS}}), "--edges-sheet"),
+        ('{"nodes": [{"id": "a"}], "links": [{"from": 0, "to": 1}]}', "edges join '0', '1'"),
+    ],
+)
+def test_json_that_would_lose_cells_is_refused(write, text, message):
+    with pytest.raises(ValueError, match=message):
+        ng.read_graph(write(text, "e.json"))
+
+
+def test_cytoscape_s_json_keeps_its_isolated_nodes(write):
+    text = json.dumps(nx.cytoscape_data(nx.Graph({0: [1], 2: []})))
+    assert ng.read_graph(write(text, "e.json")).n_nodes == 3
+
+
+def test_a_typed_number_has_no_mark_to_misread(write, tmp_path):
+    frame = pd.DataFrame({"id": [10**12, 7], "x": [1.125, 852], "y": ["1,5", "2,5"]})
+    frame.to_excel(tmp_path / "f.xlsx", index=False)
+    for path in tmp_path / "f.xlsx", write(frame.to_json(orient="records"), "f.json"):
+        features = ng.read_features(path, decimal=",")
+        assert features.ids.tolist() == ["7", str(10**12)]
+        assert features.matrix.tolist() == [[852, 2.5], [1.125, 1.5]]
+
+
+def test_lists_of_unequal_length_are_not_cut_to_a_matrix(write):
+    path = write(json_lines([{"id": 1, "v": [1]}, {"id": 2, "v": [1, 2]}]), "f.jsonl")
+    assert ng.read_data(None, features=path).features["v"].to_pylist() == [[1], [1, 2]]
+
+
+@pytest.mark.parametrize("names", [["bank", "no"], ["bank", "id"], [None, None]])
+def test_an_index_of_several_levels_is_one_id(tmp_path, names):
+    index = pd.MultiIndex.from_arrays([[1, 1, 2], list("aba")], names=names)
+    frame = pd.DataFrame({"x": [0.5, 1, 2], "label": list("pqq")}, index)
+    frame.to_parquet(path := tmp_path / "l.parquet")
+    data = ng.read_data(None, path, path)
+    assert data.graph.ids.tolist() == ["1|a", "1|b", "2|a"]
+    assert (data.labels.tolist(), data.feature_names) == (list("pqq"), ["x"])
+
+
+def test_an_index_of_items_and_workers_holds_votes(tmp_path):
+    frame = pd.DataFrame(VOTES, columns=["task", "worker", "label"]).set_index(["task", "worker"])
+    frame.to_parquet(tmp_path / "l.parquet")
+    assert read(tmp_path / "l.parquet") == ANSWERS
+    assert check_problem(None, None, frame["label"]).graph.ids.tolist() == list(range(6))
+
+
+def test_workers_who_vote_once_do_not_hide_the_items(write):
+    path = write("id,task,worker,label\n1,s,a,x\n2,s,b,x\n3,t,c,y\n4,t,d,y\n")
+    assert read(path) == {"s": "x", "t": "y"}
+    assert check_problem(None, None, pd.read_csv(path)).graph.ids.tolist() == ["s", "t"]
+
+
+def test_edges_with_ids_of_their_own_are_no_nodes(write):
+    path = write("kind,id,label,source,target\nnode,a,x,,\nnode,b,y,,\nedge,e1,,a,b\n")
+    assert ng.read_data(path, path).graph.ids.tolist() == ["a", "b"]
+
+
+def test_an_answer_of_minus_1_is_not_the_class_1(write):
+    path = write("id,label\na,-1\nb,Class 1\n")
+    assert read(path, classes=[0, 1]) == {"a": None, "b": "1"}
+
+
+@pytest.mark.parametrize("cell", ["#VALUE!", "1.23457E+11"])
+def test_a_spoilt_id_is_refused_among_words_too(write, cell):
+    with pytest.raises(ValueError, match=r"fill in the id|rounded as numbers"):
+        read(write(f"id,label\na,x\n{cell},y\n"))
+
+
+def test_numbered_sides_with_unusual_names_are_said_to_be_one_kind(write, said):
+    ng.read_graph(write("pupil,topic\n" + "".join(f"{k},{(k + 1) % 12}\n" for k in range(12))))
+    assert "read as one kind of node" in said.text
