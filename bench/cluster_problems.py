@@ -99,9 +99,10 @@ def blocks(rng: Generator) -> World:
 
 def faint_blocks(rng: Generator) -> World:
     """Large blocks that barely show in the edges, among many edges or few."""
-    size, n_blocks = int(between(rng, 80, 700)), int(between(rng, 5, 30))
+    size = int(between(rng, 60, 800))
+    n_blocks = int(between(rng, 5, min(50, 12_000 / size)))
     groups, n = split(np.arange(size * n_blocks) // size), size * n_blocks
-    inside, fame = between(rng, 3, 30), fames(rng, n) ** 0.5
+    inside, fame = between(rng, 3, min(30, size / 8)), fames(rng, n) ** 0.7
     outside = min(inside * between(rng, 1, 4), inside * n_blocks / 3)
     inner = [among(rng, group, inside, fame) for group in groups]
     graph = graph_of(rng, n, inner, among(rng, np.arange(n), outside, fame))
@@ -109,30 +110,39 @@ def faint_blocks(rng: Generator) -> World:
 
 
 def few_blocks(rng: Generator) -> World:
-    """Two to four large blocks, as when a label is one of two classes."""
-    n_blocks, size = rng.choice([2, 2, 2, 3, 4]), between(rng, 40, 2000)
+    """A few large blocks, as when a label is one of two classes. Some barely show in the edges."""
+    n_blocks = rng.choice([2, 2, 2, 2, 3, 4, 5, 7])
+    size = between(rng, 40, min(2500, 7000 / n_blocks))
     sizes = (size * rng.uniform(1, rng.choice([1, 2]), n_blocks)).astype(int)
     groups, n = split(np.repeat(np.arange(n_blocks), sizes)), sizes.sum()
     inside, fame = between(rng, 4, 25), fames(rng, n) ** 0.7
+    outside = min(inside * rng.uniform(0.1, min(inside / 5, n_blocks)), 400_000 / n)
     inner = [among(rng, group, inside, fame) for group in groups]
-    outside = inside * rng.uniform(0.1, min(inside / 10, 1))
-    return World(graph_of(rng, n, inner, among(rng, np.arange(n), outside, fame)), groups)
+    graph = graph_of(rng, n, inner, among(rng, np.arange(n), outside, fame))
+    is_clear = inside**2 > 3 * outside + 2.5 * inside
+    return World(graph, groups) if is_clear else World(graph, classes=groups)
 
 
 def topics(rng: Generator) -> World:
-    """Classes like those of papers or pages: loose unions of circles, which are not quite pure."""
-    n, n_classes = int(between(rng, 1500, 16_000)), int(between(rng, 2, 25))
-    circle = np.sort(rng.integers(n / between(rng, 8, 80), size=n))
+    """Classes like those of papers or pages: loose unions of circles, which are not quite pure.
+
+    Up to two thirds of the edges ignore the classes, at random or within clubs of their own.
+    """
+    n, n_classes = int(between(rng, 1500, 20_000)), int(between(rng, 2, 25))
+    circle = np.sort(rng.integers(n / between(rng, 8, 150), size=n))
     field = circle // int(between(rng, 1, max(circle[-1] / n_classes / 2, 2)))
     shares = rng.dirichlet(np.full(n_classes, 4))
     labels = rng.choice(n_classes, field[-1] + 1, p=shares)[field]
-    strays = rng.random(n) < rng.uniform(0, 0.15)
+    strays = rng.random(n) < rng.uniform(0, 0.25)
     labels[strays] = rng.choice(n_classes, strays.sum(), p=shares)
-    fame, degree = rng.lognormal(0, rng.uniform(0.5, 1.4), n), between(rng, 1.5, 14)
+    club = rng.integers(n / between(rng, 10, 500), size=n)
+    fame = rng.lognormal(0, rng.uniform(0.5, 1.4), n)
+    degree = between(rng, 1.5, min(40, 200_000 / n))
+    astray = between(rng, 0.04, min(0.25 + degree / 25, 0.7))
+    mix = np.append((1 - astray) * rng.dirichlet([3, 2, 1.5]), astray * rng.dirichlet([0.4, 1]))
     ends = np.append(np.arange(n), rng.choice(n, int(n * (degree - 1)), p=fame / fame.sum()))
-    scopes = rng.choice(4, len(ends), p=rng.dirichlet([7, 4, 1.5, 1]))
-    others = np.empty_like(ends)
-    for scope, keys in enumerate([circle, field, labels, 0 * labels]):  # Each cites within a scope.
+    scopes, others = rng.choice(5, len(ends), p=mix), np.empty_like(ends)
+    for scope, keys in enumerate([circle, field, labels, club, 0 * labels]):  # Each cites in one.
         order, own = np.argsort(keys, kind="stable"), keys[ends[scopes == scope]]
         sums = np.append(0, np.bincount(keys, fame).cumsum())
         places = fame[order].cumsum().searchsorted(rng.uniform(sums[own], sums[own + 1]))
@@ -189,11 +199,11 @@ def tiny(rng: Generator) -> World:
     """A few small groups with few edges between them, or with light ones between all pairs."""
     sizes = (between(rng, 4, 30) * rng.uniform(1, 1.3, int(between(rng, 2, 12)))).astype(int)
     labels, n = np.repeat(np.arange(len(sizes)), sizes), sizes.sum()
-    groups, fame = split(labels), fames(rng, n) ** 0.6
+    groups, fame = split(labels), fames(rng, n) ** 0.8
     if rng.random() < 0.15:
         weights = np.where(labels[:, None] == labels, 1, between(rng, 0.01, 0.3))
         return World(ng.Graph(np.triu(weights * rng.lognormal(0, 0.2, (n, n)), 1)), groups)
-    inside = min(between(rng, 3.5, 40), sizes.min())
+    inside = min(between(rng, 3.5, rng.choice([8, 40])), sizes.min())
     inner = [among(rng, group, inside, fame) for group in groups]
     noise = among(rng, np.arange(n), inside * between(rng, 0.04, 0.4), fame)
     return World(graph_of(rng, n, inner, noise), groups)
@@ -274,13 +284,23 @@ def real_world(name: str, folder: Path | None, rng: Generator) -> World:
     return World(data.graph, classes=classes, scores=scores)
 
 
-def thinned(world: World, rng: Generator) -> World:
-    """Return a world of classes as it is, or with only some of its edges, for variety."""
+def varied(world: World, rng: Generator) -> World:
+    """Return a world of classes as it is, or with fewer edges, random ones, or merged classes."""
     if world.groups or rng.random() < 0.5:
         return world
     graph, (i, j, _) = world.graph, world.graph.edges()
-    kept = rng.random(len(i)) < between(rng, min(2 * graph.n_nodes / len(i), 0.9), 1)
-    return replace(world, graph=ng.Graph.from_edges(i[kept], j[kept], nodes=graph.ids))
+    if rng.random() < 0.5:
+        kept = rng.random(len(i)) < between(rng, min(2 * graph.n_nodes / len(i), 0.9), 1)
+        ends = np.array([i[kept], j[kept]])
+    else:
+        count = int(len(i) * rng.uniform(0, min(graph.volume / graph.n_nodes / 15, 1.5)))
+        ends = np.hstack([[i, j], rng.choice(np.append(i, j), (2, count))])
+    world = replace(world, graph=graph_of(rng, graph.n_nodes, [], ends.astype(np.int64)))
+    if len(world.classes) > 5 and rng.random() < 0.4:
+        parts = np.array_split(rng.permutation(len(world.classes)), rng.integers(3, 6))
+        merged = [np.concatenate([world.classes[k] for k in part]) for part in parts]
+        return replace(world, classes=merged, scores=())
+    return world
 
 
 def classifier(features: sp.csr_array, group: np.ndarray, rng: Generator) -> np.ndarray:
@@ -305,13 +325,13 @@ def noisy_labels(
 ) -> np.ndarray:
     """Return flags, known members or scores for a mask. Weak ones may say next to nothing."""
     draws, kind = rng.random(len(marked)), rng.random()
-    if kind < (0.3 if is_rare else 0.68):
+    if kind < (0.3 if is_rare else 0.65):
         hit = rng.triangular(0.62 if is_strong else 0.58, 0.8, 1) if rng.random() < 0.9 else 1
         false = 1 - hit if rng.random() < 0.7 else rng.uniform(0, hit - 0.3)
         labels = draws < np.where(marked, hit, false)
-    elif kind < (0.42 if is_rare else 0.75):
+    elif kind < (0.42 if is_rare else 0.72):
         labels = draws < np.where(marked, rng.uniform(0.2, 1), between(rng, 0.001, 0.05))
-    elif kind < 0.9:
+    elif kind < 0.86:
         return marked & (draws < between(rng, 0.03 if marked.sum() > 200 else 0.1, 1.2))
     else:
         labels = expit(rng.uniform(0.8, 3.5) * marked + rng.standard_normal(len(marked)))
@@ -343,7 +363,7 @@ def draw_problem(world: World, rng: Generator) -> Problem:
 
     if by_class and world.scores and kind < 0.28:
         labels = world.scores[number][rng.integers(len(world.scores[number]))].copy()
-    elif by_class or kind < 0.63:
+    elif by_class or kind < 0.6:
         labels = noisy_labels(rng, marked, by_class, world.household is not None)
     elif kind < 0.7:
         labels = rng.random(n) < rng.uniform(-0.1, 1.15)  # They say nothing, and may be constant.

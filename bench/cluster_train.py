@@ -4,21 +4,22 @@ python -m bench.cluster_train --data FOLDER [--without NAME ...] [--output FILE]
 
 The network's inputs depend on its own earlier outputs. So it is fitted in rounds (DAgger; Ross,
 Gordon and Bagnell 2011): run fresh queries with the present weights, note the features that they
-meet beside the truth, and lower the log loss on the notes of the last few rounds.
+meet beside the truth, and lower the log loss on the notes of the later rounds.
 """
 
 import argparse
-from collections import deque
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
 from scipy.special import expit
 
-from bench.cluster_problems import GENERATORS, Problem, World, draw_problem, real_world, thinned
+from bench.cluster_problems import GENERATORS, Problem, World, draw_problem, real_world, varied
 from bench.data import add_data_option
 from noisygraph import nn
+from noisygraph.backends.jit import read_only
 from noisygraph.cluster import network
 from noisygraph.cluster.membership import Beliefs
 from noisygraph.cluster.options import Options
@@ -26,42 +27,47 @@ from noisygraph.cluster.query import Query
 
 # Each source's queries in a round. The real communities give only their even-numbered groups.
 QUERIES = {
-    "blocks": 220,
-    "faint_blocks": 70,
-    "few_blocks": 100,
-    "topics": 160,
-    "rings": 450,
-    "overlapping": 400,
-    "nested": 200,
-    "tiny": 240,
-    "shared_things": 250,
-    "plane": 60,
-    "communities_amazon": 500,
-    "communities_dblp": 250,
-    "communities_facebook": 150,
-    "communities_email": 120,
-    "cora": 330,
-    "citeseer": 50,
-    "pubmed": 30,
-    "amazon_photo": 70,
-    "coauthor_cs": 100,
+    "blocks": 105,
+    "faint_blocks": 75,
+    "few_blocks": 90,
+    "topics": 105,
+    "rings": 180,
+    "overlapping": 180,
+    "nested": 90,
+    "tiny": 180,
+    "shared_things": 120,
+    "plane": 30,
+    "communities_amazon": 210,
+    "communities_dblp": 120,
+    "communities_facebook": 75,
+    "communities_email": 60,
+    "cora": 120,
+    "citeseer": 15,
+    "pubmed": 15,
+    "amazon_photo": 45,
+    "coauthor_cs": 60,
 }
-QUERIES_PER_WORLD, KEPT_ROUNDS = 15, 25
-ROWS_PER_STEP = 12  # about so many are drawn from a step whose chances are all in doubt
-STEPS, BATCH, LEARNING_RATE = 4000, 1024, 3e-3
+QUERIES_PER_WORLD = 15
+# A note holds a query's features, and then those of a few nodes, each with its truth and weight.
+NODES_PER_NOTE, N_QUERY, N_NODE = 4, network.N_QUERY_FEATURES, network.N_NODE_FEATURES
+NOTE_WIDTH = N_QUERY + NODES_PER_NOTE * (N_NODE + 2)
+NOTES_PER_STEP, MOST_NOTES_PER_STEP, KEPT_NOTES = 4, 12, 2_500_000
+STEPS, BATCH, LEARNING_RATE = 3000, 256, 3e-3
+TYPICAL_WEIGHT = 12  # of a node in a note, which sets the loss against the weight decay
+BLUR = 0.1  # standard deviations of noise on a query's features, so that no graph is recognised
 
 
 def problems(name: str, real: dict[str, World], rng: Generator) -> Iterator[Problem]:
     for number in range(QUERIES[name]):
         if number % QUERIES_PER_WORLD == 0:
-            world = thinned(real[name], rng) if name in real else GENERATORS[name](rng)
+            world = varied(real[name], rng) if name in real else GENERATORS[name](rng)
         yield draw_problem(world, rng)
 
 
 def notes(
     problem: Problem, weights: np.ndarray, max_size: int | None, rng: Generator
 ) -> Iterator[np.ndarray]:
-    """Run a query step by step, and yield some of its rows. Late steps are noted less often."""
+    """Run a query step by step, and yield notes on it. Late steps are noted less often."""
     method = "pagerank" if rng.random() < 0.03 else "flow"
     given = {"outside": problem.outside, "method": method, "max_size": max_size}
     options, seeds = Options(problem.graph, problem.labels, **given), np.sort(problem.seeds)
@@ -77,77 +83,133 @@ def notes(
             beliefs = membership.beliefs
             scored = beliefs.scored[: beliefs.progress[0]["n_scored"]]
             truth = problem.members[query.solver.nodes["row"][scored]]
-            yield draw_rows(beliefs, truth, true_size, rng)
+            yield draw_notes(beliefs, truth, true_size, rng)
 
 
-def draw_rows(beliefs: Beliefs, truth: np.ndarray, true_size: int, rng: Generator) -> np.ndarray:
-    """Return rows of inputs, truth and importance, for some of the nodes that a step scored.
+def draw_notes(beliefs: Beliefs, truth: np.ndarray, true_size: int, rng: Generator) -> np.ndarray:
+    """Return notes on some of the nodes that a step scored.
 
     A node matters as it does in F1: by one over the sizes of the answer and the group. Past a few
     dozen nodes the group's size is left out, or large groups would get chances that are too low.
-    Nodes in doubt are drawn more often, and count less for it.
+    Large answers count for more, since their queries are dear and few. Nodes in doubt are drawn
+    more often, and weigh less for it.
     """
-    importance = 2 / (beliefs.summaries[0]["expected"] + min(true_size, 40) + 4)
+    expected = beliefs.summaries[0]["expected"]
+    importance = 2 / (expected + min(true_size, 40) + 4) * (1 + expected / 100) ** 0.25
     chances = expit(beliefs.odds[: len(truth)])
     doubt = abs(truth - chances) + np.sqrt(chances * (1 - chances)) / 2 + 0.005
-    drawn_with = np.minimum(ROWS_PER_STEP * importance * doubt, 1)
-    drawn = np.flatnonzero(rng.random(len(truth)) < drawn_with)
-    rows = np.empty((len(drawn), network.WIDTHS[0] + 2), np.float32)
-    rows[:, : network.N_NODE_FEATURES] = beliefs.features[drawn]
-    rows[:, network.N_NODE_FEATURES : -2] = beliefs.query
-    rows[:, -2], rows[:, -1] = truth[drawn], importance / drawn_with[drawn]
-    return rows
+    sums = doubt.cumsum(dtype=float)
+    wanted = NOTES_PER_STEP * importance * sums[-1] if len(sums) else 0
+    count = int(min(wanted, MOST_NOTES_PER_STEP) + rng.random())
+    notes = np.empty((count, NOTE_WIDTH), np.float32)
+    if count:
+        drawn = sums.searchsorted(sums[-1] * rng.random((count, NODES_PER_NOTE)))
+        query, nodes = parts(notes)
+        query[:] = beliefs.query
+        nodes[..., :-2], nodes[..., -2] = beliefs.features[drawn], truth[drawn]
+        nodes[..., -1] = max(wanted / MOST_NOTES_PER_STEP, 1) / doubt[drawn]
+    return notes
+
+
+def parts(notes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return views of the queries (m, N_QUERY) and the nodes (m, NODES_PER_NOTE, N_NODE + 2)."""
+    return notes[:, :N_QUERY], notes[:, N_QUERY:].reshape(len(notes), NODES_PER_NOTE, N_NODE + 2)
+
+
+class Scorer:
+    """The two networks of `noisygraph.cluster.network`, as layers of `nn`."""
+
+    def __init__(self, rng: Generator, dtype: type = np.float32) -> None:
+        self.query = nn.MLP(network.QUERY_WIDTHS, rng, dtype)
+        shapes = list(pairwise(network.NODE_WIDTHS))
+        self.layers = [nn.MLP(shape, rng, dtype, output_bias=False) for shape in shapes]
+        self.flat = nn.Flat([self.query, *self.layers])
+        self.query.parameters["bias3"][-1] = -2  # Most nodes are no members.
+        self.cuts = np.cumsum(shapes)[:-1]
+
+    def forward(self, query: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, tuple]:
+        """Return the log odds (queries, nodes) of x (queries, nodes, N_NODE)."""
+        outputs, saved_query = self.query.forward(query)
+        pieces, saved = np.split(outputs[:, None], self.cuts, axis=2), []
+        for layer, gate, bias in zip(self.layers, pieces[::2], pieces[1::2], strict=True):
+            x, gate = np.maximum(x, 0) if saved else x, 1 + gate
+            product, saved_layer = layer.forward((gate * x).reshape(-1, x.shape[2]))
+            saved.append((x, gate, saved_layer))
+            x = product.reshape(*x.shape[:2], -1) + bias
+        return x[..., 0], (saved_query, saved)
+
+    def backward(self, d_odds: np.ndarray, saved: tuple) -> None:
+        """Overwrite the gradients. A gate and a bias serve all the nodes of their query."""
+        (saved_query, saved_layers), d_y, d_pieces = saved, d_odds[..., None], []
+        for layer in reversed(self.layers):
+            x, gate, saved_layer = saved_layers.pop()
+            d_gated = layer.backward(d_y.reshape(-1, d_y.shape[2]), saved_layer).reshape(x.shape)
+            d_pieces += [np.einsum("qnk->qk", d_y), np.einsum("qnk,qnk->qk", d_gated, x)]
+            d_y = d_gated * gate * (x > 0) if layer is not self.layers[0] else None
+        self.query.backward(np.hstack(d_pieces[::-1]), saved_query, input_gradient=False)
 
 
 class Learner:
-    """An `nn.MLP` on standardised inputs."""
+    """A scorer on standardised features, and the notes that it learns from."""
 
     def __init__(self, rng: Generator) -> None:
-        self.mlp, self.rng = nn.MLP(network.WIDTHS, rng), rng
-        self.flat = nn.Flat(self.mlp)
-        self.adam = nn.Adam(self.flat, weight_decay=5e-6)
-        self.mean, self.scale = np.zeros(network.WIDTHS[0]), np.ones(network.WIDTHS[0])
-        self.mlp.parameters["bias3"][:] = -2
+        self.scorer, self.rng = Scorer(rng), rng
+        self.adam = nn.Adam(self.scorer.flat, weight_decay=5e-6)
+        self.means = [np.zeros(N_QUERY), np.zeros(N_NODE)]
+        self.scales = [np.ones(N_QUERY), np.ones(N_NODE)]
+        self.notes, self.n_notes = np.empty((KEPT_NOTES, NOTE_WIDTH), np.float32), 0
 
     def weights(self) -> np.ndarray:
-        """Return the parameters for inputs as they come."""
-        parts = dict(self.mlp.parameters)
-        parts["weight1"] = parts["weight1"] / self.scale[:, None]
-        parts["bias1"] = parts["bias1"] - self.mean @ parts["weight1"]
-        weights = np.concatenate([part.ravel() for part in parts.values()], dtype=np.float32)
-        weights.setflags(write=False)
-        return weights
+        """Return the contents of `weights.npy`, which take features as they come."""
+        query = dict(self.scorer.query.parameters)
+        query["weight1"] = query["weight1"] / self.scales[0][:, None]
+        query["bias1"] = query["bias1"] - self.means[0] @ query["weight1"]
+        first, *others = (layer.parameters["weight1"] for layer in self.scorer.layers)
+        arrays = *query.values(), first / self.scales[1][:, None], *others, self.means[1]
+        return read_only(np.concatenate([array.ravel() for array in arrays], dtype=np.float32))
 
-    def fit(self, rows: np.ndarray, learning_rate: float) -> float:
-        """Take some steps on the weighted log loss, at a falling rate. Return the mean error."""
-        truth, importance = rows[:, -2].copy(), rows[:, -1] / rows[:, -1].mean() / BATCH
-        losses = []
+    def keep(self, notes: np.ndarray) -> None:
+        """Standardise the notes as the first ones were, and store them over the oldest."""
+        query, nodes = parts(notes)
+        if self.n_notes == 0:
+            columns = query, nodes[:, 0, :-2]
+            self.means = [x.mean(axis=0) for x in columns]
+            self.scales = [x.std(axis=0) + 0.05 for x in columns]
+        for x, mean, scale in zip((query, nodes[..., :-2]), self.means, self.scales, strict=True):
+            x[:] = (x - mean) / scale
+        query += BLUR * self.rng.standard_normal(query.shape, np.float32)
+        self.notes[np.arange(self.n_notes, self.n_notes + len(notes)) % KEPT_NOTES] = notes
+        self.n_notes += len(notes)
+
+    def fit(self, learning_rate: float) -> float:
+        """Lower the weighted log loss on the later notes, at a falling rate. Return the error."""
+        first, error = max(self.n_notes // 2, self.n_notes - KEPT_NOTES), 0.0
         for step in range(STEPS):
-            batch = self.rng.integers(len(rows), size=BATCH)
-            odds, saved = self.mlp.forward((rows[batch, :-2] - self.mean) / self.scale)
-            errors = expit(odds[:, 0]) - truth[batch]
-            self.mlp.backward((importance[batch] * errors)[:, None], saved, input_gradient=False)
+            drawn = self.rng.integers(first, self.n_notes, BATCH) % KEPT_NOTES
+            query, nodes = parts(self.notes[drawn])
+            odds, saved = self.scorer.forward(query, nodes[..., :-2])
+            errors = expit(odds) - nodes[..., -2]
+            weights = nodes[..., -1] / (TYPICAL_WEIGHT * odds.size)
+            self.scorer.backward(weights * errors, saved)
             self.adam.learning_rate = learning_rate * (1 - step / STEPS)
             self.adam.step()
-            losses.append(importance[batch] @ errors**2)
-        return float(np.mean(losses))
+            error += float(np.vdot(weights * errors, errors)) / STEPS
+        return error
 
 
 def train(names: list[str], folder: Path | None, n_rounds: int, seed: int) -> np.ndarray:
     """Return the weights that these sources teach."""
     rng = np.random.default_rng(seed)
     real = {name: real_world(name, folder, rng) for name in names if name not in GENERATORS}
-    learner, kept = Learner(rng), deque(maxlen=KEPT_ROUNDS)
+    learner = Learner(rng)
     for number in range(n_rounds):
         weights = learner.weights()
         max_size = 50 if number < 2 else None  # An untrained search would read whole graphs.
         drawn = (problem for name in names for problem in problems(name, real, rng))
-        kept.append(np.vstack([rows for p in drawn for rows in notes(p, weights, max_size, rng)]))
-        rows = np.vstack(list(kept)[-(number // 2 + 1) :])
-        if number == 0:
-            learner.mean, learner.scale = rows[:, :-2].mean(axis=0), rows[:, :-2].std(axis=0) + 0.01
-        error = learner.fit(rows, LEARNING_RATE * (1.05 - number / n_rounds))
-        print(f"round {number + 1}: {len(rows):,} rows, squared error {error:.4f}", flush=True)
+        new = np.vstack([part for p in drawn for part in notes(p, weights, max_size, rng)])
+        learner.keep(rng.permutation(new))
+        error = learner.fit(LEARNING_RATE * (1.05 - number / n_rounds))
+        print(f"round {number + 1}: squared error {error:.4f}", flush=True)
     return learner.weights()
 
 
@@ -156,7 +218,7 @@ if __name__ == "__main__":
     parser.add_argument("--without", nargs="*", default=[], choices=QUERIES, metavar="NAME")
     shipped = Path(network.__file__).with_name("weights.npy")
     parser.add_argument("--output", type=Path, default=shipped)
-    parser.add_argument("--rounds", type=int, default=56)
+    parser.add_argument("--rounds", type=int, default=130)
     parser.add_argument("--seed", type=int, default=100)
     add_data_option(parser)
     args = parser.parse_args()

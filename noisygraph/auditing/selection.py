@@ -9,7 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from noisygraph.backends import HOST
-from noisygraph.backends.memory import sample_rows
+from noisygraph.backends.memory import private_rng, sample_rows
 from noisygraph.data.labels import Annotations
 from noisygraph.labels.verdicts import Corrector
 
@@ -32,7 +32,7 @@ def to_review(
     is_spot = (len(done) + np.arange(min(k, len(waiting)))) % 2 == 1
     spots, others = np.split(waiting, [is_spot.sum()])
     rows = np.empty(len(is_spot), np.int64)
-    rng = np.random.default_rng(len(done))
+    rng = private_rng(len(done))
     rows[is_spot] = spots
     if n_informative := len(rows) - len(spots):
         doubt = _doubt(corrector, p, others, len(done))

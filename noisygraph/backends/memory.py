@@ -29,6 +29,14 @@ def gigabytes(n_bytes: float) -> str:
     return f"{n_bytes / 1e9:,.{1 if n_bytes >= 1e9 else 2}f} GB"
 
 
+def private_rng(seed: int = 0) -> np.random.Generator:
+    """Return a generator for draws that repeat in every run, on a stream that no user has.
+
+    Users flip labels with `default_rng(0)`. A sample from that stream would pick just those labels.
+    """
+    return np.random.default_rng([seed, *b"noisygraph"])
+
+
 def sample_rows(n_rows: int, limit: int, rng: np.random.Generator) -> np.ndarray:
     """Return all row numbers if there are at most `limit`, and else that many, sorted."""
     if n_rows <= limit:

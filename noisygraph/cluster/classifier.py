@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from scipy.special import expit
 
 from noisygraph import linalg
+from noisygraph.backends.memory import private_rng
 from noisygraph.cluster.labels import Scores
 from noisygraph.data.encoding import read_features
 from noisygraph.data.features import Encoded, Features, Matrix, Scaling, as_matrix, take_rows
@@ -69,7 +70,7 @@ def trained_scores(
     The scores are the classifier's probabilities, or with `as_flags` its decisions.
     """
     n = features.n_nodes
-    sample = np.random.default_rng(0).choice(n, min(n, _SAMPLE), replace=False)
+    sample = private_rng().choice(n, min(n, _SAMPLE), replace=False)
     known = np.concatenate([seeds, outside])
     rows = np.concatenate([known, guessed, np.setdiff1d(sample, np.append(known, guessed))])
     counts = len(seeds), len(outside), len(guessed), len(rows) - len(known) - len(guessed)
@@ -80,7 +81,7 @@ def trained_scores(
         weight /= np.where(side, np.maximum((weight * side).sum(axis=0), 1) / _FIT, 1)
 
     examples = features.take(rows)
-    scaling = Scaling.fit(examples, np.random.default_rng(0))
+    scaling = Scaling.fit(examples, private_rng())
     scaled = scaling.apply(examples)
     w, intercept = _fit(scaled, positive, weight)
 

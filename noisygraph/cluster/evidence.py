@@ -38,12 +38,12 @@ class Totals(NamedTuple):
     @classmethod
     def of(cls, graph: Graph) -> "Totals":
         """A weight is heavy above the geometric mean of a sample, which no outlier moves far."""
-        matrix = graph.adjacency
-        logs = np.log(matrix.data[spread_rows(matrix.nnz)]) if matrix.nnz else np.zeros(1)
+        n_entries = 2 * graph.n_edges
+        logs = np.log(graph._stored.data[spread_rows(n_entries)]) if n_entries else np.zeros(1)
         middle = logs.mean() + 1e-9
-        n_heavy = float((logs > middle).mean() * matrix.nnz)
-        is_weighted = bool(logs.any() or graph.volume != matrix.nnz)
-        return cls(graph.n_nodes, matrix.nnz, float(np.exp(middle)), n_heavy, is_weighted)
+        n_heavy = float((logs > middle).mean() * n_entries)
+        is_weighted = bool(logs.any() or graph.volume != n_entries)
+        return cls(graph.n_nodes, n_entries, float(np.exp(middle)), n_heavy, is_weighted)
 
     @property
     def mean_count(self) -> float:

@@ -35,6 +35,8 @@ def of_query(
     size = core = volume = open_volume = n_open = labelled = excess = met = met_excess = 0.0
     opened = edges = inside = log_counts = rim = rim_excess = 0.0
     near = near_ties = near_excess = near_grade = 0.0
+    all_edges = agreement = pairs = tied = tied_excess = 0.0
+    smooth_inside = smooth_squares = smooth_excess = 0.0
     for i in range(len(nodes)):
         q, square, ties, own = sent[i, GRADE], sent[i, SQUARE], heard[i, GRADE], sent[i, EXCESS]
         has_label, count = beliefs[i].labelled, nodes[i].count
@@ -43,7 +45,14 @@ def of_query(
         met, met_excess = met + has_label, met_excess + own
         beside = (1 - q) * min(heard[i, SQUARE], 1.0)
         rim, rim_excess = rim + beside * has_label, rim_excess + beside * own
+        tie_weight = ties * ties * beliefs[i].per_edge
+        tied, tied_excess = tied + tie_weight * has_label, tied_excess + tie_weight * own
+        agreement, pairs = agreement + own * heard[i, EXCESS], pairs + has_label * heard[i, ONE]
         if nodes[i].stop:
+            smooth = heard[i, SMOOTH] * beliefs[i].per_edge
+            smooth_inside += square * smooth
+            smooth_squares += smooth * smooth
+            all_edges, smooth_excess = all_edges + count, smooth_excess + smooth * own
             n_open, opened, open_volume = n_open + 1, opened + square, open_volume + q * count
             edges, inside = edges + square * count, inside + square * ties
             log_counts += square * beliefs[i].log_count
@@ -62,6 +71,7 @@ def of_query(
     rate_outside = min(max(base - gain * core / rest, base / 4), (3 + base) / 4)
     stay = min(max(inside / edges, 0.01), 0.99)
     enter = min(max(open_volume * (1 - stay) / max(n_entries - open_volume, 1.0), 1e-9), stay)
+    growth = log(size / summary.size) if summary.size else 0.0
     summary.size, summary.core, summary.seed_count, summary.gain = size, core, seed_count, gain
     summary.if_flagged = summary.has_labels * log(rate / rate_outside)
     summary.if_unflagged = summary.has_labels * log((1 - rate) / (1 - rate_outside))
@@ -94,7 +104,27 @@ def of_query(
     # What a member's edges say for the group under a block model, less the cost of naming it.
     per_edge = stay * summary.for_tie + (1 - stay) * summary.against_tie
     support = _squash(per_edge * edges / opened / 2 + summary.prior), level
-    _store(x, group, seeds, attachment, neighbours, labels, excesses, foretold, z_scores, support)
+
+    # How far the group stands out of a random graph, and how the search is going.
+    chance = min(summary.chance_tie, 0.99)
+    contrast = _squash((stay - chance) / (1 - chance) * np.sqrt(edges / opened))
+    search = contrast, np.sqrt(min(all_edges / n_entries, 1.0)), _squash(3 * growth)
+    # How well the labels agree with their smoothed values, and along the edges.
+    summary.smooth_scale = scale = 1 / (np.sqrt(smooth_squares / n_open) + 0.01 * spread)
+    smoothed = (
+        log(scale * spread),
+        _squash(smooth_inside / opened * scale),
+        _squash(smooth_excess / n_open * scale / spread),
+    )
+    alike = agreement / spread**2
+    agreeing = (
+        _squash(10 * alike / (pairs + 20)),
+        _z_score(alike / 2, pairs),
+        tied_excess / (tied + 1),
+        _z_score(tied_excess / spread, tied),
+    )
+    of_labels = (*labels, *excesses, *foretold, *z_scores)
+    _store(x, group, seeds, attachment, neighbours, of_labels, support, search, smoothed, agreeing)
 
 
 @fast_inner_kernel
@@ -102,7 +132,7 @@ def of_node(
     summary: Record, node: Record, belief: Record, sent: ndarray, heard: ndarray, x: ndarray
 ) -> None:
     """Fill in the features `x` of one node, from its own row of `sent` and of `heard`."""
-    ties, per_edge, per_heard = heard[GRADE], 1 / node.count, 1 / (heard[ONE] + 0.5)
+    ties, per_edge, per_heard = heard[GRADE], belief.per_edge, 1 / (heard[ONE] + 0.5)
     last = belief.ties >= 0, belief.odds, sent[GRADE]
     itself = node.stop > 0, belief.log_count, heard[ONE] * per_edge
 
@@ -122,7 +152,16 @@ def of_node(
     by_label = summary.if_flagged * score + summary.if_unflagged * (1 - score)
     label = sent[EXCESS], by_label * belief.labelled
     around = heard[EXCESS] * per_heard, smooth, smooth * gain / (gain * gain + 0.02)
-    _store(x, last, itself, shares, members, models, nearness, shared, label, around)
+    scaled = (
+        _squash(heard[EXCESS] * np.sqrt(per_heard) / summary.spread),
+        _squash(smooth * summary.smooth_scale),
+    )
+    others = (
+        log(max(node.count - ties, 0.0) + 0.5),
+        _squash((ties * per_edge - summary.chance_tie) * summary.for_tie),
+    )
+    of_edges = (*shares, *members, *models, *nearness, *shared)
+    _store(x, last, itself, of_edges, label, around, scaled, others)
 
 
 @inner_kernel

@@ -243,7 +243,7 @@ class LabelSource:
         return Counter(self._sample[~_unlabelled(self._sample)].tolist())
 
     def _neighbours(self, rows: np.ndarray) -> np.ndarray:
-        return self.graph.adjacency[rows].indices
+        return self.graph._rows(rows).indices
 
     def _check_target(self, seeds: np.ndarray) -> None:
         """Refuse a class that no node has. The whole array is read only if no glance finds it."""

@@ -214,7 +214,7 @@ class _Parcel:
 
     @cached_property
     def options(self) -> Options:
-        graph = load(self.graph, verify=False) if isinstance(self.graph, Path) else self.graph
+        graph = load(self.graph) if isinstance(self.graph, Path) else self.graph
         labels, self_sized, others = self.arguments
         return Options(graph, labels, self_sized, **others)
 
@@ -234,16 +234,16 @@ def _shared_path(graph: Graph, client: Any) -> Path | None:
 
 def _fingerprint_at(path: Path) -> tuple | None:
     try:
-        graph = load(path, verify=False)
+        graph = load(path)
+        return _fingerprint(graph) if isinstance(graph, Graph) else None
     except (OSError, ValueError):
         return None
-    return _fingerprint(graph) if isinstance(graph, Graph) else None
 
 
 def _fingerprint(graph: Graph) -> tuple:
     """Return the graph's totals, and a checksum of a sample of it."""
-    matrix, rows = graph.adjacency, spread_rows(graph.n_nodes)
-    entries = spread_rows(matrix.nnz)
-    parts = matrix.indptr[rows], matrix.indices[entries], matrix.data[entries], graph.ids_of(rows)
+    rows, entries = spread_rows(graph.n_nodes), spread_rows(2 * graph.n_edges)
+    stored = graph._stored
+    parts = stored.indptr[rows], stored.indices[entries], stored.data[entries], graph.ids_of(rows)
     checksum = zlib.crc32(repr([part.tolist() for part in parts]).encode())
     return graph.n_nodes, graph.n_edges, graph.volume, checksum

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from noisygraph.backends.jit import compiler, inner_kernel
+from noisygraph.backends.jit import compiler, exp, inner_kernel
 from noisygraph.cluster import features, network, signals
 from noisygraph.cluster.signals import GRADE, N_SIGNALS, NEAR
 from noisygraph.flow import memory
@@ -36,7 +36,8 @@ _UNLIKELY = 0.01  # A sweep skips a closed node under this grade, unless its tie
 _SURE = 12  # log odds
 
 # The nodes and edges at the last step, and the edges at the last sweep and when they last grew.
-_PROGRESS = record_type(i8="n_met n_edges n_swept n_grown n_idle n_scored", f8="most_edges")
+# `n_old` is the nodes at the last sweep.
+_PROGRESS = record_type(i8="n_met n_edges n_swept n_grown n_old n_idle n_scored", f8="most_edges")
 
 
 class Beliefs(NamedTuple):
@@ -45,6 +46,7 @@ class Beliefs(NamedTuple):
     progress: ndarray
     summaries: ndarray
     query: ndarray
+    folded: ndarray
     nodes: ndarray
     sent: ndarray
     heard: ndarray
@@ -57,11 +59,12 @@ class Beliefs(NamedTuple):
     def empty(cls, n: int) -> "Beliefs":
         records = np.zeros(1, _PROGRESS), np.zeros(1, signals.SUMMARY)
         query = np.empty(network.N_QUERY_FEATURES, np.float32)
+        folded = np.empty(network.N_FOLDED, np.float32)
         by_node = np.empty(n, signals.BELIEF), *np.empty((2, n, N_SIGNALS), np.float32)
         rows = np.empty((n + network.BATCH, network.N_NODE_FEATURES), np.float32)
         step = np.empty(n, np.int64), rows, np.empty(n, np.float32)
         hidden = np.empty(network.HIDDEN_SHAPE, np.float32)
-        return cls._make([*records, query, *by_node, *step, hidden])
+        return cls._make([*records, query, folded, *by_node, *step, hidden])
 
     def enlarged(self, n: int) -> "Beliefs":
         larger = Beliefs.empty(n)
@@ -132,12 +135,15 @@ def _grow(
         if is_sweep:
             signals.listen(nodes, edges, own, sent, heard)
             features.of_query(summary, nodes, own, sent, heard, beliefs.query)
+            network.fold(weights, beliefs.query, beliefs.hidden, beliefs.folded)
             progress.n_swept, progress.n_idle = len(edges), progress.n_idle + 1
             if len(edges) > _GROWTH * progress.n_grown:
                 progress.n_grown, progress.n_idle = len(edges), 0
         first, expected = max(first, summary.n_given), summary.expected
-        moved = _score(first, nodes, beliefs, weights)
-        signals.grade(summary, first, nodes, own, sent)
+        moved = _score(first, nodes, beliefs)
+        signals.update(summary, first, len(nodes), own, sent, heard)
+        if is_sweep:
+            progress.n_old = len(nodes)
         moved = max(moved, summary.expected - expected)
         sureness = summary.level**3
         growth = _GROWTH ** (1 + 2 * sureness * is_sweep)
@@ -161,23 +167,27 @@ def _start(summary: Record, graph: tuple, nodes: ndarray, edges: ndarray, sent: 
 
 
 @inner_kernel
-def _score(first: int, nodes: ndarray, beliefs: Beliefs, weights: ndarray) -> float:
+def _score(first: int, nodes: ndarray, beliefs: Beliefs) -> float:
     """Give the nodes from `first` on new chances. Return how far those moved in all."""
     own, sent, heard, scored = beliefs.nodes, beliefs.sent, beliefs.heard, beliefs.scored
-    summary, count = beliefs.summaries[0], 0
+    summary, progress, count = beliefs.summaries[0], beliefs.progress[0], 0
     for i in range(first, len(nodes)):
-        is_due = (sent[i, GRADE] > _UNLIKELY) | (heard[i, GRADE] > 2 * own[i].ties)
+        ties, last_ties = heard[i, GRADE], own[i].ties
+        is_stale = (i < progress.n_old) | (ties > 1.01 * last_ties)
+        is_due = (is_stale & (sent[i, GRADE] > _UNLIKELY)) | (ties > 2 * last_ties)
         scored[count] = i
         count += is_due | (nodes[i].stop > 0)
     for k in range(count):
         i = scored[k]
         features.of_node(summary, nodes[i], own[i], sent[i], heard[i], beliefs.features[k])
-    network.forward(weights, beliefs.query, beliefs.features, beliefs.hidden, beliefs.odds[:count])
-    beliefs.progress[0].n_scored, moved = count, 0.0
+    network.forward(beliefs.folded, beliefs.features, beliefs.hidden, beliefs.odds[:count])
+    progress.n_scored, moved = count, 0.0
     for k in range(count):
         i, odds = scored[k], beliefs.odds[k]
         odds = min(odds, _SURE) if odds > -_SURE else -_SURE  # No NaN gets through this.
-        moved += signals.believe(odds, nodes[i].count, own[i], sent[i], heard[i])
+        chance = 1 / (1 + exp(-np.float32(odds)))
+        moved += abs(chance - own[i].chance)
+        own[i].chance, own[i].odds, own[i].ties = chance, odds, heard[i, GRADE]
     return moved
 
 

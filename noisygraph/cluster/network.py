@@ -1,8 +1,13 @@
-"""The small network that turns a node's features into its log odds of membership.
+"""The two small networks that turn features into log odds of membership.
 
-It is an `nn.MLP` with two hidden layers, whose input is a node's features followed by the query's.
-`bench/cluster_train.py` fits it, and `weights.npy` holds its parameters in the order of `nn.Flat`.
-This is its forward pass for compiled callers.
+What a node's features mean depends on the query: three edges settle it in a clique of five, and say
+nothing in a class of thousands. So the *query network*, an MLP, turns the query's features into
+gates g and biases b for each layer of the *node network*. Such a layer is y = relu((g x) W + b),
+with no ReLU on the last. This is feature-wise modulation (Perez et al. 2018). The gates are folded
+into W once for each sweep, so a node pays only for a plain, narrow MLP.
+
+`bench/cluster_train.py` fits both. `weights.npy` holds the query network in the order of `nn.Flat`,
+then each W, and then the means that are taken off a node's features.
 """
 
 import io
@@ -17,19 +22,29 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import ndarray
 
-from noisygraph.backends.jit import emit_multiply_add, emit_spread, fast_inner_kernel, read_only
+from noisygraph.backends.jit import (
+    emit_multiply_add,
+    emit_spread,
+    fast_inner_kernel,
+    inner_kernel,
+    read_only,
+)
 
-N_NODE_FEATURES, N_QUERY_FEATURES = 24, 34
-_FIRST, _SECOND = 64, 16  # hidden units
-WIDTHS = N_NODE_FEATURES + N_QUERY_FEATURES, _FIRST, _SECOND, 1
+N_NODE_FEATURES, N_QUERY_FEATURES = 28, 44
+_FIRST, _SECOND = 32, 16  # hidden units
+NODE_WIDTHS = N_NODE_FEATURES, _FIRST, _SECOND, 1
+# The query network's outputs are the first layer's g - 1 and b, then the second's, and so on.
+QUERY_WIDTHS = N_QUERY_FEATURES, 64, 48, sum(NODE_WIDTHS[:-1]) + sum(NODE_WIDTHS[1:])
 BATCH = 4  # nodes, which go through together and so share each load of a weight
-HIDDEN_SHAPE = 3, BATCH * _FIRST  # of the working space
+HIDDEN_SHAPE = 4, BATCH * _FIRST  # of the working space
+_SUMS_IN_REGISTERS = 64
 
-# Where each part starts in the weights. A layer's bias follows its matrix.
-_FIRST_BIAS = WIDTHS[0] * _FIRST
+# Where each part starts in the node network's folded weights. A layer's bias follows its matrix.
+_FIRST_BIAS = N_NODE_FEATURES * _FIRST
 _SECOND_MATRIX = _FIRST_BIAS + _FIRST
 _SECOND_BIAS = _SECOND_MATRIX + _FIRST * _SECOND
 _LAST_MATRIX = _SECOND_BIAS + _SECOND
+N_FOLDED = _LAST_MATRIX + _SECOND + 1
 
 
 @cache
@@ -37,27 +52,51 @@ def shipped_weights() -> ndarray:
     return read_only(np.load(io.BytesIO(pkgutil.get_data(__package__, "weights.npy") or b"")))
 
 
-@fast_inner_kernel
-def forward(
-    weights: ndarray, query: ndarray, features: ndarray, hidden: ndarray, odds: ndarray
-) -> None:
-    """Fill `odds` from as many rows of `features`, which has a batch of rows to spare.
-
-    The features of the `query` are the same for all nodes, so they are folded into the first bias.
-    """
-    bias, first, second = hidden[0], hidden[1], hidden[2]
-    for unit in range(_FIRST):
-        bias[unit] = weights[_FIRST_BIAS + unit]
+@inner_kernel
+def fold(weights: ndarray, query: ndarray, hidden: ndarray, folded: ndarray) -> None:
+    """Run the query network, and fill `folded` with the plain MLP that it makes for the nodes."""
     for k in range(N_QUERY_FEATURES):
-        for unit in range(_FIRST):
-            bias[unit] += query[k] * weights[(N_NODE_FEATURES + k) * _FIRST + unit]
+        hidden[0, k] = query[k]
+    read = 0
+    for layer in range(3):
+        n_inputs, width = QUERY_WIDTHS[layer], QUERY_WIDTHS[layer + 1]
+        y, bias = hidden[layer + 1], weights[read + n_inputs * width :]
+        for unit in range(width):
+            y[unit] = bias[unit]
+        for k in range(n_inputs):
+            x, row = hidden[layer, k], weights[read + k * width :]
+            if layer == 0 or x > 0:  # This is the ReLU.
+                for unit in range(width):
+                    y[unit] += x * row[unit]
+        read += (n_inputs + 1) * width
+
+    outputs, means, written = hidden[3], weights[len(weights) - N_NODE_FEATURES :], 0
+    for layer in range(3):
+        n_inputs, width = NODE_WIDTHS[layer], NODE_WIDTHS[layer + 1]
+        shift = folded[written + n_inputs * width :]
+        for unit in range(width):
+            shift[unit] = outputs[n_inputs + unit]
+        for k in range(n_inputs):
+            gate, mean = np.float32(1) + outputs[k], means[k] if layer == 0 else np.float32(0)
+            row, gated = weights[read + k * width :], folded[written + k * width :]
+            for unit in range(width):
+                gated[unit] = gate * row[unit]
+                shift[unit] -= mean * gated[unit]
+        read, written = read + n_inputs * width, written + (n_inputs + 1) * width
+        outputs = outputs[n_inputs + width :]
+
+
+@fast_inner_kernel
+def forward(folded: ndarray, features: ndarray, hidden: ndarray, odds: ndarray) -> None:
+    """Fill `odds` from as many rows of `features`, which has a batch of rows to spare."""
+    first, second = hidden[0], hidden[1]
     for node in range(len(odds)):
         if node % BATCH == 0:
-            _first_layer(features[node], weights, bias, first)
-            _second_layer(first, weights[_SECOND_MATRIX:], weights[_SECOND_BIAS:], second)
-        total = weights[_LAST_MATRIX + _SECOND]
+            _first_layer(features[node], folded, folded[_FIRST_BIAS:], first)
+            _second_layer(first, folded[_SECOND_MATRIX:], folded[_SECOND_BIAS:], second)
+        total = folded[_LAST_MATRIX + _SECOND]
         for unit in range(_SECOND):
-            total += second[node % BATCH * _SECOND + unit] * weights[_LAST_MATRIX + unit]
+            total += second[node % BATCH * _SECOND + unit] * folded[_LAST_MATRIX + unit]
         odds[node] = total
 
 
@@ -67,7 +106,7 @@ def _layer(n_inputs: int, width: int) -> Any:
     The sums stay in vector registers, which is three times as fast as any loop that numba makes.
     """
     vector, index = ir.VectorType(ir.FloatType(), width), ir.IntType(64)
-    together = _FIRST // width  # rows, whose sums fill half of the registers
+    together = _SUMS_IN_REGISTERS // width  # rows
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         typed = zip(signature.args, arguments, strict=True)

@@ -87,9 +87,7 @@ class Query:
     def masses(self) -> ndarray:
         """Return each seed's mass. A given mass is shared by the seeds' sinks."""
         if self.mass is None:
-            indptr = self.graph.adjacency.indptr
-            counts = indptr[self.seeds + 1] - indptr[self.seeds]
-            return (self.totals.mean_count + _SPARE_MASS) * counts
+            return (self.totals.mean_count + _SPARE_MASS) * self.graph._stored.counts(self.seeds)
         if self.n_seeds == 1:
             return np.array([self.mass])
         self.solver.open(range(self.n_seeds))

@@ -94,7 +94,7 @@ class Explored:
     @cached_property
     def reasons(self) -> dict[str, np.ndarray]:
         members, links = self.ranking[: self.size], self.links
-        degree = self.graph.degree[members]
+        degree = self.graph._stored.degree[members]
         rows, parents = self._tree
         ids, paths = self.graph.ids_of(rows).tolist(), np.empty(self.size, object)
         for member in range(self.size):
@@ -131,7 +131,7 @@ class Explored:
         members = self.ranking[: self.size]
         rows = np.append(members, np.setdiff1d(self.opened, members))
         steps = _among(self.graph, rows).tocoo()
-        surprise = np.log(self.graph.degree[rows][steps.row]) - np.log(steps.data)
+        surprise = np.log(self.graph._stored.degree[rows][steps.row]) - np.log(steps.data)
         steps.data = np.maximum(surprise, 1e-9) + _DETOUR * (steps.col >= self.size)
         seeds = np.arange(self.n_seeds)
         return rows, dijkstra(steps, indices=seeds, min_only=True, return_predecessors=True)[1]
@@ -272,7 +272,7 @@ class Cluster:
 
 def _among(graph: Graph, rows: np.ndarray) -> sp.csr_array:
     """Return the edges among `rows`, with no array as long as the graph."""
-    entries, order = graph.adjacency[rows].tocoo(), np.argsort(rows)
+    entries, order = graph._rows(rows).tocoo(), np.argsort(rows)
     places = order[np.searchsorted(rows, entries.col, sorter=order) % len(rows)]
     kept = rows[places] == entries.col
     ends = entries.row[kept].astype(np.int32), places[kept].astype(np.int32)

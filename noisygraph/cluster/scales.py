@@ -16,8 +16,7 @@ _DISTINCT = 1.5  # Two scales differ by at least this factor in size.
 
 def nested_groups(graph: Graph, members: ndarray, n_seeds: int, outside: ndarray) -> list[ndarray]:
     """Return the rows of each group that is beyond chance, smallest first. One is `members`."""
-    totals, counts = Totals.of(graph), graph.adjacency.indptr
-    volume = (counts[members + 1] - counts[members]).sum()
+    totals, volume = Totals.of(graph), graph._stored.counts(members).sum()
     mass = _REACH * max(volume, _LEAST_NODES * totals.mean_count)
     diffusion = flow.Diffusion(graph)
     diffusion.explore()

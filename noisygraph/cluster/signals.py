@@ -28,9 +28,9 @@ from noisygraph.flow.memory import Record, record_type
 # and 1.
 GRADE, SQUARE, WALK, EXCESS, SMOOTH, REACH, NEAR, ONE = range(N_SIGNALS := 8)
 # A node's `chance` and log `odds` of membership, and the `ties` into the members on which those
-# rest, or -1 if it has not been scored. `reach` is its neighbours' mean REACH, `potential` is from
-# the first diffusion, and `scale` turns its weights into ties.
-BELIEF = record_type(f8="scale", f4="chance odds ties reach potential log_count labelled")
+# rest, or -1 if it has not been scored. `potential` is from the first diffusion, and `scale`
+# turns its weights into ties.
+BELIEF = record_type(f8="scale", f4="chance odds ties per_edge potential log_count labelled")
 SUMMARY = record_type(
     # What is given: the seeds and the outsiders, the graph, the labels and the diffusion.
     i8="n_seeds n_given",
@@ -41,7 +41,7 @@ SUMMARY = record_type(
     # The level and the sum of the chances, and what `features.of_query` works out.
     "level expected "
     "size core seed_count gain if_flagged if_unflagged prior for_tie against_tie chance_tie "
-    "open_chance_tie",
+    "open_chance_tie smooth_scale",
 )
 LEAST_SCORE = 1e-4  # keeps the log odds of the scores 0 and 1 finite
 FAINT = 1e-8  # A walk has at least this chance, which also keeps clear of slow, tiny numbers.
@@ -92,35 +92,31 @@ def introduce(
         is_labelled = i >= summary.n_given and node.score == node.score
         belief.chance, belief.odds, belief.ties, belief.labelled = is_seed, 0, -1, is_labelled
         belief.scale, belief.log_count = node.count / node.degree / 2, log(node.count + 1.0)
+        belief.per_edge = 1 / max(node.count, 1.0)
         belief.potential = np.sqrt(min(potentials[i] / summary.top_potential, 1.0))
         sent[i, GRADE] = sent[i, SQUARE] = sent[i, REACH] = is_seed
-        sent[i, WALK], sent[i, NEAR], sent[i, ONE] = is_seed / max(node.count, 1.0), 0.0, 1.0
+        sent[i, WALK], sent[i, NEAR], sent[i, ONE] = is_seed * belief.per_edge, 0.0, 1.0
         sent[i, EXCESS] = sent[i, SMOOTH] = node.score - summary.base_rate if is_labelled else 0.0
 
 
-@inner_kernel
-def believe(odds: float, count: int, belief: Record, sent: ndarray, heard: ndarray) -> float:
-    """Give a node new log odds, and pass on what it heard. Return how far its chance moved."""
-    before, belief.chance = belief.chance, 1 / (1 + np.exp(-np.float32(odds)))
-    belief.odds, belief.ties = odds, heard[GRADE]
-    sent[SMOOTH] = (sent[EXCESS] + 2 * heard[SMOOTH]) / (1 + 2 * heard[ONE])
-    belief.reach = heard[REACH] / count
-    return abs(belief.chance - before)
-
-
 @fast_inner_kernel
-def grade(summary: Record, first: int, nodes: ndarray, beliefs: ndarray, sent: ndarray) -> None:
-    """Turn the chances of the nodes from `first` on into signals. All of them set a new level."""
+def update(
+    summary: Record, first: int, n_met: int, beliefs: ndarray, sent: ndarray, heard: ndarray
+) -> None:
+    """Work out what the nodes from `first` on send next. All of them together set a new level."""
     if first == summary.n_given:
         total, squares, cubes = 1.0 * summary.n_seeds, 1e-3, 1e-4
-        for i in range(first, len(nodes)):
+        for i in range(first, n_met):
             p = beliefs[i].chance
             total, squares, cubes = total + p, squares + p * p, cubes + p * p * p
         summary.expected, summary.level = total, cubes / squares
-    for i in range(first, len(nodes)):
-        q = min(beliefs[i].chance / summary.level, 1.0)
-        sent[i, GRADE], sent[i, SQUARE], sent[i, WALK] = q, q * q, q / nodes[i].count
-        sent[i, REACH] = q * beliefs[i].reach + FAINT
+    per_level = 1 / summary.level
+    for i in range(first, n_met):
+        q = min(beliefs[i].chance * per_level, 1.0)
+        walk = q * beliefs[i].per_edge
+        sent[i, GRADE], sent[i, SQUARE], sent[i, WALK] = q, q * q, walk
+        sent[i, REACH] = walk * heard[i, REACH] + FAINT
+        sent[i, SMOOTH] = (sent[i, EXCESS] + 2 * heard[i, SMOOTH]) / (1 + 2 * heard[i, ONE])
 
 
 @inner_kernel

@@ -11,7 +11,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse as sp
 
-from noisygraph.backends.memory import blocks, sample_rows
+from noisygraph.backends.memory import blocks, private_rng, sample_rows
 from noisygraph.data import columns
 from noisygraph.data.classes import class_key
 from noisygraph.data.column_encoders import keep_columns
@@ -221,7 +221,7 @@ def _fit_table(
     graph: Graph, table: nw.DataFrame[Any], labels: tuple[np.ndarray, Annotations] | None
 ) -> tuple[Encoder, Features | None]:
     # The samples are the same in every fit, so that a table is always read the same way.
-    rng = np.random.default_rng(0)
+    rng = private_rng()
     rows, given = table_rows(graph, table), _columns_of(table)
     cells = {name: column_values(column) for name, column in given.items()}
     sample = take(cells, sampled := _sample(rows, _SAMPLE, rng))

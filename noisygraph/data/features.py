@@ -15,7 +15,7 @@ import scipy.sparse as sp
 
 from noisygraph.backends.base import entry_rows
 from noisygraph.backends.checks import on_host
-from noisygraph.backends.memory import blocks, sample_rows
+from noisygraph.backends.memory import blocks, private_rng, sample_rows
 from noisygraph.data.weights import with_weights
 from noisygraph.storage.schema import record
 
@@ -165,7 +165,7 @@ class Scaling:
         centre, spread = np.array([_centre_and_spread(column) for column in sample.T]).T
         gaps = np.flatnonzero(np.isnan(sample).any(axis=0) & ~np.isnan(sample).all(axis=0))
         plain = cls(np.where(spread > 0, 3 * spread, np.inf), centre.copy(), None, gaps)
-        sample = sample[sample_rows(len(sample), _SAMPLE // 4, np.random.default_rng(0))]
+        sample = sample[sample_rows(len(sample), _SAMPLE // 4, private_rng())]
         cuts = _ramps(plain._asinh(sample)) if ramps else plain.ramps
         with_ramps = replace(plain, ramps=cuts, fill=np.full(1, np.nan))
         columns = dense(with_ramps.columns(sample))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,6 +38,7 @@ from noisygraph.data.ids import (
 )
 from noisygraph.data.surroundings import MOST_NODES, among, nearest, runs
 from noisygraph.storage.archive import Archive, write_archive
+from noisygraph.storage.mapped import MappedArray
 from noisygraph.storage.replacing import PathLike
 
 _SAVED_NAMES = "indptr", "indices", "weights", "degree"
@@ -50,6 +51,22 @@ class _Stored(NamedTuple):
     indices: Any
     data: Any
     degree: Any
+
+    def counts(self, rows: np.ndarray) -> np.ndarray:
+        """Return the number of edges at each of `rows`."""
+        return np.asarray(self.indptr[rows + 1] - self.indptr[rows])
+
+    def for_kernels(self) -> tuple[list[np.ndarray], Callable[[np.ndarray], None] | None]:
+        """Return plain arrays, and any check that a row must pass before it is read from them."""
+        if not isinstance(self.indices, MappedArray):
+            return list(self), None
+        return [part.unchecked for part in self], self._check
+
+    def _check(self, rows: np.ndarray) -> None:
+        starts, stops = (self.indptr[at].astype(np.int64) for at in (rows, rows + 1))
+        self.indices.check(starts, stops)
+        self.data.check(starts, stops)
+        self.degree.check(rows, rows + 1)
 
 
 class Graph:
@@ -335,8 +352,7 @@ class Graph:
     def _rows(self, rows: np.ndarray) -> sp.csr_array:
         """Return `adjacency[rows]`, and read no other part of a file."""
         indptr, indices, data, _ = self._stored
-        starts = indptr[rows].astype(np.int64)
-        counts = indptr[rows + 1] - starts
+        starts, counts = indptr[rows].astype(np.int64), self._stored.counts(rows)
         owners, ranks = runs(counts)
         entries = starts[owners] + ranks
         parts = data[entries], indices[entries], np.append(0, np.cumsum(counts))

@@ -7,6 +7,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from noisygraph.backends.memory import private_rng
 from noisygraph.data.classes import class_key
 from noisygraph.data.graph import Graph
 from noisygraph.data.ids import as_array
@@ -22,7 +23,8 @@ def read_probabilities(
     graph: Graph, probabilities: Any, classes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """Return the classes with any new ones, a row for each node, and if the columns had names."""
-    keyed, names = with_ids(graph, probabilities), None
+    keyed = with_ids(graph, probabilities)
+    names: list[Any] | None = None
     if isinstance(keyed, nw.DataFrame):
         names = [key for key in keyed.columns if key != ID]
         values = np.column_stack([keyed.get_column(key).to_numpy() for key in names])
@@ -67,7 +69,7 @@ def check_order(
 
     given, n = probabilities.sum(axis=1)[nodes] > 0, len(classes)
     codes, columns = codes[given], probabilities.argmax(axis=1)[nodes[given]]
-    first = np.random.default_rng(0).random(len(codes)) < 0.5
+    first = private_rng().random(len(codes)) < 0.5
     counts = np.bincount(columns[first] * n + codes[first], minlength=n * n).reshape(n, n)
     order = linear_sum_assignment(counts + np.eye(n) / 2, maximize=True)[1]
     before, after = ((guess == codes)[~first] for guess in (columns, order[columns]))

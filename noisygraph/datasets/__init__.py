@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from noisygraph.data.graph import Graph
 from noisygraph.datasets.catalogue import CATALOGUE
 from noisygraph.datasets.download import fetch
-from noisygraph.storage.archive import PathLike
+from noisygraph.storage.replacing import PathLike
 
 __all__ = ["NAMES", "Dataset", "load"]
 

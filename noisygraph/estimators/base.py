@@ -23,8 +23,9 @@ from noisygraph.estimators.explaining import Explainer, Explanation
 from noisygraph.labels.estimates import SpotChecks
 from noisygraph.labels.experts import Context
 from noisygraph.labels.predictor import Predictor
-from noisygraph.storage.archive import Archive, PathLike, write_archive
+from noisygraph.storage.archive import Archive, write_archive
 from noisygraph.storage.migrations import model_trees
+from noisygraph.storage.replacing import PathLike
 from noisygraph.storage.schema import MODEL_PARTS, detach_arrays, from_tree, to_tree
 
 _NOT_GIVEN: Any = object()

@@ -22,7 +22,7 @@ from noisygraph.files.label_file import NodeLabels
 from noisygraph.files.table_file import TableFile, clean_id, read_table
 from noisygraph.files.text import read_utf8
 from noisygraph.files.values import read_text, read_values
-from noisygraph.storage.archive import PathLike
+from noisygraph.storage.replacing import PathLike
 
 _SPARSE_SHARE = 0.1  # With fewer nonzeros than this, a sparse matrix is far smaller.
 

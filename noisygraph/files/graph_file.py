@@ -17,7 +17,7 @@ from noisygraph.files.formats import is_matrix, read_matrix
 from noisygraph.files.header import Column, Key
 from noisygraph.files.table_file import TableFile, clean_id, read_table
 from noisygraph.files.values import read_values
-from noisygraph.storage.archive import PathLike
+from noisygraph.storage.replacing import PathLike
 
 _MOST_UNNAMED_COLUMNS = 4  # source, target, weight and time; a wider table is likely a matrix
 _NODE_KINDS = re.compile(

@@ -15,7 +15,7 @@ from noisygraph.files.cells import log, pa
 from noisygraph.files.feature_file import NodeFeatures, read_features
 from noisygraph.files.graph_file import read_graph
 from noisygraph.files.label_file import NodeLabels, read_labels
-from noisygraph.storage.archive import PathLike
+from noisygraph.storage.replacing import PathLike
 
 
 @dataclass(frozen=True, eq=False)

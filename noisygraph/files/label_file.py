@@ -16,7 +16,7 @@ from noisygraph.files.cells import log
 from noisygraph.files.header import Column, Key, listed
 from noisygraph.files.table_file import TableFile, read_table
 from noisygraph.files.writing import unescape, written_here
-from noisygraph.storage.archive import PathLike
+from noisygraph.storage.replacing import PathLike
 
 _UNLABELLED = GAPS | {"-1", "unlabelled", "unlabeled", "abstain"}
 _MAY_BE_CLASSES = ("na", "none")  # North America, or a level of risk

@@ -25,7 +25,7 @@ from noisygraph.files.cells import (
 )
 from noisygraph.files.formats import read_cells
 from noisygraph.files.header import Key, Roles, find_top, listed
-from noisygraph.storage.archive import PathLike
+from noisygraph.storage.replacing import PathLike
 
 _SPACES = " \t\r\n\0\u00a0\u202f\u3000\ufeff"
 _WHOLE = r"^-?\d{1,18}$"

@@ -39,10 +39,14 @@ class ScoreError(ValueError):
 
 
 class Prepared(NamedTuple):
-    """A checked graph: `indptr`, `indices`, the weights and the degrees; and the degrees' sum."""
+    """A checked graph: `indptr`, `indices`, the weights and the degrees; and the degrees' sum.
 
-    arrays: tuple[ndarray, ndarray, ndarray, ndarray]
+    The arrays of a mapped file may be damaged, so each row must first pass its `check_rows`.
+    """
+
+    arrays: tuple[ndarray, ...]
     volume: float
+    check_rows: Callable[[ndarray], None] | None = None
 
     @property
     def n_nodes(self) -> int:
@@ -64,15 +68,15 @@ def prepare(graph: Any) -> Prepared:
     """
     if isinstance(graph, Prepared):
         return graph
-    if hasattr(graph, "volume") and sp.issparse(getattr(graph, "adjacency", None)):
-        matrix, degree, volume = graph.adjacency, graph.degree, graph.volume
-    else:
-        matrix = _checked(graph)
-        degree = matrix @ np.ones(matrix.shape[0])
-        if not math.isfinite(volume := float(degree.sum())):
-            raise ValueError("the graph's weights must be finite, and so must their sum")
-    indptr, indices, weights = map(read_only, (matrix.indptr, matrix.indices, matrix.data))
-    return Prepared((indptr, indices, weights, read_only(degree)), volume)
+    if hasattr(graph, "_stored"):
+        arrays, check_rows = graph._stored.for_kernels()
+        return Prepared(tuple(map(read_only, arrays)), graph.volume, check_rows)
+    matrix = _checked(graph)
+    degree = matrix @ np.ones(matrix.shape[0])
+    if not math.isfinite(volume := float(degree.sum())):
+        raise ValueError("the graph's weights must be finite, and so must their sum")
+    arrays = matrix.indptr, matrix.indices, matrix.data, degree
+    return Prepared(tuple(map(read_only, arrays)), volume)
 
 
 def _checked(graph: Any) -> sp.csr_array:
@@ -152,7 +156,7 @@ class Region:
             if self.scores is _NO_SCORES:
                 raise ValueError("target needs an array of classes as scores")
             state["target"] = check_number(target, "target", -math.inf)
-        if self._read_scores or self._read_sinks or similarity:
+        if self._read_scores or self._read_sinks or similarity or self.graph.check_rows:
             state["asks"] = True
         n_inside, numbers = len(set(self.meet(inside, "inside"))), self.meet(outside, "outside")
         if numbers and min(numbers) < n_inside:
@@ -191,6 +195,8 @@ class Region:
         if min(wanted) < 0 or max(wanted) >= n:
             stray = min(wanted) if min(wanted) < 0 else max(wanted)
             raise ValueError(f"{name} has {stray}, but the graph's rows are 0 to {n - 1}")
+        if self.graph.check_rows is not None:
+            self.graph.check_rows(np.array(wanted))
         met = self.memory.nodes["row"][:size].tolist() if size else []
         known = {row: number for number, row in enumerate(met)}
         numbers = [known.setdefault(row, len(known)) for row in wanted]
@@ -270,11 +276,13 @@ class Region:
         return tuple(scores if none.dtype == scores.dtype else none for none in _NO_SCORES)
 
     def _ask(self) -> None:
-        """Give new nodes and edges the scores, sinks and similarities that only Python can."""
+        """Check new nodes, and supply the scores, sinks and similarities that only Python can."""
         state, rows = self.state, self.memory.nodes["row"]
         nodes = self.memory.nodes[state["n_asked"] : state["n_met"]]
         edges = self.memory.edges[state["n_scaled"] : state["n_edges"]]
         new = nodes["row"].astype(np.int64)
+        if self.graph.check_rows is not None:
+            self.graph.check_rows(new)
         if self._read_scores is not None and len(new):
             scores = _one_each(self._read_scores(new), len(new), "scores")
             if (bad := (scores < 0) | (scores > 1)).any():

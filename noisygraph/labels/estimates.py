@@ -22,6 +22,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from noisygraph.backends.memory import private_rng
+
 # The part of that mistake which widens an end of the interval; the rest pulls it in. For a constant
 # g these give the intervals of Jeffreys, and of Clopper and Pearson. Predictions need the wider,
 # since they move with the spot checks that they learn from.
@@ -102,7 +104,7 @@ class SpotChecks:
 
     def _unreviewed(self, errors: Errors, strata: list[ndarray], caution: float) -> Count:
         """Count the errors of the nodes in `strata` that have no verdict."""
-        rng = np.random.default_rng(0)
+        rng = private_rng()
         parts = (self._draws(errors, nodes, caution, rng) for nodes in strata)
         values, fewest, most = zip(*parts, strict=True)
         low = np.quantile(sum(fewest), _TAIL)

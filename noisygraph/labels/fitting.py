@@ -18,7 +18,7 @@ import numpy as np
 from numpy import ndarray
 
 from noisygraph.backends import HOST, Backend
-from noisygraph.backends.memory import blocks
+from noisygraph.backends.memory import blocks, private_rng
 from noisygraph.data.labels import UNLABELLED, Annotations, indicators
 from noisygraph.data.problem import Problem
 from noisygraph.labels.calibration import Prior, maximise
@@ -273,9 +273,7 @@ def people_votes(annotations: Annotations, n_classes: int) -> tuple[Votes, ndarr
         allowed = indicators(annotations.verified[rows], n_classes) > 0
         no_labels = np.full(len(rows), -1)
         blind = blind_chance(allowed, no_labels, shares, annotations.sampled[rows], no_labels > 0)
-        spared = np.random.default_rng(0).random(len(rows)) > np.where(
-            annotations.sampled[rows], 1, blind
-        )
+        spared = private_rng().random(len(rows)) > np.where(annotations.sampled[rows], 1, blind)
         learnt[rows[spared]], rows = False, rows[~spared]
     reviewer = np.full(len(rows), len(annotations.source_names))
     entries = np.r_[nodes, rows], np.r_[sources, reviewer], np.r_[codes, annotations.verified[rows]]

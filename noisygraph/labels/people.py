@@ -10,7 +10,7 @@ from numpy import ndarray
 from scipy.special import betaincinv
 
 from noisygraph.backends import HOST
-from noisygraph.backends.memory import blocks, sample_rows
+from noisygraph.backends.memory import blocks, private_rng, sample_rows
 from noisygraph.data.labels import UNLABELLED
 from noisygraph.labels.calibration import Hypotheses, Optimum, Prior, calibrate, maximise
 from noisygraph.labels.experts import (
@@ -181,7 +181,7 @@ class EnsembleTrainer:
         else:  # On average, one of a node's copies judges.
             rows = np.flatnonzero(pools[0])
             copies = copy_weights(self.units, rows)
-            pools[0][rows] = np.random.default_rng(0).random(len(rows)) < copies
+            pools[0][rows] = private_rng().random(len(rows)) < copies
         found = [np.flatnonzero(pool) for pool in pools]
         drawn = [rows[sample_rows(len(rows), limit, self.rng)] for rows in found]
         sizes = np.array([len(rows) for rows in drawn])

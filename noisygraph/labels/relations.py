@@ -26,7 +26,7 @@ from numpy import ndarray
 
 from noisygraph import linalg
 from noisygraph.backends import HOST
-from noisygraph.backends.memory import blocks, sample_rows
+from noisygraph.backends.memory import blocks, private_rng, sample_rows
 from noisygraph.data.edge_list import EdgeList, symmetric_matrix
 from noisygraph.data.graph import Graph
 from noisygraph.data.weights import HEAVY, relative, relative_weights, with_weights
@@ -198,7 +198,7 @@ class _Targets:
         rows = np.flatnonzero(codes >= 0)
         shares = np.bincount(codes[rows], minlength=n_classes) / max(len(rows), 1)
         self.table = np.vstack([np.eye(n_classes) - shares, np.zeros(n_classes)], dtype=np.float32)
-        rows = rows[sample_rows(len(rows), _SAMPLE, np.random.default_rng(0))]
+        rows = rows[sample_rows(len(rows), _SAMPLE, private_rng())]
         self.codes, self.place = codes, np.full(len(codes), -1, np.int32)
         self.place[rows], self.residuals = np.arange(len(rows)), self.table[codes[rows]]
         if embed is not None and len(rows):  # These are ridge regression's leave-one-out residuals.
@@ -251,7 +251,7 @@ def _slopes(
 
 def _similarities(edges: EdgeList, n_nodes: int, embed: Embed) -> tuple[ndarray, ndarray]:
     """Return how much more alike than random pairs each type's ends are, and the standard error."""
-    counts, rng = np.bincount(edges.types), np.random.default_rng(0)
+    counts, rng = np.bincount(edges.types), private_rng()
     drawn = rng.random(len(edges.types)) * counts[edges.types] * len(counts) < _SAMPLE
     i, j, _, types = edges.select(drawn)
     excess = HOST.row_sums(embed(i) * (embed(j) - embed(rng.integers(n_nodes, size=len(i)))))

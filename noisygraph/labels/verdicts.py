@@ -20,7 +20,7 @@ import numpy as np
 from numpy import ndarray
 
 from noisygraph.backends import HOST
-from noisygraph.backends.memory import sample_rows
+from noisygraph.backends.memory import private_rng, sample_rows
 from noisygraph.data.labels import UNLABELLED, Annotations, indicators
 from noisygraph.labels.choice import (
     Covariates,
@@ -246,7 +246,7 @@ class Corrector:
         """Return the predictor that ends in the logits, for nodes without a verdict."""
         limit = sample_size(_MOST_VERDICTS, 4 * self.n_classes)
         review = review.select(np.flatnonzero(review.teaches))
-        review = review.select(sample_rows(len(review.rows), limit, np.random.default_rng(0)))
+        review = review.select(sample_rows(len(review.rows), limit, private_rng()))
         rows, allowed, random, listed, _ = review
         belief = self._widen(self.context.known["belief"][rows])
         chosen = self._covariates(rows[~random & (self.codes[rows] >= 0)])
@@ -308,9 +308,7 @@ class Corrector:
     @cached_property
     def _typical_covariates(self) -> Covariates:
         rows = np.flatnonzero(self.codes >= 0)
-        return self._covariates(
-            rows[sample_rows(len(rows), _TYPICAL_ROWS, np.random.default_rng(0))]
-        )
+        return self._covariates(rows[sample_rows(len(rows), _TYPICAL_ROWS, private_rng())])
 
     def _smooth_belief(self, rows: ndarray | slice) -> ndarray:
         belief, smooth = (self.context.known[name][rows] for name in ("belief", "smooth map"))
@@ -321,7 +319,7 @@ class Corrector:
     @cached_property
     def _pseudo_verdicts(self) -> tuple[ndarray, ndarray]:
         """Some random rows, and for each a class that is drawn from its belief, as a mask."""
-        rng = np.random.default_rng(0)
+        rng = private_rng()
         rows = sample_rows(len(self.codes), _N_PSEUDO_VERDICTS, rng)
         belief = self._widen(self.context.known["belief"][rows])
         drawn = (belief / rng.exponential(size=belief.shape)).argmax(axis=1)

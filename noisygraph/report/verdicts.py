@@ -27,7 +27,7 @@ from noisygraph.report.sheets import (
     naming_cells,
     subject_of,
 )
-from noisygraph.storage.archive import PathLike
+from noisygraph.storage.replacing import PathLike
 
 _RIGHT = ("ok", "keep", "right", "correct")
 _WRONG = ("wrong", "remove")

@@ -1,8 +1,8 @@
 """An array in a mapped file, whose pages are checked when they are first read."""
 
 import zlib
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,6 @@ class MappedArray:
     checksum: int | None
     pages: np.ndarray | None
     complaint: str
-    _passed: set[int] = field(default_factory=set)
 
     def __len__(self) -> int:
         return len(self.unchecked)
@@ -44,23 +43,31 @@ class MappedArray:
         return np.asarray, (np.asarray(self),)
 
     def __getitem__(self, index: Any) -> Any:
-        if self.pages is None or self.checksum is None:
-            return np.asarray(self)[index]
-        values, step = self.unchecked[index], _PAGE // self.unchecked.itemsize
+        values = self.unchecked[index]
         if isinstance(index, slice):
-            start, stop, _ = index.indices(len(self))
-            self._check(range(start // step, -(-stop // step)))
-        else:
-            self._check(np.ravel(np.asarray(index) % len(self) // step).tolist())
+            self.check(*index.indices(len(self))[:2])
+        elif values.size:
+            positions = np.asarray(index) % len(self)
+            self.check(positions, positions + 1)
         return values
 
     def item(self, position: int) -> Any:
         return self[position].item()
 
-    def _check(self, pages: Iterable[int]) -> None:
-        assert self.pages is not None
-        content = self.unchecked.view(np.uint8).data
-        for page in set(pages) - self._passed:
+    def check(self, starts: Any, stops: Any) -> None:
+        """Raise ValueError if an entry from any of `starts` up to its stop is damaged."""
+        if self.pages is None or self.checksum is None:
+            np.asarray(self)
+            return
+        step, content = _PAGE // self.unchecked.itemsize, self.unchecked.view(np.uint8).data
+        first, end = np.ravel(starts // step), np.ravel(-(-stops // step))
+        pages = np.repeat(end - np.cumsum(end - first), end - first)
+        pages += np.arange(len(pages))
+        for page in np.unique(pages[~self._passed[pages]]).tolist():
             if zlib.crc32(content[page * _PAGE : (page + 1) * _PAGE]) != self.pages.item(page):
                 raise ValueError(self.complaint)
-            self._passed.add(page)
+            self._passed[page] = True
+
+    @cached_property
+    def _passed(self) -> np.ndarray:
+        return np.zeros_like(self.pages, bool)

@@ -6,6 +6,9 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 import noisygraph as ng
+from noisygraph.backends import HOST
+from noisygraph.data.problem import check_problem
+from noisygraph.labels.fitting import fit_labels
 from tests.classify.problems import problem
 
 DATA = ng.generators.block_model(1200, 4, signal=2.5, homophily=0.75, random_state=0)
@@ -319,3 +322,11 @@ def test_every_part_of_the_model_is_saved_and_applied_to_a_later_graph(tmp_path)
     again = ng.load(tmp_path / "model").predict_proba(*GIVEN)
     np.testing.assert_allclose(again, model.predict_proba(), atol=2e-3)
     assert np.mean(model.predict(None, DATA.features[::-1]) == TRUTH[::-1]) > 0.6
+
+
+def test_noise_that_was_drawn_with_seed_0_is_not_what_the_fit_samples():
+    data, rows = problem(600, 2, rate=0)[0], np.tile(np.arange(600), 3)
+    changed = np.random.default_rng(0).random(len(rows)) < 0.2
+    given = np.zeros((len(rows),) * 2), data.features[rows], data.labels[rows] ^ changed
+    fitted = fit_labels(check_problem(*given), HOST, np.random.default_rng(0))
+    assert changed[fitted.ensemble.rows].mean() == pytest.approx(0.2, abs=0.07)

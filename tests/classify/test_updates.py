@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import noisygraph as ng
-from noisygraph.labels.views import Views
+from noisygraph.backends.blocked import Rows
 
 DATA = ng.generators.block_model(1500, 4, signal=1.8, homophily=0.6, degree=6, random_state=0)
 GIVEN, TRUTH, ROWS = (DATA.graph, DATA.features), DATA.labels, np.arange(1500)
@@ -28,7 +28,7 @@ def first(request):
 def test_an_update_is_the_audit_with_those_verdicts_and_reads_no_view(first, monkeypatch):
     before, labels = first.probabilities.copy(), first.given_labels
     whole = ng.audit(*GIVEN, labels, truths(range(60)), rejected={99: 3})
-    monkeypatch.delattr(Views, "_parts")
+    monkeypatch.delattr(Rows, "_parts")
     stepwise = first.update(truths(range(30))).update(truths(range(30, 60)), {99: 3})
     np.testing.assert_allclose(stepwise.probabilities, whole.probabilities, atol=1e-4)
     assert stepwise.to_review(10).tolist() == whole.to_review(10).tolist()

@@ -44,15 +44,36 @@ def test_a_node_hears_its_neighbours_by_their_ties(sweep):
     assert_allclose(beliefs.heard[: len(rows)], seen @ sent, atol=1e-5)
 
 
-def test_the_compiled_network_is_the_mlp(sweep):
-    *_, beliefs = sweep
-    mlp, count = nn.MLP(network.WIDTHS), beliefs.progress["n_scored"][0]
-    nn.Flat(mlp).parameters["all"][:] = network.shipped_weights()
-    x = np.hstack([beliefs.features[:count], np.tile(beliefs.query, (count, 1))])
-    odds = mlp.forward(x)[0][:, 0]
+def test_the_compiled_networks_are_the_ones_that_are_trained():
+    rng = np.random.default_rng(0)
+    learner = cluster_train.Learner(rng)
+    notes = rng.uniform(0, 3, (50, cluster_train.NOTE_WIDTH)).astype(np.float32)
+    learner.keep(notes)
+    query = started(planted().graph, [planted().seed], planted().flags)
+    query.diffuse()
+    membership = query.membership()
+    membership.weights = learner.weights()
+    membership.advance(1)
+    beliefs, count = membership.beliefs, membership.beliefs.progress["n_scored"][0]
+    raw = beliefs.query, beliefs.features[:count]
+    given = zip(raw, learner.means, learner.scales, strict=True)
+    odds = learner.scorer.forward(*((x[None] - mean) / scale for x, mean, scale in given))[0][0]
+    assert np.ptp(odds) > 0.01
     assert_allclose(beliefs.odds[:count], odds, atol=1e-4)
-    chances = beliefs.nodes["chance"][beliefs.scored[:count]]
-    assert_allclose(chances, expit(odds), atol=1e-4)
+    assert_allclose(beliefs.nodes["chance"][beliefs.scored[:count]], expit(odds), atol=1e-4)
+
+
+def test_the_gradient_of_the_two_networks(monkeypatch):
+    monkeypatch.setattr(network, "NODE_WIDTHS", (3, 4, 2, 1))
+    monkeypatch.setattr(network, "QUERY_WIDTHS", (2, 5, 5, 16))
+    rng = np.random.default_rng(0)
+    scorer = cluster_train.Scorer(rng, np.float64)
+    query, x, probe = (rng.standard_normal(shape) for shape in ((6, 2), (6, 4, 3), (6, 4)))
+    weights = scorer.flat.parameters["all"]
+    weights[:] = rng.standard_normal(len(weights))
+    scorer.backward(probe, scorer.forward(query, x)[1])
+    gradient = scorer.flat.gradients["all"]
+    nn.check_gradient(lambda: np.sum(probe * scorer.forward(query, x)[0]), weights, gradient)
 
 
 def test_every_feature_is_filled_in_and_none_runs_over():

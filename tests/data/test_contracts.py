@@ -183,6 +183,6 @@ def test_later_numbers_do_not_stand_for_fitted_dates():
 
 def test_categories_that_look_alike_are_one():
     frame = pd.DataFrame({"x": ["red shoe", "red\u00a0shoe", "caf\u00e9", "cafe\u0301"]})
-    problem = check_problem(GRAPH, frame, [0, 0, 1, 1])
+    problem = check_problem(GRAPH, frame.astype("category"), [0, 0, 1, 1])
     assert problem.encoder.mixed.parts[0].values == ["caf\u00e9", "red shoe"]
     np.testing.assert_array_equal(problem.features.matrix[::2], problem.features.matrix[1::2])
