@@ -249,6 +249,26 @@ def shared_things(rng: Generator) -> World:
     return World(graph, split(household)[: len(sizes)], (), 0.45, household, n)
 
 
+def two_sided(rng: Generator) -> World:
+    """Users and items, joined at random. In a few groups the users share their items."""
+    n_users, n_groups = int(between(rng, 150, 8000)), rng.integers(1, 9)
+    n = n_users + int(n_users * between(rng, 0.2, 2))
+    typical, degree = between(rng, 4, min(n_users / 30, 60)), between(rng, 1.5, 10)
+    users, items = (rng.permutation(side) for side in np.split(np.arange(n), [n_users]))
+    groups, inner = [], []
+    for own_users, own_items in zip(*(np.array_split(x, 9) for x in (users, items)), strict=True):
+        sizes = np.maximum(typical * rng.lognormal(0, 0.4, 2), 3).astype(int)
+        a, b = own_users[: sizes[0]], own_items[: sizes[1]]
+        i, j = np.nonzero(rng.random((len(a), len(b))) < between(rng, 4, 16) / max(len(a), len(b)))
+        inner.append(np.array([a[i], b[j]]))
+        groups.append(np.unique(inner[-1]))
+    groups, inner, fame = groups[:n_groups], inner[:n_groups], fames(rng, n)
+    fame[np.concatenate(groups)] = rng.choice([0.1, 0.3, 1])
+    count = int(n_users * degree)
+    ends = [rng.choice(side, count, p=fame[side] / fame[side].sum()) for side in (users, items)]
+    return World(graph_of(rng, n, inner, np.array(ends)), groups, share_alone=0.25)
+
+
 def plane(rng: Generator) -> World:
     """Regions of a grid, or of points that are joined to their nearest. Only labels show them."""
     side = int(between(rng, 40, 200))
@@ -265,7 +285,7 @@ def plane(rng: Generator) -> World:
 
 
 _MAKERS = blocks, faint_blocks, few_blocks, topics, rings, overlapping, nested, tiny, shared_things
-GENERATORS = {make.__name__: make for make in (*_MAKERS, plane)}
+GENERATORS = {make.__name__: make for make in (*_MAKERS, two_sided, plane)}
 
 
 # Real worlds
@@ -361,6 +381,10 @@ def draw_problem(world: World, rng: Generator) -> Problem:
         seeds, members = stranger(world, marked, rng)
         outside = outside[:0]
 
+    if by_class and kind > 0.88 and members[group].all():  # All that is known is the seeds.
+        seeds = rng.choice(group, int(between(rng, 4, max(4, len(group) / 8))), False)
+        labels = np.isin(np.arange(n), seeds) if rng.random() < 0.7 else None
+        return Problem(graph, members, seeds, labels, outside)
     if by_class and world.scores and kind < 0.28:
         labels = world.scores[number][rng.integers(len(world.scores[number]))].copy()
     elif by_class or kind < 0.6:

@@ -27,31 +27,32 @@ from noisygraph.cluster.query import Query
 
 # Each source's queries in a round. The real communities give only their even-numbered groups.
 QUERIES = {
-    "blocks": 105,
-    "faint_blocks": 75,
-    "few_blocks": 90,
-    "topics": 105,
-    "rings": 180,
+    "blocks": 110,
+    "faint_blocks": 100,
+    "few_blocks": 130,
+    "topics": 100,
+    "rings": 240,
     "overlapping": 180,
     "nested": 90,
     "tiny": 180,
     "shared_things": 120,
+    "two_sided": 60,
     "plane": 30,
     "communities_amazon": 210,
     "communities_dblp": 120,
-    "communities_facebook": 75,
+    "communities_facebook": 70,
     "communities_email": 60,
     "cora": 120,
-    "citeseer": 15,
-    "pubmed": 15,
-    "amazon_photo": 45,
-    "coauthor_cs": 60,
+    "citeseer": 20,
+    "pubmed": 10,
+    "amazon_photo": 50,
+    "coauthor_cs": 70,
 }
-QUERIES_PER_WORLD = 15
+QUERIES_PER_WORLD = 10
 # A note holds a query's features, and then those of a few nodes, each with its truth and weight.
 NODES_PER_NOTE, N_QUERY, N_NODE = 4, network.N_QUERY_FEATURES, network.N_NODE_FEATURES
 NOTE_WIDTH = N_QUERY + NODES_PER_NOTE * (N_NODE + 2)
-NOTES_PER_STEP, MOST_NOTES_PER_STEP, KEPT_NOTES = 4, 12, 2_500_000
+NOTES_PER_STEP, MOST_NOTES_PER_STEP, KEPT_NOTES = 4, 12, 6_000_000
 STEPS, BATCH, LEARNING_RATE = 3000, 256, 3e-3
 TYPICAL_WEIGHT = 12  # of a node in a note, which sets the loss against the weight decay
 BLUR = 0.1  # standard deviations of noise on a query's features, so that no graph is recognised
@@ -202,15 +203,17 @@ def train(names: list[str], folder: Path | None, n_rounds: int, seed: int) -> np
     rng = np.random.default_rng(seed)
     real = {name: real_world(name, folder, rng) for name in names if name not in GENERATORS}
     learner = Learner(rng)
+    weights = learner.weights()
     for number in range(n_rounds):
-        weights = learner.weights()
         max_size = 50 if number < 2 else None  # An untrained search would read whole graphs.
         drawn = (problem for name in names for problem in problems(name, real, rng))
         new = np.vstack([part for p in drawn for part in notes(p, weights, max_size, rng)])
         learner.keep(rng.permutation(new))
         error = learner.fit(LEARNING_RATE * (1.05 - number / n_rounds))
+        # One round has too few graphs to trust, so the weights are a mean over the last sixth.
+        weights = read_only(weights + (learner.weights() - weights) / (1 + number // 6))
         print(f"round {number + 1}: squared error {error:.4f}", flush=True)
-    return learner.weights()
+    return weights
 
 
 if __name__ == "__main__":
@@ -218,7 +221,7 @@ if __name__ == "__main__":
     parser.add_argument("--without", nargs="*", default=[], choices=QUERIES, metavar="NAME")
     shipped = Path(network.__file__).with_name("weights.npy")
     parser.add_argument("--output", type=Path, default=shipped)
-    parser.add_argument("--rounds", type=int, default=130)
+    parser.add_argument("--rounds", type=int, default=200)
     parser.add_argument("--seed", type=int, default=100)
     add_data_option(parser)
     args = parser.parse_args()

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 import noisygraph as ng
+from noisygraph.data.column_encoders import Categories
 from noisygraph.data.problem import check_problem, check_validation
 from tests.data.test_annotations import GRAPH, IDS, read, said
 
@@ -182,7 +183,7 @@ def test_later_numbers_do_not_stand_for_fitted_dates():
 
 
 def test_categories_that_look_alike_are_one():
-    frame = pd.DataFrame({"x": ["red shoe", "red\u00a0shoe", "caf\u00e9", "cafe\u0301"]})
-    problem = check_problem(GRAPH, frame.astype("category"), [0, 0, 1, 1])
-    assert problem.encoder.mixed.parts[0].values == ["caf\u00e9", "red shoe"]
-    np.testing.assert_array_equal(problem.features.matrix[::2], problem.features.matrix[1::2])
+    cells = np.array(["red shoe", "red\u00a0shoe", "caf\u00e9", "cafe\u0301"], object)
+    categories = Categories.fit("x", cells)
+    assert categories.values == ["caf\u00e9", "red shoe"]
+    assert categories.apply(cells).indices.tolist() == [1, 1, 0, 0]
