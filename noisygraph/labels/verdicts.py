@@ -295,7 +295,8 @@ class Corrector:
         features = np.hstack([self.features(rows), marker])
         spreads = np.r_[_SPREADS, [_VOTE_SPREAD] * len(self.sources), _SEARCH_SPREAD]
         joint = np.append(_TOWARDS_MODEL, [0] * (len(self.sources) + 1))
-        covariance = np.diag(spreads**2) + np.outer(joint, joint)
+        # A search cannot show how often the labels are right, nor so whether a model made them.
+        covariance = np.diag(spreads**2) + np.outer(joint, joint) * (not searched.any())
         scales = np.repeat([[*k, _SEARCH_SPREAD] for k in _SCALES], [*self._widths, 1], axis=1)
         change, slopes = regress(np.stack(scores), features, allowed, weights, covariance, scales)
         return change[:-1], slopes[:-1]
@@ -318,12 +319,17 @@ class Corrector:
 
     @cached_property
     def _pseudo_verdicts(self) -> tuple[ndarray, ndarray]:
-        """Some random rows, and for each a class that is drawn from its belief, as a mask."""
-        rng = private_rng()
-        rows = sample_rows(len(self.codes), _N_PSEUDO_VERDICTS, rng)
-        belief = self._widen(self.context.known["belief"][rows])
-        drawn = (belief / rng.exponential(size=belief.shape)).argmax(axis=1)
-        return rows, indicators(drawn, self.n_classes) > 0
+        """Rows, and a mask of a class for each, at even steps through the mass of the belief.
+
+        So each class and each degree of confidence gets its share, which a random draw would miss.
+        """
+        pool = sample_rows(len(self.codes), 8 * _N_PSEUDO_VERDICTS, private_rng())
+        belief = self._widen(self.context.known["belief"][pool]).T
+        order = np.argsort(belief, axis=1, kind="stable")
+        mass = np.take_along_axis(belief, order, 1).cumsum(dtype=float)
+        steps = (np.arange(_N_PSEUDO_VERDICTS) + 0.5) * mass[-1] / _N_PSEUDO_VERDICTS
+        classes, ranks = np.divmod(mass.searchsorted(steps), len(pool))
+        return pool[order[classes, ranks]], indicators(classes, self.n_classes) > 0
 
     def _widen(self, scores: ndarray) -> ndarray:
         return scores @ self._map if np.ndim(self._map) else scores
