@@ -28,9 +28,9 @@ from noisygraph.cluster.query import Query
 # Each source's queries in a round. The real communities give only their even-numbered groups.
 QUERIES = {
     "blocks": 110,
-    "faint_blocks": 100,
-    "few_blocks": 130,
-    "topics": 100,
+    "faint_blocks": 70,
+    "few_blocks": 110,
+    "topics": 140,
     "rings": 240,
     "overlapping": 180,
     "nested": 90,
@@ -42,17 +42,17 @@ QUERIES = {
     "communities_dblp": 120,
     "communities_facebook": 70,
     "communities_email": 60,
-    "cora": 120,
+    "cora": 150,
     "citeseer": 20,
-    "pubmed": 10,
-    "amazon_photo": 50,
-    "coauthor_cs": 70,
+    "pubmed": 20,
+    "amazon_photo": 60,
+    "coauthor_cs": 110,
 }
 QUERIES_PER_WORLD = 10
 # A note holds a query's features, and then those of a few nodes, each with its truth and weight.
 NODES_PER_NOTE, N_QUERY, N_NODE = 4, network.N_QUERY_FEATURES, network.N_NODE_FEATURES
 NOTE_WIDTH = N_QUERY + NODES_PER_NOTE * (N_NODE + 2)
-NOTES_PER_STEP, MOST_NOTES_PER_STEP, KEPT_NOTES = 4, 12, 6_000_000
+NOTES_PER_STEP, MOST_NOTES_PER_STEP, KEPT_NOTES = 4, 12, 4_000_000
 STEPS, BATCH, LEARNING_RATE = 3000, 256, 3e-3
 TYPICAL_WEIGHT = 12  # of a node in a note, which sets the loss against the weight decay
 BLUR = 0.1  # standard deviations of noise on a query's features, so that no graph is recognised
@@ -210,8 +210,8 @@ def train(names: list[str], folder: Path | None, n_rounds: int, seed: int) -> np
         new = np.vstack([part for p in drawn for part in notes(p, weights, max_size, rng)])
         learner.keep(rng.permutation(new))
         error = learner.fit(LEARNING_RATE * (1.05 - number / n_rounds))
-        # One round has too few graphs to trust, so the weights are a mean over the last sixth.
-        weights = read_only(weights + (learner.weights() - weights) / (1 + number // 6))
+        # One round has too few graphs to trust, so the weights are a mean over the last few.
+        weights = read_only(weights + (learner.weights() - weights) / (1 + number // 12))
         print(f"round {number + 1}: squared error {error:.4f}", flush=True)
     return weights
 
@@ -221,7 +221,7 @@ if __name__ == "__main__":
     parser.add_argument("--without", nargs="*", default=[], choices=QUERIES, metavar="NAME")
     shipped = Path(network.__file__).with_name("weights.npy")
     parser.add_argument("--output", type=Path, default=shipped)
-    parser.add_argument("--rounds", type=int, default=200)
+    parser.add_argument("--rounds", type=int, default=130)
     parser.add_argument("--seed", type=int, default=100)
     add_data_option(parser)
     args = parser.parse_args()
