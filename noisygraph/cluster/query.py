@@ -28,6 +28,7 @@ PUSH_THRESHOLD = 0.2
 # For each edge of a seed, a self-sized query pours enough to fill an average node, and this much.
 _SPARE_MASS = 10.0
 _LEAST_REACH = 200  # nodes, which even the smallest `max_size` lets a query open
+_MANY_LABELS = 2000  # met nodes, among which useful labels would have shown
 _NO_LABELS = Background.of_flags(0.5)
 
 _prepared: WeakKeyDictionary[Graph, tuple[flow.Prepared, Totals]] = WeakKeyDictionary()
@@ -134,7 +135,19 @@ class Query:
 
     def cluster(self) -> Cluster:
         """Round the diffusion, and judge the result."""
-        return self._self_sized() if self.mass is None else self._swept()
+        if self.mass is not None:
+            return self._swept()
+        cluster = self._self_sized()
+        if self._labels_look_random():  # They may have led the search astray, so try without.
+            plain = Query(self.options, self.seeds, None, NO_SCORES).run()
+            return max(cluster, plain, key=lambda each: each.found * each.scores.mean())
+        return cluster
+
+    def _labels_look_random(self) -> bool:
+        """Tell whether the search has read many labels, and no run of them is beyond chance."""
+        if self.scores is NO_SCORES or self.solver.size < _MANY_LABELS:
+            return False
+        return not self._run_evidence() > LABEL_EVIDENCE
 
     def _swept(self) -> Cluster:
         order, values = rounding.rank_support(self.solver, self.n_seeds, self.n_given)
@@ -182,8 +195,10 @@ class Query:
         ratio = evidence.label_evidence(scores[members[self.n_seeds :]], self.background.rate)
         if ratio <= LABEL_EVIDENCE or edges > EDGE_EVIDENCE:
             return ratio
-        run = evidence.run_evidence(scores[self.n_given :], self.background)
-        return ratio if run > LABEL_EVIDENCE else 0.0
+        return ratio if self._run_evidence() > LABEL_EVIDENCE else 0.0
+
+    def _run_evidence(self) -> float:
+        return evidence.run_evidence(self.solver.nodes["score"][self.n_given :], self.background)
 
     def _judge_core(self, members: ndarray) -> Verdict:
         """Judge a set whose fringe may hide its evidence: by its first nodes, or at the seeds.

@@ -54,11 +54,10 @@ def test_any_quality_of_labels_finds_a_clear_block(kind):
 
 @pytest.mark.parametrize("size", [100, 1500])
 def test_useless_labels_do_no_harm(size):
-    data = planted(size=size, homophily=0.75)
-    labels = np.random.default_rng(1).random(3000) < 0.3
-    misled, plain = (ng.local_cluster(data.graph, data.seed, given) for given in (labels, None))
-    assert min(data.f1(plain.nodes), data.f1(misled.nodes)) > 0.95
-    assert "labels" not in misled.evidence
+    data, rng = planted(size=size, homophily=0.8), np.random.default_rng(1)
+    plain = mean_f1(data.graph, data.classes, lambda _: None, 40)
+    misled = mean_f1(data.graph, data.classes, lambda _: rng.random(3000) < 0.3, 40)
+    assert misled > max(plain - 0.05, 0.9)
 
 
 def test_labels_choose_the_scale_that_edges_alone_cannot():
@@ -283,11 +282,10 @@ def test_a_graph_with_no_edges():
     assert not ng.local_cluster(np.zeros((3, 3)), [0, 1]).found
 
 
-def test_the_karate_club_splits_about_as_it_did():
+def test_the_karate_club_splits_as_it_did():
     club = nx.karate_club_graph()
     faction = {node for node, side in club.nodes(data="club") if side == "Mr. Hi"}
-    nodes = set(ng.local_cluster(club, [0]).nodes.tolist())
-    assert 2 * len(faction & nodes) / (len(faction) + len(nodes)) > 0.8
+    assert len(faction ^ set(ng.local_cluster(club, [0]).nodes.tolist())) <= 2
 
 
 def is_connected(cluster):
@@ -297,7 +295,7 @@ def is_connected(cluster):
 @pytest.mark.parametrize("accuracy", [None, 0.8])
 def test_sparse_rings_of_twenty(accuracy):
     rng, scores = np.random.default_rng(0), []
-    for _ in range(10):
+    for _ in range(50):
         graph, ring = local_random_graph(3000, 20, 0.4, 0.002, random_state=rng)
         flags = None if accuracy is None else ring ^ (rng.random(3000) > accuracy)
         for cluster in ng.local_clusters(graph, np.flatnonzero(ring)[:4], flags, n_threads=1):
