@@ -42,7 +42,6 @@ class Problem:
     seeds: np.ndarray
     labels: np.ndarray | None
     outside: Sequence[int] = ()
-    groups: Sequence[np.ndarray] = ()  # all those of the same kind
 
 
 def between(rng: Generator, low: float, high: float) -> float:
@@ -385,22 +384,22 @@ def draw_problem(world: World, rng: Generator) -> Problem:
     if by_class and kind > 0.88 and members[group].all():  # All that is known is the seeds.
         seeds = rng.choice(group, int(between(rng, 4, max(4, len(group) / 8))), False)
         labels = np.isin(np.arange(n), seeds) if rng.random() < 0.7 else None
-        return Problem(graph, members, seeds, labels, outside, groups)
+        return Problem(graph, members, seeds, labels, outside)
     if by_class and world.scores and kind < 0.28:
         labels = world.scores[number][rng.integers(len(world.scores[number]))].copy()
-    elif by_class or kind < 0.57:
+    elif by_class or kind < 0.6:
         labels = noisy_labels(rng, marked, by_class, world.household is not None)
     elif kind < 0.7:
         labels = rng.random(n) < rng.uniform(-0.1, 1.15)  # They say nothing, and may be constant.
     else:
-        return Problem(graph, members, seeds, None, outside, groups)
+        return Problem(graph, members, seeds, None, outside)
     if members[group].all() and rng.random() < 0.2:
         labels[seeds] = 1  # The seeds are known cases.
     if labels.dtype == bool and len(groups) == 2 and not world.share_alone and rng.random() < 0.4:
         labels = ~labels  # Of two classes, the seeds have the one that is called 0.
     if n_labelled < n:
         labels = np.where(np.arange(n) < n_labelled, labels, rng.choice([0, 0, np.nan]))
-    return Problem(graph, members, seeds, labels, outside, groups)
+    return Problem(graph, members, seeds, labels, outside)
 
 
 def stranger(world: World, marked: np.ndarray, rng: Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -20,7 +20,7 @@ from bench.cluster_problems import GENERATORS, Problem, World, draw_problem, rea
 from bench.data import add_data_option
 from noisygraph import nn
 from noisygraph.backends.jit import read_only
-from noisygraph.cluster import network, signals
+from noisygraph.cluster import network
 from noisygraph.cluster.membership import Beliefs
 from noisygraph.cluster.options import Options
 from noisygraph.cluster.query import Query
@@ -49,12 +49,11 @@ QUERIES = {
     "coauthor_cs": 110,
 }
 QUERIES_PER_WORLD = 10
-# A note holds a query's features, and then those of a few nodes, with two truths and a weight.
+# A note holds a query's features, and then those of a few nodes, each with its truth and weight.
 NODES_PER_NOTE, N_QUERY, N_NODE = 4, network.N_QUERY_FEATURES, network.N_NODE_FEATURES
-NOTE_WIDTH = N_QUERY + NODES_PER_NOTE * (N_NODE + 3)
+NOTE_WIDTH = N_QUERY + NODES_PER_NOTE * (N_NODE + 2)
 NOTES_PER_STEP, MOST_NOTES_PER_STEP, KEPT_NOTES = 4, 12, 4_000_000
 STEPS, BATCH, LEARNING_RATE = 3000, 256, 3e-3
-LARGE = 50  # nodes
 TYPICAL_WEIGHT = 12  # of a node in a note, which sets the loss against the weight decay
 BLUR = 0.1  # standard deviations of noise on a query's features, so that no graph is recognised
 
@@ -76,7 +75,7 @@ def notes(
     query = Query(options, seeds, None, *options.scores(seeds, True))
     query.diffuse()
     membership, true_size = query.membership(), problem.members.sum()
-    membership.weights, owners = weights, large_groups(problem)
+    membership.weights = weights
     step, is_done = 0, query.solver.state["n_edges"] == 0
     while not is_done:
         membership.beliefs.progress["n_scored"] = 0  # A step that asks for room scores no node.
@@ -84,30 +83,8 @@ def notes(
         if rng.random() < 4 / (3 + step) + 0.25:
             beliefs = membership.beliefs
             scored = beliefs.scored[: beliefs.progress[0]["n_scored"]]
-            rows = query.solver.nodes["row"][: beliefs.progress[0]["n_met"]]
-            truth = truths(problem.members[rows], owners[rows], beliefs)[scored]
+            truth = problem.members[query.solver.nodes["row"][scored]]
             yield draw_notes(beliefs, truth, true_size, rng)
-
-
-def large_groups(problem: Problem) -> np.ndarray:
-    """Number each node's group from 1 if that is large and not the seeds', and else give it 0."""
-    owners = np.zeros(problem.graph.n_nodes, np.int32)
-    if problem.members.sum() > LARGE:
-        for number, group in enumerate(problem.groups, 1):
-            owners[group] = number
-    return owners * ~problem.members
-
-
-def truths(members: np.ndarray, owners: np.ndarray, beliefs: Beliefs) -> np.ndarray:
-    """Mark (nodes, 2) the seeds' group, and the group that the search has found.
-
-    They are the same, unless another large group has clearly more of the grades.
-    """
-    squares = beliefs.sent[: len(members), signals.SQUARE]
-    masses = np.bincount(owners, squares)
-    masses[0] = 0
-    has_strayed = masses.max() > 1.5 * (squares @ members) + 5
-    return np.column_stack([members, owners == masses.argmax() if has_strayed else members])
 
 
 def draw_notes(beliefs: Beliefs, truth: np.ndarray, true_size: int, rng: Generator) -> np.ndarray:
@@ -121,7 +98,7 @@ def draw_notes(beliefs: Beliefs, truth: np.ndarray, true_size: int, rng: Generat
     expected = beliefs.summaries[0]["expected"]
     importance = 2 / (expected + min(true_size, 40) + 4) * (1 + expected / 100) ** 0.25
     chances = expit(beliefs.odds[: len(truth)])
-    doubt = (abs(truth - chances) + np.sqrt(chances * (1 - chances)) / 2).mean(axis=1) + 0.005
+    doubt = abs(truth - chances) + np.sqrt(chances * (1 - chances)) / 2 + 0.005
     sums = doubt.cumsum(dtype=float)
     wanted = NOTES_PER_STEP * importance * sums[-1] if len(sums) else 0
     count = int(min(wanted, MOST_NOTES_PER_STEP) + rng.random())
@@ -130,14 +107,14 @@ def draw_notes(beliefs: Beliefs, truth: np.ndarray, true_size: int, rng: Generat
         drawn = sums.searchsorted(sums[-1] * rng.random((count, NODES_PER_NOTE)))
         query, nodes = parts(notes)
         query[:] = beliefs.query
-        nodes[..., :-3], nodes[..., -3:-1] = beliefs.features[drawn], truth[drawn]
+        nodes[..., :-2], nodes[..., -2] = beliefs.features[drawn], truth[drawn]
         nodes[..., -1] = max(wanted / MOST_NOTES_PER_STEP, 1) / doubt[drawn]
     return notes
 
 
 def parts(notes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return views of the queries (m, N_QUERY) and the nodes (m, NODES_PER_NOTE, N_NODE + 3)."""
-    return notes[:, :N_QUERY], notes[:, N_QUERY:].reshape(len(notes), NODES_PER_NOTE, N_NODE + 3)
+    """Return views of the queries (m, N_QUERY) and the nodes (m, NODES_PER_NOTE, N_NODE + 2)."""
+    return notes[:, :N_QUERY], notes[:, N_QUERY:].reshape(len(notes), NODES_PER_NOTE, N_NODE + 2)
 
 
 class Scorer:
@@ -148,11 +125,11 @@ class Scorer:
         shapes = list(pairwise(network.NODE_WIDTHS))
         self.layers = [nn.MLP(shape, rng, dtype, output_bias=False) for shape in shapes]
         self.flat = nn.Flat([self.query, *self.layers])
-        self.query.parameters["bias3"][-2:] = -2  # Most nodes are no members.
+        self.query.parameters["bias3"][-1] = -2  # Most nodes are no members.
         self.cuts = np.cumsum(shapes)[:-1]
 
     def forward(self, query: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, tuple]:
-        """Return the log odds (queries, nodes, 2) of x (queries, nodes, N_NODE)."""
+        """Return the log odds (queries, nodes) of x (queries, nodes, N_NODE)."""
         outputs, saved_query = self.query.forward(query)
         pieces, saved = np.split(outputs[:, None], self.cuts, axis=2), []
         for layer, gate, bias in zip(self.layers, pieces[::2], pieces[1::2], strict=True):
@@ -160,11 +137,11 @@ class Scorer:
             product, saved_layer = layer.forward((gate * x).reshape(-1, x.shape[2]))
             saved.append((x, gate, saved_layer))
             x = product.reshape(*x.shape[:2], -1) + bias
-        return x, (saved_query, saved)
+        return x[..., 0], (saved_query, saved)
 
     def backward(self, d_odds: np.ndarray, saved: tuple) -> None:
         """Overwrite the gradients. A gate and a bias serve all the nodes of their query."""
-        (saved_query, saved_layers), d_y, d_pieces = saved, d_odds, []
+        (saved_query, saved_layers), d_y, d_pieces = saved, d_odds[..., None], []
         for layer in reversed(self.layers):
             x, gate, saved_layer = saved_layers.pop()
             d_gated = layer.backward(d_y.reshape(-1, d_y.shape[2]), saved_layer).reshape(x.shape)
@@ -196,10 +173,10 @@ class Learner:
         """Standardise the notes as the first ones were, and store them over the oldest."""
         query, nodes = parts(notes)
         if self.n_notes == 0:
-            columns = query, nodes[:, 0, :-3]
+            columns = query, nodes[:, 0, :-2]
             self.means = [x.mean(axis=0) for x in columns]
             self.scales = [x.std(axis=0) + 0.05 for x in columns]
-        for x, mean, scale in zip((query, nodes[..., :-3]), self.means, self.scales, strict=True):
+        for x, mean, scale in zip((query, nodes[..., :-2]), self.means, self.scales, strict=True):
             x[:] = (x - mean) / scale
         query += BLUR * self.rng.standard_normal(query.shape, np.float32)
         self.notes[np.arange(self.n_notes, self.n_notes + len(notes)) % KEPT_NOTES] = notes
@@ -211,9 +188,9 @@ class Learner:
         for step in range(STEPS):
             drawn = self.rng.integers(first, self.n_notes, BATCH) % KEPT_NOTES
             query, nodes = parts(self.notes[drawn])
-            odds, saved = self.scorer.forward(query, nodes[..., :-3])
-            errors = expit(odds) - nodes[..., -3:-1]
-            weights = nodes[..., -1:] / (TYPICAL_WEIGHT * odds.size)
+            odds, saved = self.scorer.forward(query, nodes[..., :-2])
+            errors = expit(odds) - nodes[..., -2]
+            weights = nodes[..., -1] / (TYPICAL_WEIGHT * odds.size)
             self.scorer.backward(weights * errors, saved)
             self.adam.learning_rate = learning_rate * (1 - step / STEPS)
             self.adam.step()

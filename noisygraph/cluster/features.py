@@ -103,8 +103,7 @@ def of_query(
     )
     # What a member's edges say for the group under a block model, less the cost of naming it.
     per_edge = stay * summary.for_tie + (1 - stay) * summary.against_tie
-    ownership = min(summary.expected / size, 2.0)
-    support = _squash(per_edge * edges / opened / 2 + summary.prior), ownership
+    support = _squash(per_edge * edges / opened / 2 + summary.prior), level
 
     # How far the group stands out of a random graph, and how the search is going.
     chance = min(summary.chance_tie, 0.99)

@@ -62,7 +62,7 @@ class Beliefs(NamedTuple):
         folded = np.empty(network.N_FOLDED, np.float32)
         by_node = np.empty(n, signals.BELIEF), *np.empty((2, n, N_SIGNALS), np.float32)
         rows = np.empty((n + network.BATCH, network.N_NODE_FEATURES), np.float32)
-        step = np.empty(n, np.int64), rows, np.empty((n, 2), np.float32)
+        step = np.empty(n, np.int64), rows, np.empty(n, np.float32)
         hidden = np.empty(network.HIDDEN_SHAPE, np.float32)
         return cls._make([*records, query, folded, *by_node, *step, hidden])
 
@@ -183,17 +183,12 @@ def _score(first: int, nodes: ndarray, beliefs: Beliefs) -> float:
     network.forward(beliefs.folded, beliefs.features, beliefs.hidden, beliefs.odds[:count])
     progress.n_scored, moved = count, 0.0
     for k in range(count):
-        i, odds = scored[k], _clipped(beliefs.odds[k, 0])
-        chance = 1 / (1 + exp(-odds))
+        i, odds = scored[k], beliefs.odds[k]
+        odds = min(odds, _SURE) if odds > -_SURE else -_SURE  # No NaN gets through this.
+        chance = 1 / (1 + exp(-np.float32(odds)))
         moved += abs(chance - own[i].chance)
         own[i].chance, own[i].odds, own[i].ties = chance, odds, heard[i, GRADE]
-        own[i].found = 1 / (1 + exp(-_clipped(beliefs.odds[k, 1])))
     return moved
-
-
-@inner_kernel
-def _clipped(odds: float) -> np.float32:
-    return np.float32(min(odds, _SURE) if odds > -_SURE else -_SURE)  # No NaN gets through this.
 
 
 @inner_kernel

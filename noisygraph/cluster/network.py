@@ -4,8 +4,7 @@ What a node's features mean depends on the query: three edges settle it in a cli
 nothing in a class of thousands. So the *query network*, an MLP, turns the query's features into
 gates g and biases b for each layer of the *node network*. Such a layer is y = relu((g x) W + b),
 with no ReLU on the last. This is feature-wise modulation (Perez et al. 2018). The gates are folded
-into W once for each sweep, so a node pays only for a plain, narrow MLP. Its two outputs are the log
-odds of being in the seeds' own group, and in the group that the search has found.
+into W once for each sweep, so a node pays only for a plain, narrow MLP.
 
 `bench/cluster_train.py` fits both. `weights.npy` holds the query network in the order of `nn.Flat`,
 then each W, and then the means that are taken off a node's features.
@@ -33,7 +32,7 @@ from noisygraph.backends.jit import (
 
 N_NODE_FEATURES, N_QUERY_FEATURES = 28, 44
 _FIRST, _SECOND = 32, 16  # hidden units
-NODE_WIDTHS = N_NODE_FEATURES, _FIRST, _SECOND, 2
+NODE_WIDTHS = N_NODE_FEATURES, _FIRST, _SECOND, 1
 # The query network's outputs are the first layer's g - 1 and b, then the second's, and so on.
 QUERY_WIDTHS = N_QUERY_FEATURES, 64, 48, sum(NODE_WIDTHS[:-1]) + sum(NODE_WIDTHS[1:])
 BATCH = 4  # nodes, which go through together and so share each load of a weight
@@ -45,7 +44,7 @@ _FIRST_BIAS = N_NODE_FEATURES * _FIRST
 _SECOND_MATRIX = _FIRST_BIAS + _FIRST
 _SECOND_BIAS = _SECOND_MATRIX + _FIRST * _SECOND
 _LAST_MATRIX = _SECOND_BIAS + _SECOND
-N_FOLDED = _LAST_MATRIX + 2 * _SECOND + 2
+N_FOLDED = _LAST_MATRIX + _SECOND + 1
 
 
 @cache
@@ -89,18 +88,16 @@ def fold(weights: ndarray, query: ndarray, hidden: ndarray, folded: ndarray) -> 
 
 @fast_inner_kernel
 def forward(folded: ndarray, features: ndarray, hidden: ndarray, odds: ndarray) -> None:
-    """Fill `odds` (m, 2) from as many rows of `features`, which has a batch of rows to spare."""
+    """Fill `odds` from as many rows of `features`, which has a batch of rows to spare."""
     first, second = hidden[0], hidden[1]
     for node in range(len(odds)):
         if node % BATCH == 0:
             _first_layer(features[node], folded, folded[_FIRST_BIAS:], first)
             _second_layer(first, folded[_SECOND_MATRIX:], folded[_SECOND_BIAS:], second)
-        own, found = folded[N_FOLDED - 2], folded[N_FOLDED - 1]
+        total = folded[_LAST_MATRIX + _SECOND]
         for unit in range(_SECOND):
-            x = second[node % BATCH * _SECOND + unit]
-            own += x * folded[_LAST_MATRIX + 2 * unit]
-            found += x * folded[_LAST_MATRIX + 2 * unit + 1]
-        odds[node, 0], odds[node, 1] = own, found
+            total += second[node % BATCH * _SECOND + unit] * folded[_LAST_MATRIX + unit]
+        odds[node] = total
 
 
 def _layer(n_inputs: int, width: int) -> Any:

@@ -15,7 +15,7 @@ from noisygraph.flow.sweep import measure_prefixes
 _LEVELS = 256  # Chances are told apart this finely while a set is grown.
 # The formula for the expected F1 takes the nodes as independent. But if all the chances are low,
 # the likelier story is that there is no group, so the threshold is never lower than this.
-_LEAST_CHANCE = 0.25
+_LEAST_CHANCE = 1 / 3
 
 
 def by_falling(values: ndarray, numbers: ndarray) -> ndarray:

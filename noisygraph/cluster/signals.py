@@ -1,9 +1,9 @@
 """What the nodes of a region tell each other, from which `features` are made.
 
 Each node sends a few numbers along its edges, and hears their sums over its neighbours. A closed
-node hears only its open neighbours. The first number is its *grade* q: its chance of being in the
-group that the search has *found*, over the *level*, which is that chance for a typical member. So
-doubt about the whole group, or about whether it is the seeds' own, leaves its shape clear.
+node hears only its open neighbours. The first number is its *grade* q: its chance of membership
+over the *level*, which is the chance of a typical member. So doubt about the whole group lowers the
+level, and leaves the group's shape as clear as it was.
 
 An edge counts by its *tie*: half of that is 1, and half is its weight over the mean weight at the
 node that hears. So weights matter on any scale, but no single one decides, and a node's ties add up
@@ -28,9 +28,9 @@ from noisygraph.flow.memory import Record, record_type
 # and 1.
 GRADE, SQUARE, WALK, EXCESS, SMOOTH, REACH, NEAR, ONE = range(N_SIGNALS := 8)
 # A node's `chance` and log `odds` of membership, and the `ties` into the members on which those
-# rest, or -1 if it has not been scored. `found` is described above. `potential` is from the first
-# diffusion, and `scale` turns its weights into ties.
-BELIEF = record_type(f8="scale", f4="chance odds found ties per_edge potential log_count labelled")
+# rest, or -1 if it has not been scored. `potential` is from the first diffusion, and `scale`
+# turns its weights into ties.
+BELIEF = record_type(f8="scale", f4="chance odds ties per_edge potential log_count labelled")
 SUMMARY = record_type(
     # What is given: the seeds and the outsiders, the graph, the labels and the diffusion.
     i8="n_seeds n_given",
@@ -91,7 +91,6 @@ def introduce(
             node.score = min(max((odds - summary.low) / (summary.high - summary.low), 0.0), 1.0)
         is_labelled = i >= summary.n_given and node.score == node.score
         belief.chance, belief.odds, belief.ties, belief.labelled = is_seed, 0, -1, is_labelled
-        belief.found = is_seed
         belief.scale, belief.log_count = node.count / node.degree / 2, log(node.count + 1.0)
         belief.per_edge = 1 / max(node.count, 1.0)
         belief.potential = np.sqrt(min(potentials[i] / summary.top_potential, 1.0))
@@ -108,12 +107,12 @@ def update(
     if first == summary.n_given:
         total, squares, cubes = 1.0 * summary.n_seeds, 1e-3, 1e-4
         for i in range(first, n_met):
-            p = beliefs[i].found
-            total, squares, cubes = total + beliefs[i].chance, squares + p * p, cubes + p * p * p
+            p = beliefs[i].chance
+            total, squares, cubes = total + p, squares + p * p, cubes + p * p * p
         summary.expected, summary.level = total, cubes / squares
     per_level = 1 / summary.level
     for i in range(first, n_met):
-        q = min(beliefs[i].found * per_level, 1.0)
+        q = min(beliefs[i].chance * per_level, 1.0)
         walk = q * beliefs[i].per_edge
         sent[i, GRADE], sent[i, SQUARE], sent[i, WALK] = q, q * q, walk
         sent[i, REACH] = walk * heard[i, REACH] + FAINT

@@ -60,16 +60,15 @@ def test_the_compiled_networks_are_the_ones_that_are_trained():
     odds = learner.scorer.forward(*((x[None] - mean) / scale for x, mean, scale in given))[0][0]
     assert np.ptp(odds) > 0.01
     assert_allclose(beliefs.odds[:count], odds, atol=1e-4)
-    scored = beliefs.nodes[beliefs.scored[:count]]
-    assert_allclose([scored["chance"], scored["found"]], expit(odds.T), atol=1e-4)
+    assert_allclose(beliefs.nodes["chance"][beliefs.scored[:count]], expit(odds), atol=1e-4)
 
 
 def test_the_gradient_of_the_two_networks(monkeypatch):
-    monkeypatch.setattr(network, "NODE_WIDTHS", (3, 4, 2, 2))
-    monkeypatch.setattr(network, "QUERY_WIDTHS", (2, 5, 5, 17))
+    monkeypatch.setattr(network, "NODE_WIDTHS", (3, 4, 2, 1))
+    monkeypatch.setattr(network, "QUERY_WIDTHS", (2, 5, 5, 16))
     rng = np.random.default_rng(0)
     scorer = cluster_train.Scorer(rng, np.float64)
-    query, x, probe = (rng.standard_normal(shape) for shape in ((6, 2), (6, 4, 3), (6, 4, 2)))
+    query, x, probe = (rng.standard_normal(shape) for shape in ((6, 2), (6, 4, 3), (6, 4)))
     weights = scorer.flat.parameters["all"]
     weights[:] = rng.standard_normal(len(weights))
     scorer.backward(probe, scorer.forward(query, x)[1])

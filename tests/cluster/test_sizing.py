@@ -84,6 +84,18 @@ def test_small_flagged_rings_that_lie_near_each_other_stay_apart(share):
         assert len(set(ng.local_cluster(graph, seed, flags).nodes.tolist()) ^ ring) <= 4
 
 
+def test_rings_with_a_few_known_members_each_are_merged_into_as_many_rings():
+    rng, (i, j), right = np.random.default_rng(0), np.triu_indices(1500, 1), []
+    ring = np.append(np.repeat(np.arange(1, 6), [24, 16, 12, 10, 10]), np.zeros(1428, int))
+    chance = np.where((ring[i] == ring[j]) & (ring[i] > 0), 0.7, 0.002)
+    for _ in range(30):
+        kept, known = rng.random(len(i)) < chance, (ring > 0) & (rng.random(1500) < 0.25)
+        graph = ng.Graph.from_edges(i[kept], j[kept], nodes=range(1500))
+        rings = ng.merge_clusters(ng.local_clusters(graph, np.flatnonzero(known), known))
+        right.append(len(rings) == len(set(ring[known])))
+    assert np.mean(right) > 0.7
+
+
 def test_a_cluster_found_in_part_is_completed():
     data = planted(10_000, 500, 100, 0.25)
     for seed in np.flatnonzero(data.members)[:12]:
@@ -100,10 +112,12 @@ def test_a_hub_beside_the_cluster_is_not_opened():
 
 
 def test_cost_follows_the_cluster():
-    small, large = planted(10_000), planted(100_000)
-    first, second = (ng.local_cluster(d.graph, [d.seed], d.flags) for d in (small, large))
-    assert large.f1(second.nodes) > 0.97
-    assert second.n_read < 2 * first.n_read
+    n_read = []
+    for data in planted(10_000), planted(100_000):
+        clusters = ng.local_clusters(data.graph, np.flatnonzero(data.members)[:30], data.flags)
+        assert np.mean([data.f1(cluster.nodes) for cluster in clusters]) > 0.97
+        n_read.append(np.mean([cluster.n_read for cluster in clusters]))
+    assert n_read[1] < 2 * n_read[0]
 
 
 @pytest.mark.parametrize(("n", "degree"), [(50, 5), (2000, 3), (2000, 12), (50_000, 6)])
