@@ -10,7 +10,6 @@ as the lowest random pairs, so the share of edges that do gives s (mixture propo
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,12 +23,13 @@ from noisygraph.backends.base import entry_rows
 from noisygraph.backends.memory import blocks, sample_rows
 from noisygraph.data.edge_list import pair_numbers
 from noisygraph.data.neighbours import multi_hop, nearest_rows
+from noisygraph.labels.lbfgs import minimise
 
 _SAMPLE = 30_000  # edges, and random pairs: hundreds for each of about 50 slopes
 _PARTNERS = 4  # random pairs that share their first node, and so the cost of its paths
 _FIRST_SHARE = 0.02  # s in the first fit, which only has to rank
 _LOW_PAIRS = 0.35  # of the random pairs count as low: more let in real edges, and fewer noise
-_MOST_ITERATIONS = 500
+_TOLERANCE = 1e-6  # of the loss, relative to its size
 _DAMPING = 0.01  # added to each variance before whitening, since the prior governs the small ones
 _WEIGHT_TAILS = 0.01  # the shares of lightest and heaviest edges that count as no more extreme
 _CANDIDATES = 16, 4  # for a node's missing edges: nodes within two hops, and with like features
@@ -120,8 +120,6 @@ def _terms(x: Array, backend: Backend) -> Array:
 
 def _fit_ratio(terms: Array, n_edges: int, backend: Backend) -> tuple[float, ndarray]:
     """Return log s and the slopes of f. The first `n_edges` columns are edges, and the rest not."""
-    from scipy.optimize import minimize  # Here, since it would slow down importing the package.
-
     # The terms are strongly correlated. In whitened coordinates the search takes far fewer steps.
     k, m = terms.shape
     values, vectors = np.linalg.eigh(backend.to_host(terms @ terms.T).astype(np.float64))
@@ -133,11 +131,7 @@ def _fit_ratio(terms: Array, n_edges: int, backend: Backend) -> tuple[float, nda
             value, gradient = ratio_loss(basis @ point, log_share, terms, sign, n_edges, backend)
             return value, gradient @ basis
 
-        options = {"maxiter": _MOST_ITERATIONS, "ftol": 1e-6, "maxcor": 30}
-        found = minimize(loss, start, method="L-BFGS-B", jac=True, options=options)
-        if found.nit >= _MOST_ITERATIONS:
-            warnings.warn("the model of the edges did not converge; it is rough", stacklevel=2)
-        return found.x
+        return minimise(loss, start, _TOLERANCE)
 
     first = fit(float(np.log(_FIRST_SHARE)), np.zeros(k))
     f = backend.to_host(backend.to_device((basis @ first).astype(np.float32)) @ terms)

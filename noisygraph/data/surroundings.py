@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-MOST_NODES, MOST_EDGES = 4000, 500  # that are read for one node; and of the edges of each of those
+MOST_NODES, MOST_EDGES = 6000, 500  # that are read for one node; and of the edges of each of those
 _MOST_HOPS = 10  # No walk of a model is longer.
 
 

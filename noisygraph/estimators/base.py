@@ -170,7 +170,7 @@ class Estimator(ABC):
         Parameters
         ----------
         nodes : sequence of ids, optional
-            Only these are scored, from at most 4,000 nodes around each.
+            Only these are scored, from at most 6,000 nodes around each.
         same_ids : bool, optional
             Whether a node with a fitted id is that node. By default it is, unless the ids only
             number the rows, and most of those nodes have kept neither their features nor their

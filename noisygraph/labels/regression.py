@@ -6,13 +6,13 @@ A verdict's likelihood is the probability of the classes that it leaves. The fit
 several k, and averaged by their Laplace evidence.
 """
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
 from noisygraph.backends import HOST
+from noisygraph.labels.lbfgs import minimise
 
 _TOLERANCE = 1e-4  # of the loss, relative to its size
 
@@ -57,8 +57,6 @@ class Design(NamedTuple):
 
     def likeliest(self, start: ndarray) -> ndarray:
         """Minimise the loss. The search runs in units of a guess at the posterior's deviations."""
-        from scipy.optimize import minimize  # Here, since it would slow down importing the package.
-
         n_classes = self.offset.shape[1]
         of_x = np.square(self.terms).sum(axis=2) / 4
         of_y = np.square(self.basis.T)
@@ -69,12 +67,7 @@ class Design(NamedTuple):
             value, gradient = self.loss(scaled * units)
             return value, gradient * units
 
-        found = minimize(
-            loss, start / units, jac=True, method="L-BFGS-B", options={"ftol": _TOLERANCE}
-        )
-        if found.status == 1:
-            warnings.warn("learning from the verdicts stopped short of its tolerance", stacklevel=2)
-        return np.asarray(found.x * units)
+        return minimise(loss, start / units, _TOLERANCE) * units
 
 
 def regress(

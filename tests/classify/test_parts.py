@@ -17,6 +17,7 @@ from noisygraph.labels.embedding import WIDTH, FeatureMap
 from noisygraph.labels.experts import Constant, Linear, Spreading, score_all
 from noisygraph.labels.fitting import fit_labels, people_votes
 from noisygraph.labels.folds import copy_weights
+from noisygraph.labels.lbfgs import minimise
 from noisygraph.labels.noise import Noise
 from noisygraph.labels.regression import Design
 from noisygraph.labels.ridge import Ridge, learn_penalties
@@ -214,3 +215,14 @@ def test_the_order_of_spot_checks_is_even_and_follows_the_ids_alone():
     assert texts[spot_order(texts, 3)].tolist() == list(map(str, spot_order(ids, 3)))
     drawn = np.concatenate([spot_order(ids, seed)[:100] for seed in range(200)])
     assert np.bincount(drawn, minlength=1000).std() == pytest.approx(np.sqrt(18), rel=0.15)
+
+
+def test_the_minimiser_solves_an_ill_conditioned_quadratic():
+    rng = np.random.default_rng(0)
+    root, best = rng.standard_normal((30, 20)) * np.geomspace(1, 10, 20), rng.standard_normal(20)
+
+    def loss(x):
+        residual = root @ (x - best)
+        return residual @ residual / 2, root.T @ residual
+
+    np.testing.assert_allclose(minimise(loss, np.zeros(20), 1e-12), best, atol=1e-4)
