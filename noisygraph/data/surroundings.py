@@ -54,7 +54,12 @@ def runs(counts: ndarray) -> tuple[ndarray, ndarray]:
 def among(matrix: Any, rows: ndarray) -> sp.csr_array:
     """Return `matrix[rows][:, rows]` for sorted rows, less edges that neither end `followed`."""
     owners, entries = followed(matrix, rows)
-    others = np.searchsorted(rows, ends := matrix.indices[entries]).clip(max=len(rows) - 1)
+    # Most edges leave. A table of the rows' last 16 bits rules those out faster than a search.
+    ends, taken = matrix.indices[entries], np.zeros(2**16, bool)
+    taken[rows.astype(np.uint16)] = True
+    kept = np.flatnonzero(taken[ends.astype(np.uint16)])
+    owners, entries, ends = owners[kept], entries[kept], ends[kept]
+    others = np.searchsorted(rows, ends).clip(max=len(rows) - 1)
     inside = rows[others] == ends
     pairs = owners[inside], others[inside]
     part = sp.csr_array((matrix.data[entries[inside]], pairs), shape=(len(rows), len(rows)))
