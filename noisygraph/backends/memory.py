@@ -44,6 +44,12 @@ def sample_rows(n_rows: int, limit: int, rng: np.random.Generator) -> np.ndarray
     return np.sort(rng.choice(n_rows, limit, replace=False))
 
 
+def runs(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return, for runs of these lengths end to end, each item's run and its place in that."""
+    owners = np.repeat(np.arange(len(counts)), counts)
+    return owners, np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
+
+
 def blocks(n_rows: int, row_size: int, limit: int = 2**22) -> Iterator[slice]:
     """Cut the rows into runs that hold about `limit` numbers each."""
     step = max(1, limit // max(1, row_size))

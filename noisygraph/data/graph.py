@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
+from noisygraph.backends.memory import runs
 from noisygraph.data.edge_list import (
     MERGE_RULES,
     EdgeList,
@@ -36,7 +37,7 @@ from noisygraph.data.ids import (
     positions_in,
     restore_ids,
 )
-from noisygraph.data.surroundings import MOST_NODES, among, nearest, runs
+from noisygraph.data.surroundings import MOST_NODES, among, nearest
 from noisygraph.storage.archive import Archive, write_archive
 from noisygraph.storage.mapped import MappedArray
 from noisygraph.storage.replacing import PathLike
@@ -352,7 +353,8 @@ class Graph:
     def _rows(self, rows: np.ndarray) -> sp.csr_array:
         """Return `adjacency[rows]`, and read no other part of a file."""
         indptr, indices, data, _ = self._stored
-        starts, counts = indptr[rows].astype(np.int64), self._stored.counts(rows)
+        starts = indptr[rows].astype(np.int64)
+        counts = indptr[rows + 1] - starts
         owners, ranks = runs(counts)
         entries = starts[owners] + ranks
         parts = data[entries], indices[entries], np.append(0, np.cumsum(counts))

@@ -9,6 +9,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from noisygraph.backends.memory import runs
+
 MOST_NODES, MOST_EDGES = 6000, 500  # that are read for one node; and of the edges of each of those
 _MOST_HOPS = 10  # No walk of a model is longer.
 
@@ -43,12 +45,6 @@ def followed(matrix: Any, rows: ndarray) -> tuple[ndarray, ndarray]:
     counts = np.minimum(degrees, MOST_EDGES)
     owners, ranks = runs(counts)
     return owners, starts[owners] + ranks * degrees[owners] // counts[owners]
-
-
-def runs(counts: ndarray) -> tuple[ndarray, ndarray]:
-    """Return, for runs of these lengths end to end, each item's run and its place in that."""
-    owners = np.repeat(np.arange(len(counts)), counts)
-    return owners, np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
 
 
 def among(matrix: Any, rows: ndarray) -> sp.csr_array:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from noisygraph.backends.memory import runs
+
 _PAGE = 4096  # bytes, which is the least that the system reads from a disk
 
 
@@ -61,8 +63,8 @@ class MappedArray:
             return
         step, content = _PAGE // self.unchecked.itemsize, self.unchecked.view(np.uint8).data
         first, end = np.ravel(starts // step), np.ravel(-(-stops // step))
-        pages = np.repeat(end - np.cumsum(end - first), end - first)
-        pages += np.arange(len(pages))
+        owners, ranks = runs(end - first)
+        pages = first[owners] + ranks
         for page in np.unique(pages[~self._passed[pages]]).tolist():
             if zlib.crc32(content[page * _PAGE : (page + 1) * _PAGE]) != self.pages.item(page):
                 raise ValueError(self.complaint)

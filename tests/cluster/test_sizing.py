@@ -54,6 +54,15 @@ def test_any_quality_of_labels_finds_a_clear_block(kind):
 
 @pytest.mark.parametrize("size", [100, 1500])
 def test_useless_labels_do_no_harm(size):
+    data = planted(size=size, homophily=0.75)
+    labels = np.random.default_rng(1).random(3000) < 0.3
+    misled, plain = (ng.local_cluster(data.graph, data.seed, given) for given in (labels, None))
+    assert min(data.f1(plain.nodes), data.f1(misled.nodes)) > 0.95
+    assert "labels" not in misled.evidence
+
+
+@pytest.mark.parametrize("size", [100, 1500])
+def test_useless_labels_cost_little_over_many_seeds(size):
     data, rng = planted(size=size, homophily=0.8), np.random.default_rng(1)
     plain = mean_f1(data.graph, data.classes, lambda _: None, 40)
     misled = mean_f1(data.graph, data.classes, lambda _: rng.random(3000) < 0.3, 40)
