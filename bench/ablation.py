@@ -19,7 +19,7 @@ from bench.problems import corrupt
 from noisygraph.labels import calibration, fitting, people, training
 
 EXPERTS = "ridge", "unweighted ridge", "self-trained", "modes", "own", "own, self-trained"
-EXPERTS += "spreading", "four hops", "neighbours", "class sizes"
+EXPERTS += "spreading", "two hops", "neighbours", "class sizes"
 
 
 def without_expert(name):
@@ -70,10 +70,9 @@ def cases(folder, seed):
         )
     for name in present(folder, "squirrel"):
         data = load(name, folder)
-        yield (
-            f"{name}, clean labels kept",
-            accuracy((data.graph, data.features, data.labels), data.labels),
-        )
+        known = np.random.default_rng(seed).random(len(data.labels)) < 0.15
+        given = data.graph, data.features, np.where(known, data.labels, -1)
+        yield f"{name}, clean labels kept", accuracy(given, data.labels, known)
     for name in ["cora", *present(folder, "tolokers")]:
         data = load(name, folder)
         members = data.labels == np.bincount(data.labels).argmin()

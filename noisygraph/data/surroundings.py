@@ -12,7 +12,9 @@ from numpy import ndarray
 from noisygraph.backends.memory import runs
 
 MOST_NODES, MOST_EDGES = 6000, 500  # that are read for one node; and of the edges of each of those
-_MOST_HOPS = 10  # No walk of a model is longer.
+# The steps of a model's longest walk. From more it would learn to lean on nodes that a subgraph of
+# three hops lacks.
+WALK_STEPS = 5
 
 
 def nearest(matrix: Any, row: int) -> tuple[ndarray, ndarray]:
@@ -22,7 +24,7 @@ def nearest(matrix: Any, row: int) -> tuple[ndarray, ndarray]:
     """
     nodes: list[ndarray] = [np.array([row])]
     chances: list[ndarray] = [np.ones(1)]
-    for _ in range(_MOST_HOPS):
+    for _ in range(2 * WALK_STEPS):
         found = np.concatenate(nodes)
         if len(found) >= MOST_NODES or not len(nodes[-1]):
             break

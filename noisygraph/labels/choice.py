@@ -14,7 +14,7 @@ _THOROUGH = 10  # Rows were taken from the list with their share at its top, to 
 _STRENGTH = 6.0  # of the belief in how often a pattern occurs by chance, in verdicts
 # The odds that rows were picked in a way that shows in how they look, and the standard errors by
 # which it typically does.
-_PICKED_ODDS, _TYPICAL_SHIFT = 0.05, 4.0
+_PICKED_ODDS, _TYPICAL_SHIFT = 0.05, 8.0
 _SKIPPED = 0.1  # the share of the spot checks that a reviewer is expected to leave unanswered
 _CLEAR_ODDS = 1000.0  # for spot checks, against rows that lead the random order by chance
 

@@ -39,11 +39,11 @@ class Degrees:
         length = float(np.sqrt(pieces.var(axis=0).sum())) + 1e-6
         return cls(knots, pieces.mean(axis=0), length / _LENGTH)
 
-    def view(self, weights: sp.csr_array) -> list[ndarray]:
+    def view(self, weights: sp.csr_array) -> ndarray:
         pieces = _pieces(_log_degrees(weights), self.knots)
         pieces -= self.centre
         pieces /= self.length
-        return [pieces]
+        return pieces
 
 
 def _log_degrees(matrix: sp.csr_array) -> ndarray:

@@ -22,6 +22,7 @@ from noisygraph.backends.blocked import map_columns
 from noisygraph.backends.memory import blocks
 from noisygraph.data.fitted_nodes import Later
 from noisygraph.data.labels import UNLABELLED, indicators
+from noisygraph.data.surroundings import WALK_STEPS
 from noisygraph.labels.folds import NO_FOLD
 from noisygraph.labels.views import Views
 from noisygraph.storage.schema import record
@@ -153,7 +154,7 @@ class Spreading:
     restart: float = 0.1
     weighted: bool = True
     balanced: bool = False
-    steps: int = 10
+    steps: int = WALK_STEPS
     slack: float = 1.0
     floor: float = 0.05
     scale: list[float] | None = None

@@ -197,8 +197,7 @@ def fit_labels(
     best = np.where(annotations.verified >= 0, annotations.verified, codes)
 
     degrees = Degrees.fit(problem.graph, rng)
-    extra = None if degrees is None else degrees.view
-    views = fit_views(problem.graph, problem.features, best, n_classes, backend, rng, extra)
+    views = fit_views(problem.graph, problem.features, best, n_classes, degrees, backend, rng)
     context = Context(views, None, backend, masks(views, problem.features, best >= 0))
     _log.info(
         f"smoothed {n:,} nodes over {problem.graph.n_edges:,} edges, into {views.width} columns"

@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from noisygraph.backends import HOST, Backend
 from noisygraph.data.neighbours import nearest_rows
-from noisygraph.labels.views import Views
+from noisygraph.labels.views import OWN, Views
 
 NO_FOLD = -1
 _SKETCH = 32  # random directions in which nodes are compared
@@ -25,7 +25,7 @@ def find_units(
     views: Views, rows: ndarray, groups: ndarray | None, backend: Backend, rng: np.random.Generator
 ) -> ndarray | None:
     """Return a unit for each node, or None if each of the labelled `rows` is on its own."""
-    n, m, own = views.weights.shape[0], len(rows), views.columns[0]
+    n, m, own = views.weights.shape[0], len(rows), views.columns[OWN]
     directions = np.zeros((views.width, _SKETCH), np.float32)
     directions[own] = rng.standard_normal((own.stop, _SKETCH))
     table, dots = nearest_rows(

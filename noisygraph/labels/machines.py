@@ -6,8 +6,9 @@ features do, and a model's guess says less, by about the share of it that is wro
 
     logits = a mean of the votes, a full map that follows them, and a smooth map
 
-The smooth map is too plain to repeat the mistakes, and its weight grows with that share. Models err
-together, and share one vote. Rules err independently, and each has a vote where it fires.
+The smooth map is too plain to repeat the mistakes. Its weight grows with that share, and with how
+much of it the node's own features do not say already. Models err together, and share one vote.
+Rules err independently, and each has a vote where it fires.
 """
 
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from noisygraph.data.labels import UNLABELLED, Annotations, indicators
 from noisygraph.labels.experts import Context, Expert, Linear, Stored, TrainingLabels
 from noisygraph.labels.ridge import Ridge, standardised
 from noisygraph.labels.training import sample_size
+from noisygraph.labels.views import OWN, PAGERANK
 from noisygraph.labels.votes import Votes
 
 _SAMPLE = 8000  # nodes, plenty for so few columns
@@ -29,7 +31,8 @@ _ACCURACY = 0.85  # of a vote, before any evidence
 _LEAST_PROBABILITY = 1e-3  # so that a zero from the user's model rules nothing out
 _TOO_BROAD = 1.5  # A rule that fires on more nodes than this many classes hold cannot be precise.
 # Each map's weight, where the votes have 1; and what the smooth one gains if all labels are wrong.
-_FULL_WEIGHT, _SMOOTH_WEIGHT, _WEIGHT_IF_WRONG = 0.4, 2.0, 11.0
+_FULL_WEIGHT, _SMOOTH_WEIGHT, _WEIGHT_IF_WRONG = 0.4, 5.0, 24.0
+_LEAST_NEW = 0.04  # Even a map that only restates the features evens out the votes.
 _ENOUGH_SKILL = 0.4  # A map with less agreement than this, above chance, counts less.
 _FAINT = 0.1  # an R^2 for the neighbours' labels under which they show little
 _TEST_PENALTY = 3.0  # of the regressions for that R^2, in labels
@@ -106,12 +109,12 @@ class Surrogates:
     def smooth(self) -> Linear:
         views, n = self.context.views, len(self.labels.codes)
         nodes = sample_rows(n, sample_size(_SAMPLE, self.n_classes), self.rng)
-        x = views.matrix.take(nodes)[:, views.columns[3]]
-        affine = self._fit(self._x[:, views.columns[3]], self._targets, _SMOOTH_PENALTY)
+        x = views.matrix.take(nodes)[:, views.columns[PAGERANK]]
+        affine = self._fit(self._x[:, views.columns[PAGERANK]], self._targets, _SMOOTH_PENALTY)
         for _ in range(_ROUNDS):
             targets = HOST.softmax(_SHARPNESS * standardised(self._scores(x, affine)))
             affine = self._fit(x, targets, _SMOOTH_PENALTY)
-        return self._expert("smooth map", views.columns[3], x, affine)
+        return self._expert("smooth map", views.columns[PAGERANK], x, affine)
 
     @cached_property
     def hidden_share(self) -> float:
@@ -125,10 +128,20 @@ class Surrogates:
         if not len(linked := np.flatnonzero(around.any(axis=1))):
             return 0.0
         around = around[linked] / around[linked].sum(axis=1, keepdims=True)
-        own = backend.to_host(self._x[:, self.context.views.columns[0]])[linked]
+        own = self._own[linked]
         labels = 3 * indicators(self.labels.codes[self.rows[linked]], self.n_classes)
         alone, both = (_explained(x, around, backend) for x in (labels, np.hstack([labels, own])))
         return max(both - alone, 0) / (both + _FAINT)
+
+    @cached_property
+    def new_share(self) -> float:
+        """The share of the smooth map's variance that a node's own view does not explain."""
+        scores = self.smooth.scores(self.context, self.rows)
+        return 1 - _explained(self._own, scores, self.context.backend)
+
+    @cached_property
+    def _own(self) -> ndarray:
+        return self.context.backend.to_host(self._x[:, self.context.views.columns[OWN]])
 
     @cached_property
     def _x(self) -> Array:
@@ -164,26 +177,22 @@ class Surrogates:
 
 def machine_experts(votes: Stored, surrogates: Surrogates) -> tuple[list[Expert], ndarray]:
     """Return the votes and the two maps, on one scale; and their weights, which sum to 1."""
-    context, rows, codes = (
-        surrogates.context,
-        surrogates.rows,
-        surrogates.labels.codes[surrogates.rows],
-    )
+    context, rows = surrogates.context, surrogates.rows
+    codes = surrogates.labels.codes[rows]
     lead = _lead(votes.scores(context, rows))
     chance = np.square(np.bincount(codes) / len(codes)).sum()
     # Among few classes the smooth map overrules a vote more easily, and on less evidence.
     linked = context.known["edges"][rows].mean() * (1 - chance) ** 2
+    smooth = _SMOOTH_WEIGHT + _WEIGHT_IF_WRONG * surrogates.hidden_share
+    smooth *= linked * np.sqrt(surrogates.new_share + _LEAST_NEW)
     experts: list[Expert] = [votes]
-    weights = np.array(
-        [1, _FULL_WEIGHT, linked * (_SMOOTH_WEIGHT + _WEIGHT_IF_WRONG * surrogates.hidden_share)]
-    )
+    weights = np.array([1, _FULL_WEIGHT, smooth])
     for k, expert in enumerate([surrogates.full, surrogates.smooth], 1):
         scores = expert.scores(context, rows)
         skill = (np.mean(scores.argmax(axis=1) == codes) - chance) / (1 - chance + 1e-9)
         weights[k] *= np.clip(skill / _ENOUGH_SKILL, 0.1, 1) ** 2
-        experts.append(
-            Linear(f"machines' {expert.name}", expert.maps * np.float32(lead / _lead(scores)))
-        )
+        maps = expert.maps * np.float32(lead / _lead(scores))
+        experts.append(Linear(f"machines' {expert.name}", maps))
     return experts, weights / weights.sum()
 
 

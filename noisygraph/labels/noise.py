@@ -17,7 +17,7 @@ from noisygraph.labels.votes import Votes
 
 USUAL_RATE = 0.2  # of wrong votes, before any evidence
 _STRENGTHS = 2.0 ** np.arange(2, 13, 2)  # tried for the Dirichlet prior of a row of T, in votes
-_CROWD_STRENGTHS = 2.0 ** np.arange(1, 5)  # Expected counts are blurred, and hide workers' habits.
+_CROWD_STRENGTHS = 2.0 ** np.arange(3)  # Expected counts are blurred, and hide workers' habits.
 _POOLING = 3.0  # votes at the common error rate that each source is taken to have given
 # Sources that share a mistake would prove each other right. So where a node has more than a few
 # votes, their plain shares have up to this much weight in judging them.

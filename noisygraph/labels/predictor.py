@@ -100,8 +100,8 @@ class Predictor:
 
     def context(self, later: Later, backend: Backend) -> Context:
         """Return what the steps read of a later graph."""
-        extra, seen = None if self.degrees is None else self.degrees.view, later.seen
-        views = self.views.apply(later.graph, later.features, seen, backend, extra)
+        seen = later.seen
+        views = self.views.apply(later.graph, later.features, seen, self.degrees, backend)
         labelled = (self.labelled[seen] & (seen >= 0)) | (later.confirmed >= 0)
         return Context(views, later, backend, masks(views, later.features, labelled))
 

@@ -25,15 +25,15 @@ from noisygraph.labels.experts import (
 )
 from noisygraph.labels.noise import Noise
 from noisygraph.labels.ridge import Ridge, learn_penalties, standardised
+from noisygraph.labels.views import OWN
 from noisygraph.labels.votes import Votes, membership
 
 # Past these, a few hundred columns gain nothing from more rows.
 _LABEL_SAMPLE, _NODE_SAMPLE = 50_000, 30_000
 _SCORE_LIMIT = 4_000_000  # nodes times classes in one sample, which bounds its memory
 _SHARPNESS = 5.0  # of the self-training targets, per standard deviation of the scores
-_CLASS_SMOOTHING = (
-    4000  # over the mean class size: labels added to each class, which only few labels feel
-)
+# Over the mean class size, this is the labels added to each class, which only few labels feel.
+_CLASS_SMOOTHING = 4000
 _SHIFTS, _TILT, _MOST_TILT = 12, 1.5, 8.0  # mean shift: steps, and log weight per and at most
 _CHANCE_EDGES = 3  # a pseudo-count between any two classes, so that a rare pair proves nothing
 _TRUST_PRIOR = Prior(np.array([2.0]), np.zeros(1), 0.4)  # of the scale of a first ridge
@@ -57,7 +57,7 @@ def fit_experts(
     if context.views.weights.nnz:
         balanced = replace(labels, weights=labels.weights / shares[labels.codes])
         first = Spreading("spreading", balanced, n_classes)
-        second = replace(first, name="four hops", restart=0.0, steps=4)
+        second = replace(first, name="two hops", restart=0.0, steps=2)
         if positives_only:
             second = replace(first, name="plain spreading", weighted=False)
         tables = compatibility(context, labels, n_classes)
@@ -102,7 +102,7 @@ class _LinearTrainer:
         rng: np.random.Generator,
     ) -> None:
         views, backend, n_classes = context.views, context.backend, len(sizes)
-        self.labels, self.backend, self.sizes, self.own = labels, backend, sizes, views.columns[0]
+        self.labels, self.backend, self.sizes, self.own = labels, backend, sizes, views.columns[OWN]
         limit = max(5 * n_classes, sample_size(_LABEL_SAMPLE, n_classes))
         rows = _sample_by_class(labels.codes, limit, rng)
         self.codes, self.weights = labels.codes[rows], labels.weights[rows]

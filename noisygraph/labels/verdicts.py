@@ -1,8 +1,9 @@
 """Learning from verdicts, which define the truth, by the model in `regression`.
 
 Its scores s are the log of the labels' belief, two maps that imitate the labels, and the largest
-sources' votes. Its features F join a node's PageRank view, its label, the smooth map's
-probabilities and a constant, so it can learn a source's confusion and the shares of the classes.
+sources' votes. Its features F join the leading directions of a node's PageRank and own views, its
+label, the smooth map's probabilities and a constant. So it can also learn a source's confusion and
+the shares of the classes.
 
 The fit is conditional on all that a reviewer can see, so it holds for any rows that were chosen
 blind to their answers; see `choice`. A search for classes or for wrong labels moves only the odds
@@ -36,23 +37,24 @@ from noisygraph.labels.machines import Surrogates
 from noisygraph.labels.predictor import RULED_OUT, Layer, Predictor, Product
 from noisygraph.labels.regression import regress
 from noisygraph.labels.training import sample_size
+from noisygraph.labels.views import OWN, PAGERANK, Views
 
 # For the belief and the two maps: each coefficient's deviation, and a joint one. That is the way
 # from trusting the labels to taking them for a model's.
 _SPREADS, _TOWARDS_MODEL = (0.25, 0.5, 0.4), (-0.8, 1.3, 0.5)
 _VOTE_SPREAD, _MOST_SOURCES = 1.0, 8
-_DIRECTIONS = 32  # of the PageRank view, whose rows have length 1
-_FEATURES = {"directions": 1.3, "label": 0.3, "smooth classes": 0.5}  # with their lengths in F
+_SMOOTH_DIRECTIONS, _OWN_DIRECTIONS, _OWN_LENGTH = 24, 16, 0.5  # The views have the length 1.
+_FEATURES = {"directions": 1.5, "label": 0.3, "smooth classes": 0.5}  # with their lengths in F
 _CONSTANT = 0.5
 # The deviation of each part's slopes, at each scale. The last swaps labels wholesale.
-_SCALES = [[0.3] * 4, [0.9] * 4, [2.0] * 4, [4.5] * 4, [0.3, 10, 0.3, 0.3]]
+_SCALES = [[0.4] * 4, [1.5] * 4, [4.0] * 4, [0.3, 10, 0.3, 0.3]]
 _FLOOR = 0.007  # of the belief goes to every node, since the labels may all err in the same way
 _PRIOR_VERDICTS = 10.0  # verdicts that weigh as much as what was believed before them
 _BELIEF_POWER = 0.3  # the power of the belief beside the smooth map, for labels that a model made
 _UNNAMED_MODEL = 0.03  # the chance that a model made the labels, though the user did not say so
 # Pseudo-verdicts: on this many nodes, with this weight in all, and more for each verdict on a
 # row that was listed or searched for, since such rows are like no others.
-_N_PSEUDO_VERDICTS, _PSEUDO_WEIGHT, _WEIGHT_IF_LISTED, _WEIGHT_IF_SEARCHED = 32, 0.5, 0.25, 0.1
+_N_PSEUDO_VERDICTS, _PSEUDO_WEIGHT, _WEIGHT_IF_LISTED, _WEIGHT_IF_SEARCHED = 32, 0.3, 0.25, 0.1
 _SEARCH_SPREAD = 30.0  # of a search's offsets
 _TYPICAL_ROWS = 4096  # that chosen rows are compared with
 _MOST_VERDICTS = 20_000
@@ -109,13 +111,8 @@ class Corrector:
     ) -> Corrector:
         """`order` has all the rows, spot checks first."""
         context, n_classes = surrogates.context, predictor.n_classes
-        views, classes = context.views, np.eye(n_classes, dtype=np.float32)
-        picker = np.eye(views.width + 1, dtype=np.float32)[None, :, views.columns[3]]
-        maps = (
-            surrogates.smooth,
-            surrogates.full,
-            Linear("directions", picker[..., :_DIRECTIONS].copy()),
-        )
+        classes = np.eye(n_classes, dtype=np.float32)
+        maps = surrogates.smooth, surrogates.full, _directions(context.views)
         votes, sizes = [], np.bincount(annotations.sources)
         for source in np.argsort(-sizes, kind="stable")[: _MOST_SOURCES * (len(sizes) > 1)]:
             places, given = np.full(len(codes), UNLABELLED, np.int32), annotations.sources == source
@@ -126,17 +123,8 @@ class Corrector:
         known = {x: predictor.scores(x, context) for x in ("belief", *(x.name for x in maps))}
         known["informed"] = context.known["informed"]
         names, moved = [step.name for step in votes], np.arange(n_classes)
-        return cls(
-            predictor,
-            Context(None, known=known),
-            codes,
-            names,
-            learnt,
-            order,
-            surrogates.labels.units,
-            moved,
-            n_classes,
-        )
+        context, units = Context(None, known=known), surrogates.labels.units
+        return cls(predictor, context, codes, names, learnt, order, units, moved, n_classes)
 
     def widened(self, places: ndarray, n_classes: int) -> Corrector:
         """Return this for more classes, among which the present ones have these places."""
@@ -156,13 +144,8 @@ class Corrector:
         random = self.drawn(annotations)
         chosen = annotations.reviewed & ~random
         worst = self._suspects[~random[self._suspects]][: np.count_nonzero(chosen)]
-        return Review(
-            rows,
-            allowed,
-            random[rows],
-            np.isin(rows, worst),
-            ~(annotations.vouched | self.learnt)[rows],
-        )
+        teaches = ~(annotations.vouched | self.learnt)
+        return Review(rows, allowed, random[rows], np.isin(rows, worst), teaches[rows])
 
     def labelled(self, annotations: Annotations) -> ndarray:
         """Mark the nodes with a label, which is not one that a verdict stands in for."""
@@ -195,9 +178,8 @@ class Corrector:
             rows = review.rows[folds == k]
             logits = predictor.scores("informed correction", self.context, rows)
             held_out[folds == k] = HOST.softmax(logits)
-        return SpotChecks(
-            p, review.rows, review.allowed, held_out, drawn, self._strata(annotations, drawn)
-        )
+        strata = self._strata(annotations, drawn)
+        return SpotChecks(p, review.rows, review.allowed, held_out, drawn, strata)
 
     def _strata(self, annotations: Annotations, drawn: ndarray) -> list[ndarray]:
         """Return all the nodes if they were sampled alike, and else the labelled and the rest."""
@@ -219,9 +201,8 @@ class Corrector:
         That ranks labels which all look right. It is too small to overrule any.
         """
         smooth, share = self.if_model_made(n_verdicts)
-        return error + _UNNAMED_MODEL * share * (
-            1 - smooth[np.arange(len(error)), self.codes] - error
-        )
+        if_model = 1 - smooth[np.arange(len(error)), self.codes]
+        return error + _UNNAMED_MODEL * share * (if_model - error)
 
     def label_doubt(self) -> ndarray:
         """Return the chance that each node's label is wrong, before any verdict."""
@@ -254,12 +235,9 @@ class Corrector:
         blind = blind_chance(allowed, self.codes[rows], belief, random, listed, shift)
 
         counts = np.where(random, 1, blind) @ named_classes(allowed)
-        shares = (counts + _PRIOR_VERDICTS * self._widen(self._shares)) / (
-            counts.sum() + _PRIOR_VERDICTS
-        )
-        floor = Layer(
-            "log belief", ["belief"], [self._map], "log", (_FLOOR * shares + 1e-9).astype("f4")
-        )
+        counts += _PRIOR_VERDICTS * self._widen(self._shares)
+        least = (_FLOOR * counts / counts.sum() + 1e-9).astype(np.float32)
+        floor = Layer("log belief", ["belief"], [self._map], "log", least)
         start = replace(self.predictor.then(floor), n_classes=self.n_classes)
 
         names = ["smooth map", "full map", *self.sources]
@@ -313,9 +291,8 @@ class Corrector:
 
     def _smooth_belief(self, rows: ndarray | slice) -> ndarray:
         belief, smooth = (self.context.known[name][rows] for name in ("belief", "smooth map"))
-        return self._widen(
-            HOST.softmax(_BELIEF_POWER * np.log(belief + np.float32(_FLOOR)) + smooth)
-        )
+        logits = _BELIEF_POWER * np.log(belief + np.float32(_FLOOR)) + smooth
+        return self._widen(HOST.softmax(logits))
 
     @cached_property
     def _pseudo_verdicts(self) -> tuple[ndarray, ndarray]:
@@ -346,4 +323,13 @@ class Corrector:
 
     @cached_property
     def _shares(self) -> ndarray:
-        return HOST.column_sums(belief := self.context.known["belief"]) / len(belief)
+        belief = self.context.known["belief"]
+        return HOST.column_sums(belief) / len(belief)
+
+
+def _directions(views: Views) -> Linear:
+    """Return the map that picks the leading columns of the PageRank view and of the own view."""
+    columns = np.eye(views.width + 1, dtype=np.float32)
+    smooth = columns[:, views.columns[PAGERANK]][:, :_SMOOTH_DIRECTIONS]
+    own = columns[:, views.columns[OWN]][:, :_OWN_DIRECTIONS]
+    return Linear("directions", np.hstack([smooth, _OWN_LENGTH * own])[None])

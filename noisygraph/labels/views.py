@@ -1,4 +1,4 @@
-"""Four views of each node, side by side: itself, its neighbours, two hops, and ten.
+"""Four views of each node, side by side: itself, its neighbours, two hops, and its PageRank.
 
 Smoothing treats each column of the embedding alone, and all that follows treats each row alone.
 So the embedding is smoothed in blocks of columns, and the views are kept in blocks of rows.
@@ -6,11 +6,10 @@ So the embedding is smoothed in blocks of columns, and the views are kept in blo
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,14 +20,14 @@ from noisygraph.backends.blocked import Columns, Rows, side_by_side
 from noisygraph.backends.memory import sample_rows
 from noisygraph.data.features import Features
 from noisygraph.data.graph import Graph
+from noisygraph.data.surroundings import WALK_STEPS
 from noisygraph.data.weights import with_weights
+from noisygraph.labels.degrees import Degrees
 from noisygraph.labels.embedding import WIDTH, FeatureMap, Structure, embed_columns
 from noisygraph.labels.relations import Relations
 from noisygraph.storage.schema import record
 
-# Given the edge weights, returns further views: host arrays (n, k) with rows of length near 1.
-Extra: TypeAlias = Callable[[sp.csr_array], Sequence[np.ndarray]]
-
+OWN, NEIGHBOURS, TWO_HOPS, PAGERANK = range(4)
 # For each view: the most directions kept, and its prior relevance. The labels then adjust that.
 _WIDTHS = 128, 48, 80, 112
 _RELEVANCE = 0.3, 0.05, 0.5, 1.0
@@ -80,7 +79,7 @@ class Diffusion:
     """
 
     hops: int = 2
-    steps: int = 10
+    steps: int = WALK_STEPS
     restart: float = 0.1
     least_similarity: float = 0.01
 
@@ -101,22 +100,22 @@ class ViewModel:
         graph: Graph,
         features: Features | None,
         seen: np.ndarray,
+        degrees: Degrees | None,
         backend: Backend,
-        extra: Extra | None = None,
     ) -> Views:
         """Return the views of a graph whose node i was row `seen[i]` of the fit, or -1."""
         self.relations.check(graph)
         weights = self.relations.weights(graph)
         if self.structure is not None:
             features = backend.to_host(self.structure.extend(seen, weights, backend))
-        return _make_views(self, graph, weights, features, backend, None, extra)
+        return _make_views(self, graph, weights, features, degrees, backend, None)
 
 
 @dataclass(frozen=True)
 class Views:
     """The `matrix` (n, width) of all views, with the `model` and edge `weights` that made it.
 
-    `columns` says where each view lies: the four, then the extra ones, then those of the relations.
+    `columns` says where each view lies: the four, then the degrees, then those of the relations.
     """
 
     model: ViewModel
@@ -150,9 +149,9 @@ def fit_views(
     features: Features | None,
     codes: np.ndarray,
     n_classes: int,
+    degrees: Degrees | None,
     backend: Backend,
     rng: np.random.Generator,
-    extra: Extra | None = None,
 ) -> Views:
     """Fit a `ViewModel`, and return the graph's views. The labels only weigh the types of edge."""
     feature_map, structure, embed = None, None, None
@@ -167,7 +166,7 @@ def fit_views(
     elif feature_map is not None:
         feature_map = feature_map.along_edges(features, weights, backend)
     model = ViewModel(relations, feature_map, structure, [], Diffusion())
-    return _make_views(model, graph, weights, features, backend, rng, extra)
+    return _make_views(model, graph, weights, features, degrees, backend, rng)
 
 
 def memory_needed(graph: Graph, features: Features | None) -> float:
@@ -185,9 +184,9 @@ def _make_views(
     graph: Graph,
     weights: sp.csr_array,
     features: Features | None,
+    degrees: Degrees | None,
     backend: Backend,
     rng: np.random.Generator | None,
-    extra: Extra | None,
 ) -> Views:
     """With `rng`, fit the projections on the way. Without a feature map, `features` is z."""
     assert features is not None
@@ -202,9 +201,9 @@ def _make_views(
         ]
         model = replace(model, projections=projections)
 
-    further = [] if extra is None else list(extra(weights))
+    further = [] if degrees is None else [degrees.view(weights)]
     if count := model.relations.n_described:
-        leading = model.projections[0].leading(_RELATION_COLUMNS // count)
+        leading = model.projections[OWN].leading(_RELATION_COLUMNS // count)
         profiles = Rows.from_columns(_project, views[:1], leading.width, [leading])
         further += model.relations.columns(graph, backend.to_host(profiles.take(np.arange(n))))
 

@@ -61,7 +61,8 @@ def test_a_verified_label_is_never_flagged_and_a_rare_class_is_not_judged():
     labels[np.flatnonzero(~WRONG)[0]] = 9
     report = ng.audit(DATA.graph, DATA.features, labels, verified=WRONG & (np.arange(1500) < 50))
     assert (report.label_error[:50][WRONG[:50]] == 0).all()
-    assert (report.suggested[:50] == labels[:50]).all()
+    kept = report.reviewed | (labels == 9)
+    assert (report.suggested[kept] == labels[kept]).all()
     assert report.label_error[labels == 9] < 0.5
     assert "too few labels to judge: 9." in str(report)
 

@@ -109,7 +109,7 @@ def test_spreading_is_personalised_pagerank_from_the_other_folds():
     ring = np.roll(np.eye(12), 1, axis=1)
     codes, step = np.array([0, 1, 0, 1, *[-1] * 8]), (ring + ring.T) / 3
     fit = fitted(sp.csr_array(ring), None, codes)
-    shares = np.append(0.1 * 0.9 ** np.arange(10), 0.9**10)
+    shares = np.append(0.1 * 0.9 ** np.arange(5), 0.9**5)
     walk = sum(share * np.linalg.matrix_power(step, t) for t, share in enumerate(shares))
     mass = (walk * (fit.ensemble.labels.folds[:, None] != fit.ensemble.labels.folds)) @ (
         codes[:, None] == [0, 1]
