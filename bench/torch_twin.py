@@ -8,18 +8,17 @@ import noisygraph as ng
 from bench.measure import seconds
 from noisygraph.backends import Backend
 from noisygraph.data.labels import indicators
-from noisygraph.data.neighbours import multi_hop
 from noisygraph.data.weights import relative_weights
-from noisygraph.estimators.network.hyperparameters import Hyperparameters
 from noisygraph.estimators.network.neighbourhoods import ties_kept
 from noisygraph.estimators.network.training import Trainer, backpropagate
+from noisygraph.linalg.neighbours import multi_hop
 from noisygraph.nn import label_loss
 
 
 def make_trainer(model: ng.RNCGLN, n_nodes: int, n_inputs: int, backend: Backend) -> Trainer:
     """Return a full-batch trainer with the hyperparameters of `model`, on a block model."""
     data = ng.generators.block_model(n_nodes, 7, n_features=n_inputs, random_state=0)
-    hyper = Hyperparameters.of(model.set_params(batch_size=n_nodes))
+    hyper = model.set_params(batch_size=n_nodes).checked()
     x, rng = backend.to_device(data.features), np.random.default_rng(0)
     near = multi_hop(relative_weights(data.graph), hyper.n_hops, ties_kept(hyper.n_hops))
     return Trainer(x, indicators(data.labels, 7), near, label_loss, hyper, backend, rng)

@@ -63,9 +63,12 @@ def block_model(
     # Nodes are numbered block by block while edges are drawn, and shuffled afterwards.
     i = rng.integers(n_nodes, size=round(n_nodes * check_number(degree, "degree") / 2))
     inside = rng.random(len(i)) < check_number(homophily, "homophily", 0, 1)
-    j, starts = np.empty_like(i), np.cumsum(sizes) - sizes
+    j = np.empty_like(i)
+    starts = np.cumsum(sizes) - sizes
     for part in blocks(len(i), 1):
-        size, start, within = sizes[block[i[part]]], starts[block[i[part]]], inside[part]
+        size = sizes[block[i[part]]]
+        start = starts[block[i[part]]]
+        within = inside[part]
         steps = rng.integers(np.where(within, 0, size), np.where(within, size, n_nodes))
         j[part] = (start + steps) % n_nodes
     order = rng.permutation(n_nodes)

@@ -8,8 +8,9 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.special import softmax
 
 from noisygraph.backends.checks import check_count, check_number
-from noisygraph.data.encoding import read_features
-from noisygraph.data.features import Scaling, check_features
+from noisygraph.data.encoding.encoder import read_features
+from noisygraph.data.encoding.scaling import Scaling
+from noisygraph.data.features import check_features
 from noisygraph.data.graph import Graph, as_graph
 from noisygraph.data.labels import decode_labels, read_column
 from noisygraph.data.rows import graph_for
@@ -69,7 +70,8 @@ def flip_labels(
     (['b', 'c', 'a', None], [True, True, True, False])
     """
     classes, codes = _read_classes(labels)
-    rng, known = np.random.default_rng(random_state), np.flatnonzero(codes >= 0)
+    rng = np.random.default_rng(random_state)
+    known = np.flatnonzero(codes >= 0)
     priority = rng.gumbel(size=len(known))
     if kind == "uniform":
         wrong = codes[known] + rng.integers(1, len(classes), len(known))
@@ -234,8 +236,11 @@ def _draw_pairs(graph: Graph, count: int, skip: np.ndarray, rng: np.random.Gener
 
 def _toggle(graph: Graph, pairs: np.ndarray, rng: np.random.Generator) -> NoisyGraph:
     """A new edge has the weight and the type of a random edge, and either direction."""
-    n, old, joined = graph.n_nodes, graph.typed_edges(), np.isin(pairs, _edge_numbers(graph))
-    added, removed = _pairs_of(pairs[~joined], n), _pairs_of(np.sort(pairs[joined]), n)
+    n = graph.n_nodes
+    old = graph.typed_edges()
+    joined = np.isin(pairs, _edge_numbers(graph))
+    added = _pairs_of(pairs[~joined], n)
+    removed = _pairs_of(np.sort(pairs[joined]), n)
     kept = graph.without_edges(*removed.T).typed_edges()
     like = rng.choice(len(old.weights), len(added))
     ends = rng.permuted(added, axis=1) if graph.directed else added

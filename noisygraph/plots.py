@@ -164,9 +164,11 @@ def _force_layout(pairs: np.ndarray, n: int, n_inside: int, n_steps: int = 60) -
 
     Points are complex numbers. Every pair repels by k^2 / d, and every edge pulls by d^2 / k.
     """
-    rng, k = np.random.default_rng(0), 1 / np.sqrt(n_inside)
+    rng = np.random.default_rng(0)
+    k = 1 / np.sqrt(n_inside)
     z = np.exp(2j * np.pi * rng.random(n)) * np.sqrt(rng.random(n))
-    inner, (i, j) = z[:n_inside], pairs[pairs[:, 1] < n_inside].T
+    inner = z[:n_inside]
+    i, j = pairs[pairs[:, 1] < n_inside].T
     for heat in np.geomspace(0.5, 0.005, n_steps):
         gaps = inner[:, None] - inner
         force = k**2 * (gaps / (np.abs(gaps) ** 2 + 1e-12)).sum(axis=1) - inner

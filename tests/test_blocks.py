@@ -19,19 +19,18 @@ from noisygraph.backends.parallel import map_jobs
 from noisygraph.backends.scheduler import connect
 from noisygraph.data.weights import relative_weights
 from noisygraph.labels import views as module
+from noisygraph.labels.degrees import Degrees
 from noisygraph.labels.views import fit_views
 
 N = 900
 DATA = ng.generators.block_model(N, 3, n_features=20, random_state=0)
 ROWS = np.random.default_rng(0).integers(N, size=200)
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+DEGREES = Degrees.fit(DATA.graph, np.random.default_rng(0))
 
 
 def make(backend, features=DATA.features, graph=DATA.graph):
-    def extra(weights):
-        return [weights.sum(axis=1)[:, None]]
-
-    return fit_views(graph, features, DATA.labels, 3, backend, np.random.default_rng(0), extra)
+    return fit_views(graph, features, DATA.labels, 3, DEGREES, backend, np.random.default_rng(0))
 
 
 def gram(views, backend):
@@ -68,12 +67,12 @@ def test_the_views_match_dense_formulas():
     ends = HOST.unit_rows(z + smoother(a) @ z)
     s = smoother(a * np.maximum(ends @ ends.T, 0.01))
     walk = [z]
-    for _ in range(10):
+    for _ in range(5):
         walk.append(s @ walk[-1])
-    ten = sum(0.1 * 0.9**t * walk[t] for t in range(10)) + 0.9**10 * walk[10]
-    raw = z, a @ z / a.sum(axis=1, keepdims=True).clip(1), walk[2], ten
+    pagerank = sum(0.1 * 0.9**t * walk[t] for t in range(5)) + 0.9**5 * walk[5]
+    raw = z, a @ z / a.sum(axis=1, keepdims=True).clip(1), walk[2], pagerank
     expected = [p.apply(v, HOST) for p, v in zip(views.model.projections, raw, strict=True)]
-    expected = np.column_stack([*expected, DATA.graph.degree])
+    expected = np.column_stack([*expected, DEGREES.view(views.weights)])
     np.testing.assert_allclose(views.matrix.take(np.arange(N)), expected, atol=1e-4)
 
 
@@ -85,7 +84,7 @@ def test_spilled_views_equal_whole_ones(backend, features, request):
     assert (len(whole.matrix.blocks), len(spilled.matrix.blocks)) == (1, 4)
     assert isinstance(spilled.matrix.blocks[0], scratch.ScratchArray)
     np.testing.assert_allclose(gram(spilled, backend), gram(whole, backend), atol=0.02)
-    again = whole.model.apply(DATA.graph, features, np.arange(N), backend)
+    again = whole.model.apply(DATA.graph, features, np.arange(N), DEGREES, backend)
     maps = np.random.default_rng(0).random((again.width, 2), np.float32)
     expected = backend.to_host(whole.matrix.take(ROWS))[:, :-1] @ maps
     np.testing.assert_allclose(again.matrix.times(ROWS, maps), expected, atol=1e-4)
@@ -124,9 +123,11 @@ def test_mapped_features_are_never_copied_whole(short_of_memory, tmp_path, monke
     graph = ng.generators.block_model(n, 2, degree=2, n_features=0, random_state=0).graph
     np.save(tmp_path / "x.npy", np.random.default_rng(0).random(shape))
     features = np.load(tmp_path / "x.npy", mmap_mode="r")
-    model = fit_views(graph, features[:], np.arange(n) % 2, 2, HOST, np.random.default_rng(0)).model
+    model = fit_views(
+        graph, features[:], np.arange(n) % 2, 2, None, HOST, np.random.default_rng(0)
+    ).model
     tracemalloc.start()
-    model.apply(graph, features, np.arange(n), HOST)
+    model.apply(graph, features, np.arange(n), None, HOST)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < features.nbytes / 4

@@ -45,7 +45,9 @@ def test_random_edges_get_no_trust_and_weigh_nothing():
 def test_features_expose_random_edges_where_labels_are_too_few():
     graph, rng = typed(real=REAL, junk=JUNK), np.random.default_rng(0)
     assert Relations.fit(graph, some(NOISY, 4), 4).trust.min() == 1
-    trust = fit_views(graph, DATA.features, some(NOISY, 4), 4, HOST, rng).model.relations.trust
+    trust = fit_views(
+        graph, DATA.features, some(NOISY, 4), 4, None, HOST, rng
+    ).model.relations.trust
     assert trust.ravel() == pytest.approx([0, 1], abs=0.05)
 
 
@@ -79,7 +81,7 @@ def test_direction_shows_in_the_views_whose_width_is_bounded(backend):
     truth, rng = np.arange(N) % 2, np.random.default_rng(0)
     ends = 2 * rng.integers(N // 2, size=(2, 5000)) + [[0], [1]]
     graph = ng.Graph.from_edges(*ends, None, range(N), rng.integers(500, size=5000), True)
-    views = fit_views(graph, rng.random((N, 3)), some(truth, 100), 2, backend, rng)
+    views = fit_views(graph, rng.random((N, 3)), some(truth, 100), 2, None, backend, rng)
     degrees = backend.to_host(views.matrix.take(np.arange(N)))[:, views.columns[4]]
     assert len(views.groups()[0]) == views.width <= views.columns[3].stop + 126
     assert max(abs(np.corrcoef(column, truth)[0, 1]) for column in degrees.T) > 0.8

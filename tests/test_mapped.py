@@ -31,7 +31,7 @@ def test_a_mapped_graph_gives_the_same_answers(tmp_path):
 @pytest.mark.parametrize("name", ["indptr", "indices", "data", "degree"])
 def test_a_flipped_bit_in_any_array_is_an_error(name, use, tmp_path):
     DATA.graph.save(tmp_path / "g")
-    content, array = (tmp_path / "g").read_bytes(), getattr(DATA.graph._stored, name)
+    content, array = (tmp_path / "g").read_bytes(), getattr(DATA.graph.stored, name)
     start = content.index(array.tobytes())
     for entry in 3, len(array) // 2, len(array) - 1:
         damaged = bytearray(content)

@@ -22,10 +22,7 @@ from noisygraph.labels.estimates import SpotChecks
 _RISK = 0.05
 _N_CUTS, _N_TRIES = 100, 60  # of the ranking; and of numbers of further spot checks
 _MODEL_WEIGHT = 10  # spot checks that the model's doubt is worth, in a forecast of further ones
-_FORECAST_QUANTILES = (
-    0.7,
-    0.05,
-)  # quantiles of the error rate for a forecast: the second, if the first fails
+_FORECAST_QUANTILES = 0.7, 0.05  # of the error rate: the second, if the first fails
 
 
 class Cuts(NamedTuple):

@@ -22,8 +22,8 @@ from noisygraph.backends import HOST, Array, Backend
 from noisygraph.backends.base import entry_rows
 from noisygraph.backends.memory import blocks, sample_rows
 from noisygraph.data.edge_list import pair_numbers
-from noisygraph.data.neighbours import multi_hop, nearest_rows
-from noisygraph.labels.lbfgs import minimise
+from noisygraph.linalg.lbfgs import minimise
+from noisygraph.linalg.neighbours import multi_hop, nearest_rows
 
 _SAMPLE = 30_000  # edges, and random pairs: hundreds for each of about 50 slopes
 _PARTNERS = 4  # random pairs that share their first node, and so the cost of its paths
@@ -174,7 +174,9 @@ def _weight_effect(
     tails = np.quantile(log_weight[sample], [_WEIGHT_TAILS, 1 - _WEIGHT_TAILS], method="nearest")
     np.clip(log_weight, *tails, out=log_weight)
     heaviness = (log_weight - log_weight.mean()) / (log_weight.std() + np.float32(1e-3))
-    prior, x, odds = log_share - np.log1p(-np.exp(log_share)), heaviness[sample], log_odds[sample]
+    prior = log_share - np.log1p(-np.exp(log_share))
+    x = heaviness[sample]
+    odds = log_odds[sample]
 
     def loss(slope: float) -> float:
         shift = slope * x

@@ -69,7 +69,8 @@ def _listing(header: list[str], *columns: np.ndarray) -> Markup:
         (name, f"{count:,}", f"{share:.0%}" if np.isfinite(share) else "")
         for name, count, share in zip(short_names(names, NAME_LENGTH), counts, shares, strict=True)
     ]
-    shown, folded = table(header, lines[:N_ROWS]), lines[N_ROWS:]
+    shown = table(header, lines[:N_ROWS])
+    folded = lines[N_ROWS:]
     if not folded:
         return shown
     more = tag("summary", f"{len(folded)} more, of {len(columns[0]):,} in all")

@@ -32,7 +32,8 @@ class Favourite:
     def fill(self, rows: ndarray, evidence: ndarray) -> None:
         total = evidence.sum(axis=1)
         rows, evidence, total = rows[total > 0], evidence[total > 0], total[total > 0]
-        self.codes[rows], self.share[rows] = evidence.argmax(axis=1), evidence.max(axis=1) / total
+        self.codes[rows] = evidence.argmax(axis=1)
+        self.share[rows] = evidence.max(axis=1) / total
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,8 @@ def judge_labels(fit: LabelFit, belief: ndarray) -> LabelFindings:
     with_it, without = (_agreement(x.p, ensemble) for x in (full, alone))
     skill = (with_it - 1 / n_classes) / (1 - 1 / n_classes)
     untold = problem.features is not None and not annotations.by_machines
+    confidence = full.p.max(axis=1).sum() / max(len(full.p), 1)
+    positives_only = annotations.positives_only
     return LabelFindings(
         problem.classes,
         fit.unjudged > 0.5,
@@ -92,14 +95,9 @@ def judge_labels(fit: LabelFit, belief: ndarray) -> LabelFindings:
         neighbours,
         (with_it, without),
         graph_helps=bool(context.views.weights.nnz and gain.sum() > margin),
-        overlapping=bool(
-            skill < _LEAST_SKILL
-            or full.p.max(axis=1).sum() / max(len(full.p), 1) < _LEAST_CONFIDENCE
-        ),
-        look_like_a_model=bool(
-            untold and not annotations.positives_only and _like_a_model(fit, belief)
-        ),
-        most_hidden=_most_hidden(full.p, ensemble) if annotations.positives_only else np.nan,
+        overlapping=bool(skill < _LEAST_SKILL or confidence < _LEAST_CONFIDENCE),
+        look_like_a_model=untold and not positives_only and _like_a_model(fit, belief),
+        most_hidden=_most_hidden(full.p, ensemble) if positives_only else np.nan,
     )
 
 
@@ -110,9 +108,8 @@ def _agreement(p: ndarray, ensemble: Ensemble) -> float:
 
 def _like_a_model(fit: LabelFit, belief: ndarray) -> bool:
     """Say whether the labels, rid of random mistakes, are a poor guide to their neighbours'."""
-    labels = replace(
-        fit.surrogates.labels, codes=np.where(fit.codes < 0, -1, belief.argmax(axis=1))
-    )
+    codes = np.where(fit.codes < 0, -1, belief.argmax(axis=1))
+    labels = replace(fit.surrogates.labels, codes=codes)
     return replace(fit.surrogates, labels=labels).hidden_share > _LIKE_A_MODEL
 
 

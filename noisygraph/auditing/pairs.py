@@ -74,10 +74,10 @@ class PairFeatures:
         """The stored sums include the pair's own edge, so a_j is their row less w z_i."""
         assert self.dots is not None
         assert self.own_dots is not None
-        xp, (zi_zj, zi_aj, ai_zj, ai_aj) = self.backend.xp, (dots[at] for dots in self.dots)
-        (zi_zi, zi_ai, ai_ai), (zj_zj, zj_aj, aj_aj) = (
-            [dots[end] for dots in self.own_dots] for end in (i, j)
-        )
+        xp = self.backend.xp
+        zi_zj, zi_aj, ai_zj, ai_aj = (dots[at] for dots in self.dots)
+        zi_zi, zi_ai, ai_ai = (dots[i] for dots in self.own_dots)
+        zj_zj, zj_aj, aj_aj = (dots[j] for dots in self.own_dots)
         length_j = xp.sqrt(abs(aj_aj - 2 * w * zi_aj + w * w * zi_zi) + _LEAST_SQUARE)
         length_i = xp.sqrt(abs(ai_ai - 2 * w * ai_zj + w * w * zj_zj) + _LEAST_SQUARE)
         across = (zi_aj - w * zi_zi) / length_j, (ai_zj - w * zj_zj) / length_i
@@ -118,6 +118,7 @@ def _embedding_dots(
 
 
 def _dots(backend: Backend, z: Array, weights: Sparse, i: Array, j: Array) -> list[Array]:
-    a, each = linalg.spmm(weights, z, backend=backend), backend.xp.arange(len(z), dtype=i.dtype)
+    a = linalg.spmm(weights, z, backend=backend)
+    each = backend.xp.arange(len(z), dtype=i.dtype)
     across = [backend.pair_dots(x, i, j, y) for x in (z, a) for y in (z, a)]
     return across + [backend.pair_dots(x, each, each, y) for x, y in ((z, z), (z, a), (a, a))]

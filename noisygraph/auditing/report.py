@@ -20,9 +20,9 @@ from noisygraph.auditing.selection import to_review
 from noisygraph.auditing.summary import USUAL_ERROR
 from noisygraph.backends.checks import check_count
 from noisygraph.backends.memory import blocks
-from noisygraph.data.annotations import add_verdicts
 from noisygraph.data.labels import decode_labels, recode
 from noisygraph.data.problem import Problem
+from noisygraph.data.verdicts import add_verdicts
 from noisygraph.estimators import DiffusionClassifier
 from noisygraph.labels.estimates import Count, SpotChecks
 from noisygraph.labels.predictor import Predictor
@@ -102,22 +102,17 @@ class AuditReport:
         settings: dict[str, Any],
     ) -> None:
         self._problem, self._corrector, self._settings = problem, corrector, settings
-        self.graph, self.classes, self._annotations = (
-            problem.graph,
-            problem.classes,
-            problem.annotations,
-        )
+        self.graph = problem.graph
+        self.classes = problem.classes
+        self._annotations = problem.annotations
         self._findings, self._edges = findings, edges
         self._predictor, self.probabilities = predictor, predictor.probabilities(corrector.context)
 
         self._first, self._given = corrector.codes, np.flatnonzero(corrector.codes >= 0)
-        self._codes = np.where(
-            self._annotations.verified >= 0, self._annotations.verified, self._first
-        )
-        self.positives_only, self.graph_helps = (
-            self._annotations.positives_only,
-            findings.graph_helps,
-        )
+        verified = problem.annotations.verified
+        self._codes = np.where(verified >= 0, verified, self._first)
+        self.positives_only = self._annotations.positives_only
+        self.graph_helps = findings.graph_helps
         self.reviewed, self.n_labels = self._annotations.reviewed.copy(), len(self._given)
         self.n_reviewed = int(self.reviewed[self._given].sum())
         self.unjudged_classes = findings.classes[findings.unjudged]
@@ -177,9 +172,8 @@ class AuditReport:
             error[part] = (belief[part] * ~own).sum(axis=1)
             other[part] = np.where(own, -1, belief[part]).argmax(axis=1)
         if not self.positives_only:
-            error = np.where(
-                self.reviewed, error, self._corrector.suspicion(error, self.n_reviewed)
-            )
+            suspicion = self._corrector.suspicion(error, self.n_reviewed)
+            error = np.where(self.reviewed, error, suspicion)
         error[belief[np.arange(n), codes] == 0] = 1
         return np.where(codes < 0, np.nan, np.minimum(error, 1)), self.classes[other]
 
@@ -223,9 +217,8 @@ class AuditReport:
         value, low, high = self._checks.wrong_labels(self._first)
         if self.rate_is_lower_bound and not self._annotations.by_machines:
             doubt = self._corrector.label_doubt()[(self._first >= 0) & ~self.reviewed]
-            seen = (_ROUGH_CERTAIN_SHARE if self.rate_is_rough else _CERTAIN_SHARE) * doubt.sum(
-                dtype=float
-            )
+            share = _ROUGH_CERTAIN_SHARE if self.rate_is_rough else _CERTAIN_SHARE
+            seen = share * doubt.sum(dtype=float)
             low += max(seen - max(2 * np.sqrt(seen), _LEAST_DOUBT * len(doubt)), 0)
         return Count(float(max(value, low)), float(low), high)
 
@@ -256,10 +249,8 @@ class AuditReport:
 
     def review_table(self, k: int, n_spot_checks: int = 0) -> Table:
         """Return the ids of `to_review(k)` and then more spot checks, with which are which."""
-        state, order = (
-            (self._corrector, self._annotations, self.probabilities),
-            self._corrector.order,
-        )
+        state = (self._corrector, self._annotations, self.probabilities)
+        order = self._corrector.order
         rows, is_spot = to_review(*state, check_count(k, "k", 0))
         taken = self.reviewed.copy()
         taken[rows] = True
@@ -307,11 +298,11 @@ class AuditReport:
         """
         rows = self._worst_labels(top) if nodes is None else self.graph.rows_of(nodes)[:top]
         findings, codes = self._findings, self._codes[rows]
+        is_rare = np.isin(self.classes, self.unjudged_classes)[codes]
         notes = {
             "verified": self._annotations.verified[rows] >= 0,
             "found wrong": self.label_error[rows] * self.reviewed[rows] == 1,
-            "too few labels of this class to judge": (codes >= 0)
-            & np.isin(self.classes, self.unjudged_classes)[codes],
+            "too few labels of this class to judge": (codes >= 0) & is_rare,
         }
         return {
             "id": self.graph.ids_of(rows),
@@ -330,16 +321,10 @@ class AuditReport:
         """Return, for each of the ids, the pairs of a source's name and the class that it gave."""
         annotations, classes, found = self._annotations, self.classes.tolist(), []
         for row in self.graph.rows_of(nodes):
-            entries = range(*np.searchsorted(annotations.nodes, [row, row + 1]))
-            found.append(
-                [
-                    (
-                        annotations.source_names[annotations.sources[k]],
-                        classes[annotations.codes[k]],
-                    )
-                    for k in entries
-                ]
-            )
+            entries = slice(*np.searchsorted(annotations.nodes, [row, row + 1]))
+            names = annotations.source_names[annotations.sources[entries]]
+            labels = (classes[code] for code in annotations.codes[entries])
+            found.append(list(zip(names, labels, strict=True)))
             if annotations.probabilities is not None and annotations.probabilities[row].any():
                 found[-1].append((_OWN_MODEL, classes[annotations.probabilities[row].argmax()]))
         return found
@@ -363,9 +348,8 @@ class AuditReport:
         if groups is None or names is None:
             groups, names = np.full(self.graph.n_nodes, -1), np.empty(0, object)
         rows = rows[groups[rows] >= 0]
-        counts, rates = _means(
-            groups[rows], 1 - self.probabilities[rows, self._first[rows]], len(names)
-        )
+        errors = 1 - self.probabilities[rows, self._first[rows]]
+        counts, rates = _means(groups[rows], errors, len(names))
         order = _ranking(rates, None)
         return {"group": names[order], "n_labels": counts[order], "noise_rate": rates[order]}
 

@@ -24,10 +24,8 @@ def to_review(
     corrector: Corrector, annotations: Annotations, p: ndarray, k: int
 ) -> tuple[ndarray, ndarray]:
     """Return k labelled rows without a verdict, and a mask of the spot checks: every other one."""
-    done, is_waiting = (
-        np.flatnonzero(annotations.reviewed),
-        corrector.labelled(annotations) & ~annotations.reviewed,
-    )
+    done = np.flatnonzero(annotations.reviewed)
+    is_waiting = corrector.labelled(annotations) & ~annotations.reviewed
     waiting = corrector.order[is_waiting[corrector.order]]
     is_spot = (len(done) + np.arange(min(k, len(waiting)))) % 2 == 1
     spots, others = np.split(waiting, [is_spot.sum()])
@@ -36,15 +34,13 @@ def to_review(
     rows[is_spot] = spots
     if n_informative := len(rows) - len(spots):
         doubt = _doubt(corrector, p, others, len(done))
-        drawn = np.argsort(rng.exponential(size=len(others)) / doubt)[
-            : max(_CANDIDATES, n_informative)
-        ]
+        keys = rng.exponential(size=len(others)) / doubt
+        drawn = np.argsort(keys)[: max(_CANDIDATES, n_informative)]
         answered = np.append(done, spots)
         answered = answered[sample_rows(len(answered), _CANDIDATES, rng)]
         candidates, known = (corrector.features(x) for x in (others[drawn], answered))
-        rows[~is_spot] = others[
-            drawn[most_informative(candidates, known, doubt[drawn], n_informative)]
-        ]
+        picks = most_informative(candidates, known, doubt[drawn], n_informative)
+        rows[~is_spot] = others[drawn[picks]]
     return rows, is_spot
 
 
@@ -65,7 +61,8 @@ def most_informative(features: ndarray, answered: ndarray, doubt: ndarray, k: in
     for _ in range(min(k, _MOST_PICKED)):
         shrink = gains / (1 + gains * HOST.row_sums(reach * features))
         picks.append(best := int(np.argmax(shrink * HOST.row_sums(spread * reach) + (gains > 0))))
-        moved, gains[best] = features @ reach[best] * shrink[best], 0
+        moved = features @ reach[best] * shrink[best]
+        gains[best] = 0
         spread -= np.outer(moved, spread[best])
         reach -= np.outer(moved, reach[best])
     return np.append(picks, np.argsort(-gains, kind="stable")[: k - len(picks)])

@@ -173,7 +173,9 @@ class Backend:
 
     def add_loops(self, matrix: Sparse) -> Sparse:
         """Return matrix + I, for a square matrix."""
-        xp, n, n_entries = self.xp, matrix.shape[0], len(matrix.data)
+        xp = self.xp
+        n = matrix.shape[0]
+        n_entries = len(matrix.data)
         index = sp.get_index_dtype(maxval=n + n_entries)
         indptr = matrix.indptr.astype(index) + xp.arange(n + 1, dtype=index)
         indices = xp.empty(n + n_entries, index)

@@ -89,7 +89,8 @@ class Rows:
         The first of `matrices` is `Columns`, and others may be host arrays. The list is emptied,
         so that each is freed as soon as it has been cut up.
         """
-        executor, n = matrices[0].executor, matrices[0].shape[0]
+        executor = matrices[0].executor
+        n = matrices[0].shape[0]
         runs = executor.row_blocks(n, width)
 
         def cut(matrix: Columns | np.ndarray) -> list[list[Block]]:
@@ -146,7 +147,8 @@ def map_columns(
     The formula gets that run of each matrix as it is, and then the arguments.
     """
     executor = executor_of(backend)
-    strips, shared = executor.column_blocks(*matrices[0].shape), executor.share_all(arguments)
+    strips = executor.column_blocks(*matrices[0].shape)
+    shared = executor.share_all(arguments)
     jobs = ((*(executor.send(x[..., strip]) for x in matrices), *shared) for strip in strips)
     return zip(strips, executor.run(formula, jobs), strict=True)
 

@@ -48,7 +48,8 @@ def _cases() -> Iterator[tuple[str, tuple[Any, ...]]]:
     rng = np.random.default_rng(0)
     x, y, z = rng.standard_normal((3, 9, 6))
     mask = (rng.random((9, 6)) < 0.7) * 2.0
-    row, column = rng.standard_normal(6), rng.random(9) + 0.5
+    row = rng.standard_normal(6)
+    column = rng.random(9) + 0.5
     pattern = (x @ y.T > 0.1) & (np.arange(9) % 4 > 0)[:, None] & ~np.eye(9, dtype=bool)
     square = sp.csr_array(x @ y.T * pattern)
     pairs = np.triu_indices(9, 1)

@@ -58,7 +58,8 @@ class NumpyBackend(Backend):
         graph_kernels.add_transposed_spmm(*map(read_only, (*parts(matrix), x)), out)
 
     def pair_dots(self, x: Array, i: Array, j: Array, y: Array) -> Array:
-        dots, operands = np.empty(len(i), x.dtype), map(read_only, (x, y, i, j))
+        dots = np.empty(len(i), x.dtype)
+        operands = map(read_only, (x, y, i, j))
         team.run(graph_kernels.pair_dots, _cost(4 * len(i), x), *operands, dots)
         return dots
 
@@ -97,7 +98,8 @@ class NumpyBackend(Backend):
         return x
 
     def layer_norm(self, x: Array) -> tuple[Array, Array]:
-        y, r = np.empty_like(x), np.empty(len(x), x.dtype)
+        y = np.empty_like(x)
+        r = np.empty(len(x), x.dtype)
         kernels.layer_norm(x, x.dtype.type(NORM_EPSILON), y, r)
         return y, r
 

@@ -54,7 +54,8 @@ class CupyBackend(Backend):
 
     def asarray(self, array: Any, dtype: Any = None) -> Array:
         if is_on_device(array):
-            own, current = array.__dlpack_device__()[1], self.xp.cuda.runtime.getDevice()
+            own = array.__dlpack_device__()[1]
+            current = self.xp.cuda.runtime.getDevice()
             if own != current:
                 raise ValueError(
                     f"an array lies on CUDA device {own}, but the current device is {current}; "
@@ -113,7 +114,8 @@ class CupyBackend(Backend):
         return out
 
     def add_transposed_spmm(self, matrix: Sparse, x: Array, out: Array) -> None:
-        sizes, n_threads = (matrix.shape[0], x.shape[1]), len(matrix.data) * x.shape[1]
+        sizes = (matrix.shape[0], x.shape[1])
+        n_threads = len(matrix.data) * x.shape[1]
         self._launch("add_transposed_spmm", n_threads, *parts(matrix), x, *sizes, out)
 
     def add_scaled(self, scale: float, x: Array, out: Array) -> None:
@@ -138,7 +140,8 @@ class CupyBackend(Backend):
         return dots
 
     def sddmm(self, matrix: Sparse, x: Array, y: Array) -> Array:
-        dots, pattern = self.xp.empty(len(matrix.indices), x.dtype), parts(matrix)[:2]
+        dots = self.xp.empty(len(matrix.indices), x.dtype)
+        pattern = parts(matrix)[:2]
         self._launch("sddmm", len(dots), *pattern, x, y, matrix.shape[0], x.shape[1], dots)
         return dots
 
@@ -159,7 +162,8 @@ class CupyBackend(Backend):
         self._launch("keep_nearest", len(order), x, order, bounds, *sizes, table, dots)
 
     def layer_norm(self, x: Array) -> tuple[Array, Array]:
-        y, r = self.xp.empty(x.shape, x.dtype), self.xp.empty(len(x), x.dtype)
+        y = self.xp.empty(x.shape, x.dtype)
+        r = self.xp.empty(len(x), x.dtype)
         self._launch("layer_norm", len(x), x, NORM_EPSILON, x.shape[1], y, r)
         return y, r
 

@@ -56,7 +56,9 @@ def layer_norm_backward(d_y: ndarray, y: ndarray, r: ndarray, d_x: ndarray) -> N
         for c in range(width):
             mean += d_y[i, c]
             along += d_y[i, c] * y[i, c]
-        mean, along, scale = mean / real(width), along / real(width), r[i]
+        mean = mean / real(width)
+        along = along / real(width)
+        scale = r[i]
         for c in range(width):
             d_x[i, c] += scale * (d_y[i, c] - mean - y[i, c] * along)
 

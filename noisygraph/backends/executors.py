@@ -175,13 +175,15 @@ class DaskExecutor(Executor):
         return self.fetch(call(self.client, function, *job) for job in jobs)
 
     def keep(self, task: Task, jobs: Jobs, n_bytes: int, count: int = 1) -> list[list[Block]]:
-        function, item = self.send(partial(task, self.backend)), self.send(operator.getitem)
+        function = self.send(partial(task, self.backend))
+        item = self.send(operator.getitem)
         kept: list[Block] = []
         for job in jobs:
             made = call(self.client, function, *job)
-            kept += (
-                [made] if count == 1 else [call(self.client, item, made, k) for k in range(count)]
-            )
+            if count == 1:
+                kept.append(made)
+            else:
+                kept += [call(self.client, item, made, k) for k in range(count)]
             del made, job
             # Only a few jobs are let in at a time, so that their inputs do not pile up.
             self._wait(kept[: -count * _JOBS_A_THREAD * self._n_threads][-count:])

@@ -108,7 +108,9 @@ def sparse_pair_dots(
     indptr: ndarray, indices: ndarray, data: ndarray, first: ndarray, second: ndarray, dots: ndarray
 ) -> None:
     for k in range(len(dots)):
-        e, f, dot = indptr[first[k]], indptr[second[k]], data.dtype.type(0)
+        e = indptr[first[k]]
+        f = indptr[second[k]]
+        dot = data.dtype.type(0)
         while e < indptr[first[k] + 1] and f < indptr[second[k] + 1]:
             u, v = indices[e], indices[f]
             if u == v:
@@ -162,7 +164,8 @@ def keep_nearest(products: ndarray, rows: ndarray, table: ndarray, dots: ndarray
     k = table.shape[1]
     for a in range(len(rows)):
         others, best = table[rows[a]], dots[rows[a]]
-        worst, empty = best[k - 1], best[0] == -np.inf
+        worst = best[k - 1]
+        empty = best[0] == -np.inf
         for b in range(len(rows)):
             dot = products[a, b]
             if dot <= worst or a == b:

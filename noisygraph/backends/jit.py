@@ -103,7 +103,8 @@ def emit_multiply_add(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Val
 
 def emit_prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
     """Ask the CPU to start loading what `pointer` points to. It never faults."""
-    byte, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+    byte = ir.IntType(8).as_pointer()
+    number = ir.IntType(32)
     kind = ir.FunctionType(ir.VoidType(), [byte, number, number, number])
     function = builder.module.declare_intrinsic("llvm.prefetch", [byte], kind)
     # The flags mean: for reading, into every level of the cache, as data.

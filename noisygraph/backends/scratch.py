@@ -50,7 +50,8 @@ class ScratchFile:
 
     def _write(self, array: np.ndarray) -> "ScratchArray":
         """Append `array`. Writing to a mapping instead would kill the process on a full disk."""
-        offset, rest = self.file.seek(0, 2), np.ascontiguousarray(array).data.cast("B")
+        offset = self.file.seek(0, 2)
+        rest = np.ascontiguousarray(array).data.cast("B")
         try:
             while rest:
                 rest = rest[self.file.write(rest) :]
@@ -77,7 +78,8 @@ class ScratchArray:
     def __getitem__(self, index: Any) -> np.ndarray:
         """Return a copy of a part. A view would hold the mapping's memory and file descriptor."""
         skip, size = self.offset % mmap.ALLOCATIONGRANULARITY, math.prod(self.shape)
-        length, file = skip + size * self.dtype.itemsize, self.scratch.file.fileno()
+        length = skip + size * self.dtype.itemsize
+        file = self.scratch.file.fileno()
         mapped = mmap.mmap(file, length, access=mmap.ACCESS_READ, offset=self.offset - skip)
         few = isinstance(index, np.ndarray) and len(index) < _FEW_ROWS * self.shape[0]
         if few and hasattr(mmap, "MADV_RANDOM"):  # Windows lacks it.

@@ -93,7 +93,9 @@ class _Loops:
             pairs = zip(kinds[k], cgutils.unpack_tuple(b, values[k]), strict=True)
             return [context.make_array(kind)(context, b, value) for kind, value in pairs]
 
-        self.b, self.scale, self.shift = b, values[3], values[4]
+        self.b = b
+        self.scale = values[3]
+        self.shift = values[4]
         self.start, self.stop = cgutils.unpack_tuple(b, values[0])
         self.indptr, self.indices, self.data = arrays(1)
         self.x, self.base, self.out = arrays(2)

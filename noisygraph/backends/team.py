@@ -85,31 +85,31 @@ class _Team:
     def __init__(self) -> None:
         n_helpers = usable_cores() - 1
         self.board = np.zeros(_HELPERS + 2 * n_helpers, np.int64)
-        self.seats = range(_HELPERS, len(self.board), 2)
+        self.slots = range(_HELPERS, len(self.board), 2)
         self.threads: list[threading.Thread] = []
         new_lock = ctypes.PYFUNCTYPE(ctypes.c_ssize_t)(("PyThread_allocate_lock", ctypes.pythonapi))
         self.board[_HELPERS + 1 :: 2] = [new_lock() for _ in range(n_helpers)]
 
     def start(self) -> None:
-        if self.seats:  # A helper that compiled this itself could hold numba's lock at a fork.
+        if self.slots:  # A helper that compiled this itself could hold numba's lock at a fork.
             _help(_NO_HELPERS, 0)
         with suppress(RuntimeError):  # The system may have no more threads to give.
-            for seat in self.seats:
-                work = partial(self._serve, seat, threading.get_native_id())
+            for slot in self.slots:
+                work = partial(self._serve, slot, threading.get_native_id())
                 thread = threading.Thread(target=work, name="noisygraph", daemon=True)
                 thread.start()
                 self.threads.append(thread)
 
-    def _serve(self, seat: int, starter: int) -> None:
+    def _serve(self, slot: int, starter: int) -> None:
         # Under gevent this is no thread of its own, and waiting here would stop the whole process.
         if threading.get_native_id() != starter:
-            _help(self.board, seat)
+            _help(self.board, slot)
 
     def dismiss(self) -> None:
         self.board[_DISMISSED] = 1
-        for thread, seat in zip(self.threads, self.seats, strict=False):
+        for thread, slot in zip(self.threads, self.slots, strict=False):
             while thread.is_alive():
-                _rouse(self.board, seat)
+                _wake(self.board, slot)
                 thread.join(1e-3)
 
 
@@ -144,9 +144,9 @@ def _lead(board: ndarray, first: int, stop: int, function: int, packed: int) -> 
         return
     board[_TASK], board[_ARGUMENTS], board[_FINISHED] = function, packed, first
     _replace(board, _UNCLAIMED, board[_UNCLAIMED], stop << _BITS | first)
-    for seat in range(_HELPERS, len(board), 2):
-        if seat < _HELPERS + 2 * (stop - first - 1):
-            _rouse(board, seat)
+    for slot in range(_HELPERS, len(board), 2):
+        if slot < _HELPERS + 2 * (stop - first - 1):
+            _wake(board, slot)
     while _do_a_part(board, True):
         pass
     while _load(board, _FINISHED) < stop:
@@ -155,10 +155,10 @@ def _lead(board: ndarray, first: int, stop: int, function: int, packed: int) -> 
 
 
 @exact_kernel
-def _help(board: ndarray, seat: int) -> None:
+def _help(board: ndarray, slot: int) -> None:
     idle = 0
-    if seat:
-        _acquire(board[seat + 1], 1)  # Held, the lock makes the next call wait for `_rouse`.
+    if slot:
+        _acquire(board[slot + 1], 1)  # Held, the lock makes the next call wait for `_wake`.
     while not _load(board, _DISMISSED):
         if _do_a_part(board, False):
             idle = 0
@@ -166,8 +166,8 @@ def _help(board: ndarray, seat: int) -> None:
             idle += 1
             _yield_core()
         else:
-            _replace(board, seat, 0, 1)
-            _acquire(board[seat + 1], 1)
+            _replace(board, slot, 0, 1)
+            _acquire(board[slot + 1], 1)
             idle = 0
 
 
@@ -175,7 +175,8 @@ def _help(board: ndarray, seat: int) -> None:
 def _do_a_part(board: ndarray, from_front: bool) -> bool:
     """Try to claim a part and do it. Return False if there is none."""
     unclaimed = _load(board, _UNCLAIMED)
-    first, stop = unclaimed & (1 << _BITS) - 1, unclaimed >> _BITS
+    first = unclaimed & (1 << _BITS) - 1
+    stop = unclaimed >> _BITS
     if first == stop:
         return False
     if _replace(board, _UNCLAIMED, unclaimed, unclaimed + (1 if from_front else -(1 << _BITS))):
@@ -186,9 +187,9 @@ def _do_a_part(board: ndarray, from_front: bool) -> bool:
 
 
 @exact_kernel
-def _rouse(board: ndarray, seat: int) -> None:
-    if _replace(board, seat, 1, 0):
-        _release(board[seat + 1])
+def _wake(board: ndarray, slot: int) -> None:
+    if _replace(board, slot, 1, 0):
+        _release(board[slot + 1])
 
 
 def _word(context: Any, builder: Any, signature: Any, arguments: Any) -> ir.Value:

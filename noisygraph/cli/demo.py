@@ -12,6 +12,7 @@ import noisygraph as ng
 from noisygraph.cli import outputs
 from noisygraph.cli.demo_shop import generate_shop
 from noisygraph.cli.options import add_backend, add_command, add_random_state
+from noisygraph.data.labels import indicators
 from noisygraph.report import render_report
 
 _N_NODES, _N_CLASSES, _N_LABELS = 3000, 10, 400
@@ -99,13 +100,10 @@ def _audit_a_shop(folder: Path, rng: np.random.Generator, settings: dict[str, An
     )
 
 
-def _spread_labels(graph: ng.Graph, labels: np.ndarray, alpha: float = 0.9) -> np.ndarray:
-    """Iterate F = alpha D^-1/2 A D^-1/2 F + (1 - alpha) Y, as in Zhou et al. (2004)."""
-    scale = 1 / np.sqrt(np.maximum(graph.degree, 1))[:, None]
-    scores = given = (labels[:, None] == np.arange(_N_CLASSES)).astype(float)
-    for _ in range(50):
-        scores = alpha * scale * (graph.adjacency @ (scale * scores)) + (1 - alpha) * given
-    return np.asarray(scores.argmax(axis=1))
+def _spread_labels(graph: ng.Graph, labels: np.ndarray) -> np.ndarray:
+    """Return the classes that label spreading gives (Zhou et al. 2004)."""
+    walk, given = ng.linalg.normalise(graph.adjacency), indicators(labels, _N_CLASSES)
+    return np.asarray(ng.linalg.propagate(walk, given, teleport=0.1, steps=50).argmax(axis=1))
 
 
 def _f1(nodes: np.ndarray, members: np.ndarray) -> float:

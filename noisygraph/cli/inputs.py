@@ -85,11 +85,13 @@ def read_problem(options: Namespace) -> Inputs:
         classes=data.classes,
         new_classes=options.new_class,
     )
-    labels, verified = data.labels if data.votes is None else data.votes, verdicts.verified()
+    labels = data.labels if data.votes is None else data.votes
+    verified = verdicts.verified()
     rejected = verdicts.rejected()
     if positives_only:
         rejected = None if rejected is None else dict.fromkeys(rejected, True)
-        labels, verified = _as_integers(given), None if verified is None else _as_integers(verified)
+        labels = _as_integers(given)
+        verified = None if verified is None else _as_integers(verified)
     arguments = {
         "graph": verdicts.kept_graph(),
         "features": data.features,

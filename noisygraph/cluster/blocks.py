@@ -67,7 +67,8 @@ def seed_changes(queries: list[Query], weights: sp.csr_array) -> tuple[np.ndarra
     changes = []
     for column, query in enumerate(queries):
         shared = weights[query.seeds].data
-        rows, edges = query.solver.nodes["row"], query.solver.memory.edges[: len(shared)]
+        rows = query.solver.nodes["row"]
+        edges = query.solver.memory.edges[: len(shared)]
         change = edges["flow"] - shared
         keep = (change != 0) & (edges["tail"] < edges["head"])  # An edge between seeds counts once.
         ends = (rows[edges[end][keep]].astype(np.int64) for end in ("tail", "head"))

@@ -16,8 +16,9 @@ from scipy.special import expit
 from noisygraph import linalg
 from noisygraph.backends.memory import private_rng
 from noisygraph.cluster.labels import Scores
-from noisygraph.data.encoding import read_features
-from noisygraph.data.features import Encoded, Features, Matrix, Scaling, as_matrix, take_rows
+from noisygraph.data.encoding.encoder import read_features
+from noisygraph.data.encoding.scaling import Scaling
+from noisygraph.data.features import Encoded, Features, Matrix, as_matrix, take_rows
 from noisygraph.data.graph import Graph
 from noisygraph.data.rows import as_table
 
@@ -41,9 +42,9 @@ class FeatureRows:
         self.matrix = matrix if isinstance(matrix, Encoded) else as_matrix(matrix, graph.n_nodes)
 
     def take(self, rows: np.ndarray) -> Features:
-        return (
-            self.matrix[rows] if isinstance(self.matrix, Encoded) else take_rows(self.matrix, rows)
-        )
+        if isinstance(self.matrix, Encoded):
+            return self.matrix[rows]
+        return take_rows(self.matrix, rows)
 
     def squared_distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Return |f_i - f_j|^2 for each pair of rows. A gap at either end adds nothing."""

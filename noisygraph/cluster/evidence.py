@@ -39,7 +39,7 @@ class Totals(NamedTuple):
     def of(cls, graph: Graph) -> "Totals":
         """A weight is heavy above the geometric mean of a sample, which no outlier moves far."""
         n_entries = 2 * graph.n_edges
-        logs = np.log(graph._stored.data[spread_rows(n_entries)]) if n_entries else np.zeros(1)
+        logs = np.log(graph.stored.data[spread_rows(n_entries)]) if n_entries else np.zeros(1)
         middle = logs.mean() + 1e-9
         n_heavy = float((logs > middle).mean() * n_entries)
         is_weighted = bool(logs.any() or graph.volume != n_entries)
@@ -51,14 +51,14 @@ class Totals(NamedTuple):
         return self.n_entries / self.n_nodes
 
 
-class Verdict(NamedTuple):
+class Significance(NamedTuple):
     """How far beyond chance a set is, as a log-likelihood ratio, and on what grounds."""
 
     strength: float
     grounds: tuple[str, ...]
 
     @classmethod
-    def of(cls, edges: float, labels: float = 0.0) -> "Verdict":
+    def of(cls, edges: float, labels: float = 0.0) -> "Significance":
         """Count each kind of evidence that is enough by itself."""
         is_dense, is_flagged = edges > EDGE_EVIDENCE, labels > LABEL_EVIDENCE
         grounds = ("denser edges",) * is_dense + ("higher labels",) * is_flagged
@@ -112,10 +112,13 @@ def _count_edges(
         count, volume = count + node.count, volume + node.degree
         shift = np.uint64(indptr[node.row]) - np.uint64(node.start)
         for e in range(node.start, node.stop):
-            weight, leaves = weights[np.uint64(e) + shift], np.int64(outside[edges[e].head])
-            count_cut, cut = count_cut + leaves, cut + weight * leaves
+            weight = weights[np.uint64(e) + shift]
+            leaves = np.int64(outside[edges[e].head])
+            count_cut += leaves
+            cut += weight * leaves
             is_heavy = np.int64(weight > limit)
-            heavy, heavy_cut = heavy + is_heavy, heavy_cut + is_heavy * leaves
+            heavy += is_heavy
+            heavy_cut += is_heavy * leaves
     return count, count_cut, heavy, heavy_cut, volume, cut
 
 
@@ -127,7 +130,8 @@ def edge_evidence(pool: int, chosen: int, volume: float, cut: float, total: floa
     exp(-ratio) / sqrt(2 pi inside), where the ratio is that of a two-block model's likelihood. That
     is multiplied by the number of ways to have `chosen` the other members from the `pool`.
     """
-    rest, inside = total - volume, (volume - cut) / 2
+    rest = total - volume
+    inside = (volume - cut) / 2
     if not 0 < volume <= LARGEST_SHARE * total or cut >= volume * rest / total:
         return -math.inf
     ratio = inside * math.log(2 * inside * total / volume**2) + math.log(2 * math.pi * inside) / 2
@@ -149,7 +153,9 @@ def closure_evidence(region: Region, n_seeds: int, totals: Totals) -> float:
     near = np.unique(seed_edges["head"][seed_edges["head"] >= n_seeds])
     region.open(near[region.nodes["count"][near] < _HUB])
     nodes, edges = region.nodes, region.memory.edges[: region.state["n_edges"]]
-    tails, heads, is_near = edges["tail"], edges["head"], np.zeros(len(nodes), bool)
+    tails = edges["tail"]
+    heads = edges["head"]
+    is_near = np.zeros(len(nodes), bool)
     is_near[near] = True
     among = np.flatnonzero(is_near[tails] & is_near[heads])
     count = len(among) - np.count_nonzero(nodes["stop"][heads[among]]) // 2
@@ -189,7 +195,8 @@ def _best_run(sums: ndarray, base: float, sampled: float) -> float:
     while start < n:
         length, count = max(4, start // 2), 0
         while count < n - start:
-            count, length = min(length, n - start), length + length // 2
+            count = min(length, n - start)
+            length += length // 2
             total = sums[start + count] - sums[start]
             if total > base * count:
                 pooled = (total + sampled * base) / (count + sampled)

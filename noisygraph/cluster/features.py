@@ -25,7 +25,7 @@ _VAST = 1000.0
 
 @inner_kernel
 def of_query(
-    summary: Record, nodes: ndarray, beliefs: ndarray, sent: ndarray, heard: ndarray, x: ndarray
+    summary: Record, nodes: ndarray, beliefs: ndarray, messages: ndarray, sums: ndarray, x: ndarray
 ) -> None:
     """Fill in the query's features `x`, and the parts of the `summary` that `of_node` needs.
 
@@ -38,30 +38,38 @@ def of_query(
     all_edges = agreement = pairs = tied = tied_excess = 0.0
     smooth_inside = smooth_squares = smooth_excess = 0.0
     for i in range(len(nodes)):
-        q, square, ties, own = sent[i, GRADE], sent[i, SQUARE], heard[i, GRADE], sent[i, EXCESS]
+        q, square, own = messages[i, GRADE], messages[i, SQUARE], messages[i, EXCESS]
+        ties = sums[i, GRADE]
         has_label, count = beliefs[i].labelled, nodes[i].count
-        size, core, volume = size + q, core + square, volume + q * count
+        size += q
+        core += square
+        volume += q * count
         labelled, excess = labelled + square * has_label, excess + square * own
         met, met_excess = met + has_label, met_excess + own
-        beside = (1 - q) * min(heard[i, SQUARE], 1.0)
+        beside = (1 - q) * min(sums[i, SQUARE], 1.0)
         rim, rim_excess = rim + beside * has_label, rim_excess + beside * own
         tie_weight = ties * ties * beliefs[i].per_edge
         tied, tied_excess = tied + tie_weight * has_label, tied_excess + tie_weight * own
-        agreement, pairs = agreement + own * heard[i, EXCESS], pairs + has_label * heard[i, ONE]
+        agreement, pairs = agreement + own * sums[i, EXCESS], pairs + has_label * sums[i, ONE]
         if nodes[i].stop:
-            smooth = heard[i, SMOOTH] * beliefs[i].per_edge
+            smooth = sums[i, SMOOTH] * beliefs[i].per_edge
             smooth_inside += square * smooth
             smooth_squares += smooth * smooth
-            all_edges, smooth_excess = all_edges + count, smooth_excess + smooth * own
-            n_open, opened, open_volume = n_open + 1, opened + square, open_volume + q * count
+            all_edges += count
+            smooth_excess += smooth * own
+            n_open += 1
+            opened += square
+            open_volume += q * count
             edges, inside = edges + square * count, inside + square * ties
             log_counts += square * beliefs[i].log_count
-        if sent[i, NEAR]:
-            near, near_ties = near + 1, near_ties + heard[i, NEAR]
+        if messages[i, NEAR]:
+            near += 1
+            near_ties += sums[i, NEAR]
             near_excess, near_grade = near_excess + own, near_grade + q
     seed_count = seed_ties = 0.0
     for i in range(summary.n_seeds):
-        seed_count, seed_ties = seed_count + nodes[i].count, seed_ties + heard[i, GRADE]
+        seed_count += nodes[i].count
+        seed_ties += sums[i, GRADE]
 
     base, spread, gain = summary.base_rate, summary.spread, excess / (labelled + 1)
     rest = min(max(summary.n_nodes - size, 1.0), _VAST * size)
@@ -75,11 +83,14 @@ def of_query(
     summary.size, summary.core, summary.seed_count, summary.gain = size, core, seed_count, gain
     summary.if_flagged = summary.has_labels * log(rate / rate_outside)
     summary.if_unflagged = summary.has_labels * log((1 - rate) / (1 - rate_outside))
-    summary.for_tie, summary.against_tie = log(stay / enter), log((1 - stay) / (1 - enter))
+    summary.for_tie = log(stay / enter)
+    summary.against_tie = log((1 - stay) / (1 - enter))
     summary.prior = log(size / rest)
     summary.chance_tie, summary.open_chance_tie = volume / n_entries, open_volume / n_entries
 
-    shrink, level, ties_inside = min(_VAST / core, 1.0), summary.level, inside / opened
+    shrink = min(_VAST / core, 1.0)
+    level = summary.level
+    ties_inside = inside / opened
     sizes = log(core * shrink), log(size * shrink), log(n_open * shrink), opened / core
     cohesion = stay, min(ties_inside / core, 2.0), log(ties_inside + 0.1)
     setting = np.sqrt(open_volume / n_entries), log_counts / opened, log(summary.for_tie + 1)
@@ -129,31 +140,35 @@ def of_query(
 
 @fast_inner_kernel
 def of_node(
-    summary: Record, node: Record, belief: Record, sent: ndarray, heard: ndarray, x: ndarray
+    summary: Record, node: Record, belief: Record, messages: ndarray, sums: ndarray, x: ndarray
 ) -> None:
-    """Fill in the features `x` of one node, from its own row of `sent` and of `heard`."""
-    ties, per_edge, per_heard = heard[GRADE], belief.per_edge, 1 / (heard[ONE] + 0.5)
-    last = belief.ties >= 0, belief.odds, sent[GRADE]
-    itself = node.stop > 0, belief.log_count, heard[ONE] * per_edge
+    """Fill in the features `x` of one node, from its own row of `messages` and of `sums`."""
+    ties = sums[GRADE]
+    per_edge = belief.per_edge
+    per_sender = 1 / (sums[ONE] + 0.5)
+    last = belief.ties >= 0, belief.odds, messages[GRADE]
+    itself = node.stop > 0, belief.log_count, sums[ONE] * per_edge
 
-    shares = ties * per_edge, ties * per_heard, log(ties + 0.02)
-    touched = np.sqrt(min(heard[SQUARE] / max(summary.core - sent[SQUARE], 1.0), 1.0))
-    members = touched, heard[SQUARE] / (ties + 1e-3), log(heard[WALK] + 1e-3)
+    shares = ties * per_edge, ties * per_sender, log(ties + 0.02)
+    touched = np.sqrt(min(sums[SQUARE] / max(summary.core - messages[SQUARE], 1.0), 1.0))
+    members = touched, sums[SQUARE] / (ties + 1e-3), log(sums[WALK] + 1e-3)
     # Its ties as log odds under a block model, and as a z-score against a random graph.
     odds = summary.prior + summary.for_tie * ties + summary.against_tie * (node.count - ties)
     expected = node.count * (summary.chance_tie if node.stop else summary.open_chance_tie)
     variance = (expected + 0.25) * summary.core / summary.size
     models = _squash(odds), _squash((ties - expected) / np.sqrt(variance))
 
-    nearness = belief.potential, sent[NEAR], log(heard[REACH] * per_edge + signals.FAINT)
-    shared = heard[NEAR] * per_edge, min(heard[NEAR] / summary.seed_count, 1.0)
+    nearness = belief.potential, messages[NEAR], log(sums[REACH] * per_edge + signals.FAINT)
+    shared = sums[NEAR] * per_edge, min(sums[NEAR] / summary.seed_count, 1.0)
 
-    score, gain, smooth = sent[EXCESS] + summary.base_rate, summary.gain, heard[SMOOTH] * per_heard
+    score = messages[EXCESS] + summary.base_rate
+    gain = summary.gain
+    smooth = sums[SMOOTH] * per_sender
     by_label = summary.if_flagged * score + summary.if_unflagged * (1 - score)
-    label = sent[EXCESS], by_label * belief.labelled
-    around = heard[EXCESS] * per_heard, smooth, smooth * gain / (gain * gain + 0.02)
+    label = messages[EXCESS], by_label * belief.labelled
+    around = sums[EXCESS] * per_sender, smooth, smooth * gain / (gain * gain + 0.02)
     scaled = (
-        _squash(heard[EXCESS] * np.sqrt(per_heard) / summary.spread),
+        _squash(sums[EXCESS] * np.sqrt(per_sender) / summary.spread),
         _squash(smooth * summary.smooth_scale),
     )
     others = (

@@ -51,7 +51,8 @@ def described(cluster: Any, title: Title, n_rows: int) -> list[Markup]:
 
 def _drawing(cluster: Any, members: Mapping[str, np.ndarray], title: Title) -> Markup:
     """Draw members on a circle, evenly spaced in height so that no two titles overlap."""
-    ids, paths = members["id"].tolist(), members["path"]
+    ids = members["id"].tolist()
+    paths = members["path"]
     place = {node: k for k, node in enumerate(ids)}
     # A member brings the members on its path, and then stands next to them.
     drawn: dict[int, list[int]] = {}
@@ -78,12 +79,11 @@ def _drawing(cluster: Any, members: Mapping[str, np.ndarray], title: Title) -> M
     for k, (x, y), right in zip(order, points.tolist(), on_right, strict=True):
         name = title(ids[k]) or str(ids[k])
         dot = tag("circle", cx=x, cy=y, r=6, fill=_SEED if k < n_seeds else _MEMBER)
-        side = (
-            {"x": x + 11, "text_anchor": "start"} if right else {"x": x - 11, "text_anchor": "end"}
-        )
+        side = {"x": x + (11 if right else -11), "text_anchor": "start" if right else "end"}
         text = tag("text", clip(name, _CHARACTERS), y=y + 4, fill="currentColor", **side)
         shapes.append(tag("g", tag("title", name), dot, text))
-    width, height = 2 * (radius + _TEXT_WIDTH), 2 * radius + _LINE
+    width = 2 * (radius + _TEXT_WIDTH)
+    height = 2 * radius + _LINE
     svg = tag(
         "svg",
         *shapes,

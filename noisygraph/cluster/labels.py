@@ -16,8 +16,10 @@ from noisygraph.backends.checks import on_host
 from noisygraph.backends.jit import read_only
 from noisygraph.cluster.signals import LEAST_SCORE
 from noisygraph.data.graph import Graph
-from noisygraph.data.labels import UNLABELLED, as_array, is_unlabelled, read_column
+from noisygraph.data.ids import as_array
+from noisygraph.data.labels import UNLABELLED, is_unlabelled, read_column
 from noisygraph.data.rows import node_rows, own_ids
+from noisygraph.data.surroundings import followed
 from noisygraph.flow.region import SCORE_TYPES, Reader
 
 SAMPLE_SIZE = 1024  # nodes, which place a base rate to within 0.03
@@ -243,7 +245,7 @@ class LabelSource:
         return Counter(self._sample[~_unlabelled(self._sample)].tolist())
 
     def _neighbours(self, rows: np.ndarray) -> np.ndarray:
-        return self.graph._rows(rows).indices
+        return np.asarray(self.graph.stored.indices[followed(self.graph.stored, rows)[1]])
 
     def _check_target(self, seeds: np.ndarray) -> None:
         """Refuse a class that no node has. The whole array is read only if no glance finds it."""
@@ -260,7 +262,8 @@ class LabelSource:
     def _as_scores(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
         if values.dtype == bool:
             return values.astype(float)
-        known, scores = ~_unlabelled(values), np.full(len(rows), np.nan)
+        known = ~_unlabelled(values)
+        scores = np.full(len(rows), np.nan)
         if values.dtype.kind in "iuf":
             scores[known] = values[known]
         else:

@@ -86,8 +86,9 @@ def local_clusters(
         parts = [jobs[first : first + step] for first in range(0, len(jobs), step)]
         answers = map_jobs(_answer_all, checked, parts, n_threads=n_threads)
         return [cluster for part in answers for cluster in part]
-    parcel = _Parcel(_shared_path(graph, client) or graph, labels, mass is None, options)
-    clusters = list(map_jobs(_Parcel.answer, parcel, jobs, n_threads=n_threads, client=client))
+    shared = _WorkerOptions(_shared_path(graph, client) or graph, labels, mass is None, options)
+    found = map_jobs(_WorkerOptions.answer, shared, jobs, n_threads=n_threads, client=client)
+    clusters = list(found)
     for cluster in clusters:
         cluster._explored.graph = graph
     return clusters
@@ -203,14 +204,14 @@ def _answer_all(options: Options, jobs: list[Job]) -> list[Cluster]:
     return clusters
 
 
-class _Parcel:
+class _WorkerOptions:
     """What a worker needs. Only a worker unpacks it, so a mapped graph travels as its path."""
 
     def __init__(self, graph: Graph | Path, *arguments: Any) -> None:
         self.graph, self.arguments = graph, arguments
 
     def __reduce__(self) -> tuple[type, tuple]:
-        return _Parcel, (self.graph, *self.arguments)
+        return _WorkerOptions, (self.graph, *self.arguments)
 
     @cached_property
     def options(self) -> Options:
@@ -242,8 +243,9 @@ def _fingerprint_at(path: Path) -> tuple | None:
 
 def _fingerprint(graph: Graph) -> tuple:
     """Return the graph's totals, and a checksum of a sample of it."""
-    rows, entries = spread_rows(graph.n_nodes), spread_rows(2 * graph.n_edges)
-    stored = graph._stored
+    rows = spread_rows(graph.n_nodes)
+    entries = spread_rows(2 * graph.n_edges)
+    stored = graph.stored
     parts = stored.indptr[rows], stored.indices[entries], stored.data[entries], graph.ids_of(rows)
     checksum = zlib.crc32(repr([part.tolist() for part in parts]).encode())
     return graph.n_nodes, graph.n_edges, graph.volume, checksum

@@ -48,8 +48,8 @@ class Beliefs(NamedTuple):
     query: ndarray
     folded: ndarray
     nodes: ndarray
-    sent: ndarray
-    heard: ndarray
+    messages: ndarray
+    sums: ndarray
     scored: ndarray
     features: ndarray
     odds: ndarray
@@ -94,7 +94,7 @@ class Membership:
         return self.beliefs.nodes["chance"][: self.region.size].copy()
 
     def advance(self, n_edges: int) -> bool:
-        """Take steps until about so many edges have been heard. Return whether it has settled."""
+        """Take steps until about so many edges have been read. Return whether it has settled."""
         region = self.region
         if len(self.beliefs.nodes) < len(region.memory.nodes):
             self.beliefs = self.beliefs.enlarged(len(region.memory.nodes))
@@ -116,32 +116,32 @@ def _grow(
 ) -> int:
     """Open and score nodes in turn. Return DONE, PAUSED or what the region lacks."""
     region, progress, summary = arrays.states[0], beliefs.progress[0], beliefs.summaries[0]
-    own, sent, heard = beliefs.nodes, beliefs.sent, beliefs.heard
+    own, messages, sums = beliefs.nodes, beliefs.messages, beliefs.sums
     while budget > 0:
         lacking = memory.expand(region, graph, scores, arrays)
         if lacking != DONE:
             return lacking
         nodes, edges = arrays.nodes[: region.n_met], arrays.edges[: region.n_edges]
-        signals.introduce(summary, progress.n_met, nodes, arrays.potentials, own, sent)
+        signals.initialise(summary, progress.n_met, nodes, arrays.potentials, own, messages)
         if progress.n_met == 0:
-            _start(summary, graph, nodes, edges, sent)
+            _start(summary, graph, nodes, edges, messages)
         is_sweep = progress.n_met == 0 or progress.n_met == len(nodes)
         first, first_edge = (0, 0) if is_sweep else (progress.n_met, progress.n_edges)
-        signals.tell(summary, first, len(nodes), edges[first_edge:], own, sent, heard)
-        signals.foresee(summary, progress.n_met, len(nodes), own, sent, heard)
+        signals.scatter(summary, first, len(nodes), edges[first_edge:], own, messages, sums)
+        signals.tally_new_labels(summary, progress.n_met, len(nodes), own, messages, sums)
         progress.n_met, progress.n_edges = len(nodes), len(edges)
         budget -= len(edges) - first_edge + 1
 
         if is_sweep:
-            signals.listen(nodes, edges, own, sent, heard)
-            features.of_query(summary, nodes, own, sent, heard, beliefs.query)
+            signals.gather(nodes, edges, own, messages, sums)
+            features.of_query(summary, nodes, own, messages, sums, beliefs.query)
             network.fold(weights, beliefs.query, beliefs.hidden, beliefs.folded)
             progress.n_swept, progress.n_idle = len(edges), progress.n_idle + 1
             if len(edges) > _GROWTH * progress.n_grown:
                 progress.n_grown, progress.n_idle = len(edges), 0
         first, expected = max(first, summary.n_given), summary.expected
         moved = _score(first, nodes, beliefs)
-        signals.update(summary, first, len(nodes), own, sent, heard)
+        signals.update(summary, first, len(nodes), own, messages, sums)
         if is_sweep:
             progress.n_old = len(nodes)
         moved = max(moved, summary.expected - expected)
@@ -156,30 +156,35 @@ def _grow(
 
 
 @inner_kernel
-def _start(summary: Record, graph: tuple, nodes: ndarray, edges: ndarray, sent: ndarray) -> None:
+def _start(
+    summary: Record, graph: tuple, nodes: ndarray, edges: ndarray, messages: ndarray
+) -> None:
     """Mark the seeds' neighbours, and put the graph's weights in the place of the diffusion's."""
     indptr, _, weights, _ = graph
     for e in range(len(edges)):
-        edge, tail = edges[e], nodes[edges[e].tail]
+        edge = edges[e]
+        tail = nodes[edges[e].tail]
         edge.flow = weights[indptr[tail.row] + e - np.int64(tail.start)]
         if edge.tail < summary.n_seeds and edge.head >= summary.n_given:
-            sent[edge.head, NEAR] = 1
+            messages[edge.head, NEAR] = 1
 
 
 @inner_kernel
 def _score(first: int, nodes: ndarray, beliefs: Beliefs) -> float:
     """Give the nodes from `first` on new chances. Return how far those moved in all."""
-    own, sent, heard, scored = beliefs.nodes, beliefs.sent, beliefs.heard, beliefs.scored
-    summary, progress, count = beliefs.summaries[0], beliefs.progress[0], 0
+    own, messages, sums, scored = beliefs.nodes, beliefs.messages, beliefs.sums, beliefs.scored
+    summary = beliefs.summaries[0]
+    progress = beliefs.progress[0]
+    count = 0
     for i in range(first, len(nodes)):
-        ties, last_ties = heard[i, GRADE], own[i].ties
+        ties, last_ties = sums[i, GRADE], own[i].ties
         is_stale = (i < progress.n_old) | (ties > 1.01 * last_ties)
-        is_due = (is_stale & (sent[i, GRADE] > _UNLIKELY)) | (ties > 2 * last_ties)
+        is_due = (is_stale & (messages[i, GRADE] > _UNLIKELY)) | (ties > 2 * last_ties)
         scored[count] = i
         count += is_due | (nodes[i].stop > 0)
     for k in range(count):
         i = scored[k]
-        features.of_node(summary, nodes[i], own[i], sent[i], heard[i], beliefs.features[k])
+        features.of_node(summary, nodes[i], own[i], messages[i], sums[i], beliefs.features[k])
     network.forward(beliefs.folded, beliefs.features, beliefs.hidden, beliefs.odds[:count])
     progress.n_scored, moved = count, 0.0
     for k in range(count):
@@ -187,7 +192,7 @@ def _score(first: int, nodes: ndarray, beliefs: Beliefs) -> float:
         odds = min(odds, _SURE) if odds > -_SURE else -_SURE  # No NaN gets through this.
         chance = 1 / (1 + exp(-np.float32(odds)))
         moved += abs(chance - own[i].chance)
-        own[i].chance, own[i].odds, own[i].ties = chance, odds, heard[i, GRADE]
+        own[i].chance, own[i].odds, own[i].ties = chance, odds, sums[i, GRADE]
     return moved
 
 
@@ -208,9 +213,11 @@ def _choose(
     total = squares = 1e-30
     for i in range(first, len(nodes)):
         chance = beliefs[i].chance * (nodes[i].stop == 0)
-        total, squares = total + chance, squares + chance * chance
+        total += chance
+        squares += chance * chance
     age = region.n_edges / _YOUNG_EDGES + summary.expected * summary.level / _YOUNG_SIZE
-    low, high = max(_WORTH * age / (1 + age), squares / total / 2), 1.0
+    low = max(_WORTH * age / (1 + age), squares / total / 2)
+    high = 1.0
     count, per_edge = 0, 1 / (4 * (region.n_edges + _HUB))
     for i in range(first, len(nodes)):
         queue[count] = i
@@ -222,7 +229,8 @@ def _choose(
         low, high = (middle, high) if wanted > room else (low, middle)
     region.n_queued, total = 0, 0.0
     for k in range(count):
-        i, chance = queue[k], beliefs[queue[k]].chance
+        i = queue[k]
+        chance = beliefs[queue[k]].chance
         if chance > high or (chance > low and room > 0):
             queue[region.n_queued], room = i, room - nodes[i].count
             region.n_queued, total = region.n_queued + 1, total + chance

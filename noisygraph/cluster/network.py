@@ -59,30 +59,38 @@ def fold(weights: ndarray, query: ndarray, hidden: ndarray, folded: ndarray) -> 
         hidden[0, k] = query[k]
     read = 0
     for layer in range(3):
-        n_inputs, width = QUERY_WIDTHS[layer], QUERY_WIDTHS[layer + 1]
-        y, bias = hidden[layer + 1], weights[read + n_inputs * width :]
+        n_inputs = QUERY_WIDTHS[layer]
+        width = QUERY_WIDTHS[layer + 1]
+        y = hidden[layer + 1]
+        bias = weights[read + n_inputs * width :]
         for unit in range(width):
             y[unit] = bias[unit]
         for k in range(n_inputs):
-            x, row = hidden[layer, k], weights[read + k * width :]
+            x = hidden[layer, k]
+            row = weights[read + k * width :]
             if layer == 0 or x > 0:  # This is the ReLU.
                 for unit in range(width):
                     y[unit] += x * row[unit]
         read += (n_inputs + 1) * width
 
-    outputs, means, written = hidden[3], weights[len(weights) - N_NODE_FEATURES :], 0
+    outputs = hidden[3]
+    means = weights[len(weights) - N_NODE_FEATURES :]
+    written = 0
     for layer in range(3):
-        n_inputs, width = NODE_WIDTHS[layer], NODE_WIDTHS[layer + 1]
+        n_inputs = NODE_WIDTHS[layer]
+        width = NODE_WIDTHS[layer + 1]
         shift = folded[written + n_inputs * width :]
         for unit in range(width):
             shift[unit] = outputs[n_inputs + unit]
         for k in range(n_inputs):
-            gate, mean = np.float32(1) + outputs[k], means[k] if layer == 0 else np.float32(0)
+            gate = np.float32(1) + outputs[k]
+            mean = means[k] if layer == 0 else np.float32(0)
             row, gated = weights[read + k * width :], folded[written + k * width :]
             for unit in range(width):
                 gated[unit] = gate * row[unit]
                 shift[unit] -= mean * gated[unit]
-        read, written = read + n_inputs * width, written + (n_inputs + 1) * width
+        read += n_inputs * width
+        written += (n_inputs + 1) * width
         outputs = outputs[n_inputs + width :]
 
 
@@ -105,7 +113,8 @@ def _layer(n_inputs: int, width: int) -> Any:
 
     The sums stay in vector registers, which is three times as fast as any loop that numba makes.
     """
-    vector, index = ir.VectorType(ir.FloatType(), width), ir.IntType(64)
+    vector = ir.VectorType(ir.FloatType(), width)
+    index = ir.IntType(64)
     together = _SUMS_IN_REGISTERS // width  # rows
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:

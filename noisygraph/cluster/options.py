@@ -11,11 +11,12 @@ from noisygraph.backends.checks import check_count, check_number, check_positive
 from noisygraph.cluster.classifier import FeatureRows
 from noisygraph.cluster.labels import NO_SCORES, Background, LabelSource, Scores
 from noisygraph.data.graph import Graph, as_graph
-from noisygraph.flow.region import EPSILON, sink_reader
+from noisygraph.flow.region import EPSILON, SINK, sink_reader
 
 Job = tuple[np.ndarray, float | None]
 """The rows of a query's seeds, and its mass."""
 
+METHOD, ROUNDING = "flow", "sweep"
 # Weights further apart than this leave too few digits in the differences of potentials.
 _LEAST_SIMILARITY = 1e-8
 
@@ -39,9 +40,9 @@ class Options:
         features: Any = None,
         gamma: float | None = None,
         epsilon: float = EPSILON,
-        sink: Any = "degree",
-        method: str = "flow",
-        rounding: str = "sweep",
+        sink: Any = SINK,
+        method: str = METHOD,
+        rounding: str = ROUNDING,
     ) -> None:
         self.graph, self.labels, self.background = graph, None, None
         if labels is not None:
@@ -52,8 +53,8 @@ class Options:
         self.max_size = math.inf if max_size is None else check_count(max_size, "max_size")
         if base_rate is not None:
             self.background = Background.of_flags(check_number(base_rate, "base_rate", 0, 1))
-        self.pagerank = _is_other(method, "method", "flow", "pagerank")
-        self.by_support = _is_other(rounding, "rounding", "sweep", "support")
+        self.pagerank = _is_other(method, "method", METHOD, "pagerank")
+        self.by_support = _is_other(rounding, "rounding", ROUNDING, "support")
         if features is not None and labels is not None and gamma is None:
             raise ValueError(
                 "labels and features would both supply the flags; drop one, or give gamma to "

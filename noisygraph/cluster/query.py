@@ -9,7 +9,7 @@ from numpy import ndarray
 from noisygraph import flow
 from noisygraph.backends.jit import compiler
 from noisygraph.cluster import evidence, rounding
-from noisygraph.cluster.evidence import EDGE_EVIDENCE, LABEL_EVIDENCE, Totals, Verdict
+from noisygraph.cluster.evidence import EDGE_EVIDENCE, LABEL_EVIDENCE, Significance, Totals
 from noisygraph.cluster.labels import NO_SCORES, Background, Scores
 from noisygraph.cluster.membership import Membership
 from noisygraph.cluster.options import Options
@@ -51,7 +51,8 @@ class Query:
     ) -> None:
         self.options, self.scores, self._background = options, scores, background
         self.graph, self.seeds, self.mass = options.graph, seeds, mass
-        self.n_seeds, self.n_given = len(seeds), len(seeds) + len(options.outside)
+        self.n_seeds = len(seeds)
+        self.n_given = len(seeds) + len(options.outside)
         self.slack = _SELF_SIZED_SLACK if mass is None else _SLACK
         if (known := _prepared.get(self.graph)) is None:
             known = _prepared[self.graph] = flow.prepare(self.graph), Totals.of(self.graph)
@@ -88,7 +89,7 @@ class Query:
     def masses(self) -> ndarray:
         """Return each seed's mass. A given mass is shared by the seeds' sinks."""
         if self.mass is None:
-            return (self.totals.mean_count + _SPARE_MASS) * self.graph._stored.counts(self.seeds)
+            return (self.totals.mean_count + _SPARE_MASS) * self.graph.stored.counts(self.seeds)
         if self.n_seeds == 1:
             return np.array([self.mass])
         self.solver.open(range(self.n_seeds))
@@ -157,11 +158,12 @@ class Query:
         members = order[:size]
         edges, conductance = evidence.check_edges(self.solver, members, self.n_seeds, self.totals)
         needs_labels = not edges > EDGE_EVIDENCE and size < self.graph.n_nodes
-        verdict = Verdict.of(edges, self._label_evidence(members, edges) if needs_labels else 0.0)
-        why = verdict.words
-        if verdict.found and not self._touches_seeds(members):
+        labels = self._label_evidence(members, edges) if needs_labels else 0.0
+        significance = Significance.of(edges, labels)
+        why = significance.words
+        if significance.found and not self._touches_seeds(members):
             why += ", but no edge joins it to a seed"
-        return self._result(order, size, values, conductance, verdict, why)
+        return self._result(order, size, values, conductance, significance, why)
 
     def _self_sized(self) -> Cluster:
         solver, n_seeds = self.solver, self.n_seeds
@@ -169,19 +171,19 @@ class Query:
         chances = self.membership().settle() if has_edges else np.ones(solver.size, np.float32)
         whole = rounding.best_set(solver, chances, n_seeds, self.n_given)
         edges, conductance = evidence.check_edges(solver, whole, n_seeds, self.totals)
-        verdict = Verdict.of(edges, self._label_evidence(whole, edges))
-        if not verdict.found and len(whole) > n_seeds:
-            verdict = self._judge_core(whole)
-        size = int(min(len(whole), self.options.max_size)) if verdict.found else n_seeds
-        members, why = whole[:size], verdict.words
+        significance = Significance.of(edges, self._label_evidence(whole, edges))
+        if not significance.found and len(whole) > n_seeds:
+            significance = self._judge_core(whole)
+        size = int(min(len(whole), self.options.max_size)) if significance.found else n_seeds
+        members, why = whole[:size], significance.words
         if size < len(whole):
             _, conductance = evidence.check_edges(solver, members, n_seeds, self.totals)
-            why = f"the best part of {len(whole):,} nodes with {why}" if verdict.found else why
+            why = f"the best part of {len(whole):,} nodes with {why}" if significance.found else why
         is_other = np.arange(len(chances)) >= self.n_given
         is_other[members] = False
         parts = [rounding.by_falling(chances, part) for part in (members, is_other.nonzero()[0])]
         order = np.concatenate(parts)[: 2 * size + NEAR_MISSES]
-        return self._result(order, size, chances, conductance, verdict, why)
+        return self._result(order, size, chances, conductance, significance, why)
 
     def _label_evidence(self, members: ndarray, edges: float) -> float:
         """Return the evidence from the members' labels, given that from their `edges`.
@@ -200,7 +202,7 @@ class Query:
     def _run_evidence(self) -> float:
         return evidence.run_evidence(self.solver.nodes["score"][self.n_given :], self.background)
 
-    def _judge_core(self, members: ndarray) -> Verdict:
+    def _judge_core(self, members: ndarray) -> Significance:
         """Judge a set whose fringe may hide its evidence: by its first nodes, or at the seeds.
 
         The count of sets that `check_edges` takes off also covers those that labels chose, so the
@@ -210,13 +212,13 @@ class Query:
         while size > self.n_seeds:
             edges, _ = evidence.check_edges(solver, members[:size], self.n_seeds, self.totals)
             if edges > EDGE_EVIDENCE:
-                return Verdict.of(edges)
+                return Significance.of(edges)
             scores = solver.nodes["score"][members[self.n_seeds : size]]
             both = edges + evidence.label_evidence(scores, self.background.rate)
             if both > EDGE_EVIDENCE:
-                return Verdict(both, ("denser edges", "higher labels"))
+                return Significance(both, ("denser edges", "higher labels"))
             size = size * 3 // 4
-        return Verdict.of(evidence.closure_evidence(solver, self.n_seeds, self.totals))
+        return Significance.of(evidence.closure_evidence(solver, self.n_seeds, self.totals))
 
     def _touches_seeds(self, members: ndarray) -> bool:
         """Tell whether any other member is a seed's neighbour. Those were the first to be met."""
@@ -231,12 +233,13 @@ class Query:
         size: int,
         values: ndarray,
         conductance: float,
-        verdict: Verdict,
+        significance: Significance,
         why: str,
     ) -> Cluster:
         """Return the cluster of the first `size` nodes of `order`."""
         nodes, members, labels = self.solver.nodes, order[:size], None
-        rows, opened = nodes["row"][order].astype(int), np.empty(len(nodes), np.int64)
+        rows = nodes["row"][order].astype(int)
+        opened = np.empty(len(nodes), np.int64)
         opened = opened[: _list_open(nodes, opened)].copy()
         if self.options.labels is not None:
             labels = self.options.labels.values(rows[:size])
@@ -244,7 +247,7 @@ class Query:
             labels = nodes["score"][members]
         outside = self.options.outside if self.mass is None else None
         explored = Explored(
-            self.graph, rows, size, self.n_seeds, labels, opened, verdict.found, outside
+            self.graph, rows, size, self.n_seeds, labels, opened, significance.found, outside
         )
         ids = self.graph.ids_of(rows[: size + NEAR_MISSES])
         return Cluster(
@@ -253,9 +256,9 @@ class Query:
             conductance=conductance,
             near_misses=ids[size:],
             n_read=len(nodes),
-            found=verdict.found,
+            found=significance.found,
             evidence=why if len(opened) else "the seeds have no edges",
-            strength=verdict.strength,
+            strength=significance.strength,
             _explored=explored,
         )
 

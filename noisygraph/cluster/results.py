@@ -13,6 +13,7 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 from noisygraph.cluster.html import described
 from noisygraph.cluster.scales import nested_groups
 from noisygraph.data.graph import Graph
+from noisygraph.data.surroundings import among
 from noisygraph.flow import Sweep, sweep_cut
 from noisygraph.markup import in_notebook
 
@@ -89,14 +90,15 @@ class Explored:
     @cached_property
     def links(self) -> sp.csr_array:
         """The edges among the members."""
-        return _among(self.graph, self.ranking[: self.size])
+        return among(self.graph.stored, self.ranking[: self.size])
 
     @cached_property
     def reasons(self) -> dict[str, np.ndarray]:
         members, links = self.ranking[: self.size], self.links
-        degree = self.graph._stored.degree[members]
+        degree = self.graph.stored.degree[members]
         rows, parents = self._tree
-        ids, paths = self.graph.ids_of(rows).tolist(), np.empty(self.size, object)
+        ids = self.graph.ids_of(rows).tolist()
+        paths = np.empty(self.size, object)
         for member in range(self.size):
             path = [member]
             while parents[path[-1]] >= 0:
@@ -113,12 +115,13 @@ class Explored:
     def odd(self) -> np.ndarray | None:
         """Mark the members on the other side from the first seed, or None if sides are unclear."""
         members = self.ranking[: self.size]
-        links = _among(self.graph, np.append(members, np.setdiff1d(self.opened, members)))
+        links = among(self.graph.stored, np.append(members, np.setdiff1d(self.opened, members)))
         # In a part that the first seed does not reach, another seed is taken to be on its side.
         _, parts = connected_components(links, directed=False)
         firsts = np.unique(parts, return_index=True)[1]
         hops = dijkstra(links, indices=firsts, unweighted=True, min_only=True)
-        odd, (i, j) = hops % 2 == 1, links.nonzero()
+        odd = hops % 2 == 1
+        i, j = links.nonzero()
         return None if (odd[i] == odd[j]).any() else odd[: self.size]
 
     @property
@@ -130,8 +133,8 @@ class Explored:
         """
         members = self.ranking[: self.size]
         rows = np.append(members, np.setdiff1d(self.opened, members))
-        steps = _among(self.graph, rows).tocoo()
-        surprise = np.log(self.graph._stored.degree[rows][steps.row]) - np.log(steps.data)
+        steps = among(self.graph.stored, rows).tocoo()
+        surprise = np.log(self.graph.stored.degree[rows][steps.row]) - np.log(steps.data)
         steps.data = np.maximum(surprise, 1e-9) + _DETOUR * (steps.col >= self.size)
         seeds = np.arange(self.n_seeds)
         return rows, dijkstra(steps, indices=seeds, min_only=True, return_predecessors=True)[1]
@@ -256,9 +259,9 @@ class Cluster:
 
     def summary(self) -> list[str]:
         """Return a few sentences on what was found."""
-        verdict = f"A cluster of {len(self.nodes):,} nodes"
+        found = f"A cluster of {len(self.nodes):,} nodes"
         lines = [
-            f"{verdict if self.found else 'No evidence of a cluster'}: {self.evidence}.",
+            f"{found if self.found else 'No evidence of a cluster'}: {self.evidence}.",
             f"Conductance {self.conductance:.3f}; {self.n_read:,} nodes read.",
         ]
         if len(self.scales) > 1:
@@ -268,15 +271,6 @@ class Cluster:
 
     def _repr_html_(self) -> str:
         return in_notebook(*described(self, lambda _: "", _SHOWN))
-
-
-def _among(graph: Graph, rows: np.ndarray) -> sp.csr_array:
-    """Return the edges among `rows`, with no array as long as the graph."""
-    entries, order = graph._rows(rows).tocoo(), np.argsort(rows)
-    places = order[np.searchsorted(rows, entries.col, sorter=order) % len(rows)]
-    kept = rows[places] == entries.col
-    ends = entries.row[kept].astype(np.int32), places[kept].astype(np.int32)
-    return sp.csr_array((entries.data[kept], ends), shape=(len(rows), len(rows)))
 
 
 def _listed(ids: np.ndarray) -> str:

@@ -50,7 +50,9 @@ def _list_support(
 ) -> int:
     count, top = n_seeds, 0.0
     for i in range(n_given, len(values)):
-        values[i], numbers[count], top = potentials[i], i, max(top, potentials[i])
+        values[i] = potentials[i]
+        numbers[count] = i
+        top = max(top, potentials[i])
         count += potentials[i] > 0
     for i in range(n_seeds):
         values[i], numbers[i] = max(potentials[i], top), i
@@ -62,7 +64,9 @@ def best_prefix(region: Region, order: ndarray, n_seeds: int) -> int:
 
     Prefixes under a quarter of the largest one's volume are skipped: they win by accident.
     """
-    graph, volumes, conductances = region.graph, np.empty(len(order)), np.empty(len(order))
+    graph = region.graph
+    volumes = np.empty(len(order))
+    conductances = np.empty(len(order))
     measure_prefixes(graph.arrays, graph.volume, region.memory, order, volumes, conductances)
     return _least(volumes, conductances, n_seeds, LARGEST_SHARE * graph.volume)
 
@@ -88,7 +92,8 @@ def best_set(region: Region, chances: ndarray, n_seeds: int, n_given: int) -> nd
     closed one.
     """
     order, parents, following = np.empty((3, len(chances)), np.int64)
-    gains, firsts = np.empty(len(chances)), np.full(_LEVELS + 1, -1)
+    gains = np.empty(len(chances))
+    firsts = np.full(_LEVELS + 1, -1)
     tree = order, parents, following, firsts
     order = order[: _span(region.nodes, region.memory.edges, chances, n_seeds, n_given, *tree)]
     _prune(chances, n_seeds, order, parents, gains)
@@ -120,7 +125,9 @@ def _span(
         if i < 0:
             top -= 1
             continue
-        firsts[top], order[count], count = following[i], i, count + 1
+        firsts[top] = following[i]
+        order[count] = i
+        count += 1
         for e in range(nodes[i].start, nodes[i].stop):
             head = edges[e].head
             if parents[head] < 0:
@@ -150,7 +157,8 @@ def _prune(
             gains[parents[order[k]]] += max(gains[order[k]], 0.0)
         for i in order:
             if gains[i] > 0 and gains[parents[i]] > 0:
-                total, size = total + chances[i], size + 1
+                total += chances[i]
+                size += 1
             else:
                 gains[i] = 0.0
         better = total / (size + expected)

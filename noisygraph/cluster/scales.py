@@ -16,7 +16,8 @@ _DISTINCT = 1.5  # Two scales differ by at least this factor in size.
 
 def nested_groups(graph: Graph, members: ndarray, n_seeds: int, outside: ndarray) -> list[ndarray]:
     """Return the rows of each group that is beyond chance, smallest first. One is `members`."""
-    totals, volume = Totals.of(graph), graph._stored.counts(members).sum()
+    totals = Totals.of(graph)
+    volume = graph.stored.counts(members).sum()
     mass = _REACH * max(volume, _LEAST_NODES * totals.mean_count)
     diffusion = flow.Diffusion(graph)
     diffusion.explore()
@@ -30,7 +31,8 @@ def nested_groups(graph: Graph, members: ndarray, n_seeds: int, outside: ndarray
     tiers = np.digitize(np.arange(len(rows)), [n_seeds, len(members)])
     order = np.lexsort((-potentials, tiers))
     order = order[(tiers < 2) | ((potentials[order] > 0) & ~np.isin(rows[order], outside))]
-    ranking, sizes = rows[order].astype(np.int64), [len(members)]
+    ranking = rows[order].astype(np.int64)
+    sizes = [len(members)]
     for size in _dips(flow.sweep_cut(graph, ranking).conductances):
         is_distinct = max(size, len(members)) >= _DISTINCT * min(size, len(members))
         if is_distinct and size > n_seeds:
@@ -48,7 +50,8 @@ def _dips(conductances: ndarray) -> list[int]:
     bands = np.unique(np.geomspace(1, n + 1, 4 * n.bit_length()).round().astype(int)) - 1
     for start, stop in pairwise(bands.tolist()):
         size = start + int(conductances[start:stop].argmin()) + 1
-        low, high = int(size / _DISTINCT), int(size * _DISTINCT) + 1
+        low = int(size / _DISTINCT)
+        high = int(size * _DISTINCT) + 1
         is_least = low + conductances[low:high].argmin() + 1 == size
         if is_least and (size * _DISTINCT**0.5 < n or conductances[size - 1] == 0):
             dips.append(size)

@@ -1,12 +1,12 @@
-"""What the nodes of a region tell each other, from which `features` are made.
+"""Message passing in a region, from which `features` are made.
 
-Each node sends a few numbers along its edges, and hears their sums over its neighbours. A closed
-node hears only its open neighbours. The first number is its *grade* q: its chance of membership
-over the *level*, which is the chance of a typical member. So doubt about the whole group lowers the
-level, and leaves the group's shape as clear as it was.
+Each node sends a few `messages` along its edges, and gets their `sums` over its neighbours, which
+for a closed node are only the open ones. The first message is its *grade* q: its chance of
+membership over the *level*, which is the chance of a typical member. So doubt about the whole group
+lowers the level, and leaves the group's shape as clear as it was.
 
 An edge counts by its *tie*: half of that is 1, and half is its weight over the mean weight at the
-node that hears. So weights matter on any scale, but no single one decides, and a node's ties add up
+receiving node. So weights matter on any scale, but no single one decides, and a node's ties add up
 to its edges.
 
 Labels enter as their *excess* over the base rate, which is 0 for a gap.
@@ -36,7 +36,7 @@ SUMMARY = record_type(
     i8="n_seeds n_given",
     b1="is_weighted",
     f8="n_nodes n_entries has_labels base_rate spread seed_excess low high unscored top_potential "
-    # The sums of `foresee`.
+    # The sums of `tally_new_labels`.
     "by_grade grades grade_squares by_label label_squares "
     # The level and the sum of the chances, and what `features.of_query` works out.
     "level expected "
@@ -48,8 +48,8 @@ FAINT = 1e-8  # A walk has at least this chance, which also keeps clear of slow,
 
 
 @intrinsic
-def _add_row(typing_context: Any, heard: Any, i: Any, tie: Any, sent: Any, j: Any) -> Any:
-    """In a kernel, heard[i] += tie * sent[j], as one instruction on N_SIGNALS float32 numbers."""
+def _add_row(typing_context: Any, sums: Any, i: Any, tie: Any, messages: Any, j: Any) -> Any:
+    """In a kernel, sums[i] += tie * messages[j], as one vector instruction in float32."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         def row(k: int) -> ir.Value:
@@ -61,7 +61,7 @@ def _add_row(typing_context: Any, heard: Any, i: Any, tie: Any, sent: Any, j: An
         factor = emit_spread(builder, arguments[2], N_SIGNALS)
         builder.store(emit_multiply_add(builder, factor, signals, old), row(0), align=4)
 
-    return numba.void(heard, numba.int64, numba.float32, sent, numba.int64), emit
+    return numba.void(sums, numba.int64, numba.float32, messages, numba.int64), emit
 
 
 @fast_inner_kernel
@@ -73,17 +73,19 @@ def log(x: float) -> float:
 
 
 @inner_kernel
-def introduce(
+def initialise(
     summary: Record,
     first: int,
     nodes: ndarray,
     potentials: ndarray,
     beliefs: ndarray,
-    sent: ndarray,
+    messages: ndarray,
 ) -> None:
     """Prepare the nodes from `first` on, and put their scores on the scale of `labels.Scores`."""
     for i in range(first, len(nodes)):
-        node, belief, is_seed = nodes[i], beliefs[i], 1.0 * (i < summary.n_seeds)
+        node = nodes[i]
+        belief = beliefs[i]
+        is_seed = 1.0 * (i < summary.n_seeds)
         if node.score != node.score:
             node.score = summary.unscored
         elif summary.low < summary.high:
@@ -91,72 +93,77 @@ def introduce(
             node.score = min(max((odds - summary.low) / (summary.high - summary.low), 0.0), 1.0)
         is_labelled = i >= summary.n_given and node.score == node.score
         belief.chance, belief.odds, belief.ties, belief.labelled = is_seed, 0, -1, is_labelled
-        belief.scale, belief.log_count = node.count / node.degree / 2, log(node.count + 1.0)
+        belief.scale = node.count / node.degree / 2
+        belief.log_count = log(node.count + 1.0)
         belief.per_edge = 1 / max(node.count, 1.0)
         belief.potential = np.sqrt(min(potentials[i] / summary.top_potential, 1.0))
-        sent[i, GRADE] = sent[i, SQUARE] = sent[i, REACH] = is_seed
-        sent[i, WALK], sent[i, NEAR], sent[i, ONE] = is_seed * belief.per_edge, 0.0, 1.0
-        sent[i, EXCESS] = sent[i, SMOOTH] = node.score - summary.base_rate if is_labelled else 0.0
+        messages[i, GRADE] = messages[i, SQUARE] = messages[i, REACH] = is_seed
+        messages[i, WALK], messages[i, NEAR], messages[i, ONE] = is_seed * belief.per_edge, 0.0, 1.0
+        excess = node.score - summary.base_rate if is_labelled else 0.0
+        messages[i, EXCESS] = messages[i, SMOOTH] = excess
 
 
 @fast_inner_kernel
 def update(
-    summary: Record, first: int, n_met: int, beliefs: ndarray, sent: ndarray, heard: ndarray
+    summary: Record, first: int, n_met: int, beliefs: ndarray, messages: ndarray, sums: ndarray
 ) -> None:
     """Work out what the nodes from `first` on send next. All of them together set a new level."""
     if first == summary.n_given:
         total, squares, cubes = 1.0 * summary.n_seeds, 1e-3, 1e-4
         for i in range(first, n_met):
             p = beliefs[i].chance
-            total, squares, cubes = total + p, squares + p * p, cubes + p * p * p
+            total += p
+            squares += p * p
+            cubes += p * p * p
         summary.expected, summary.level = total, cubes / squares
     per_level = 1 / summary.level
     for i in range(first, n_met):
         q = min(beliefs[i].chance * per_level, 1.0)
         walk = q * beliefs[i].per_edge
-        sent[i, GRADE], sent[i, SQUARE], sent[i, WALK] = q, q * q, walk
-        sent[i, REACH] = walk * heard[i, REACH] + FAINT
-        sent[i, SMOOTH] = (sent[i, EXCESS] + 2 * heard[i, SMOOTH]) / (1 + 2 * heard[i, ONE])
+        messages[i, GRADE], messages[i, SQUARE], messages[i, WALK] = q, q * q, walk
+        messages[i, REACH] = walk * sums[i, REACH] + FAINT
+        messages[i, SMOOTH] = (messages[i, EXCESS] + 2 * sums[i, SMOOTH]) / (1 + 2 * sums[i, ONE])
 
 
 @inner_kernel
-def tell(
+def scatter(
     summary: Record,
     first: int,
     n_met: int,
     edges: ndarray,
     beliefs: ndarray,
-    sent: ndarray,
-    heard: ndarray,
+    messages: ndarray,
+    sums: ndarray,
 ) -> None:
-    """Let the nodes from `first` to `n_met` hear the tails of those `edges` that lead to them."""
+    """Sum the messages along `edges` into their heads, for the nodes from `first` to `n_met`."""
     for i in range(first, n_met):
         for signal in range(N_SIGNALS):
-            heard[i, signal] = 0
+            sums[i, signal] = 0
     is_weighted = summary.is_weighted
     for e in range(len(edges)):
         edge = edges[e]
         tie = 0.5 + edge.flow * beliefs[edge.head].scale if is_weighted else 1.0
-        _add_row(heard, np.int64(edge.head), np.float32(tie), sent, np.int64(edge.tail))
+        _add_row(sums, np.int64(edge.head), np.float32(tie), messages, np.int64(edge.tail))
 
 
 @inner_kernel
-def listen(nodes: ndarray, edges: ndarray, beliefs: ndarray, sent: ndarray, heard: ndarray) -> None:
-    """Let each open node hear all its neighbours, in the place of what it was told."""
+def gather(
+    nodes: ndarray, edges: ndarray, beliefs: ndarray, messages: ndarray, sums: ndarray
+) -> None:
+    """Replace the sums of each open node by those over all its neighbours."""
     for i in range(len(nodes)):
         if nodes[i].stop:
             scale = beliefs[i].scale
             for signal in range(N_SIGNALS):
-                heard[i, signal] = 0
+                sums[i, signal] = 0
             for e in range(nodes[i].start, nodes[i].stop):
-                _add_row(
-                    heard, i, np.float32(0.5 + edges[e].flow * scale), sent, np.int64(edges[e].head)
-                )
+                tie = np.float32(0.5 + edges[e].flow * scale)
+                _add_row(sums, i, tie, messages, np.int64(edges[e].head))
 
 
 @inner_kernel
-def foresee(
-    summary: Record, first: int, n_met: int, beliefs: ndarray, sent: ndarray, heard: ndarray
+def tally_new_labels(
+    summary: Record, first: int, n_met: int, beliefs: ndarray, messages: ndarray, sums: ndarray
 ) -> None:
     """Note how well some new nodes' labels were foretold by the neighbours that led to them.
 
@@ -164,10 +171,10 @@ def foresee(
     with random labels they stay near 0, whatever the search does.
     """
     for i in range(first, n_met):
-        share = beliefs[i].labelled / (heard[i, ONE] + 1e-6)
-        q, label = heard[i, GRADE] * share, heard[i, EXCESS] * share
-        summary.by_grade += q * sent[i, EXCESS]
+        share = beliefs[i].labelled / (sums[i, ONE] + 1e-6)
+        q, label = sums[i, GRADE] * share, sums[i, EXCESS] * share
+        summary.by_grade += q * messages[i, EXCESS]
         summary.grades += q
         summary.grade_squares += q * q
-        summary.by_label += label * sent[i, EXCESS]
+        summary.by_label += label * messages[i, EXCESS]
         summary.label_squares += label * label

@@ -10,10 +10,10 @@ from noisygraph import flow
 from noisygraph.backends.checks import check_number
 from noisygraph.cluster.classifier import trained_scores
 from noisygraph.cluster.labels import NO_SCORES
-from noisygraph.cluster.options import Options, graph_of_types
+from noisygraph.cluster.options import METHOD, ROUNDING, Options, graph_of_types
 from noisygraph.cluster.query import Query
 from noisygraph.cluster.results import Cluster, Flow
-from noisygraph.flow.region import EPSILON, ScoreError
+from noisygraph.flow.region import EPSILON, SINK, ScoreError
 
 # With fewer seeds than the first, a diffusion guesses up to the second as further examples.
 _ENOUGH_EXAMPLES, _MOST_GUESSES = 10, 100
@@ -33,9 +33,9 @@ def local_cluster(
     features: Any = None,
     gamma: float | None = None,
     epsilon: float = EPSILON,
-    sink: Any = "degree",
-    method: str = "flow",
-    rounding: str = "sweep",
+    sink: Any = SINK,
+    method: str = METHOD,
+    rounding: str = ROUNDING,
 ) -> Cluster:
     """Find the cluster around some seeds, with the help of noisy labels if there are any.
 
@@ -141,7 +141,7 @@ def flow_diffusion(
     source: Mapping[Any, float],
     labels: Any = None,
     epsilon: float = EPSILON,
-    sink: Any = "degree",
+    sink: Any = SINK,
     tol: float = 1e-6,
     *,
     target: Hashable | None = None,

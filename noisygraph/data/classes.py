@@ -48,7 +48,8 @@ def merge_spellings(
         spellings[class_key(texts[k])].append(k)
     if place and (merged := [" = ".join(texts[ks]) for ks in spellings.values() if len(ks) > 1]):
         _log.warning(f"{place}: spellings that are read as one: {examples(merged)}")
-    groups, class_of = sorted(spellings.values()), np.full(len(texts) + 1, -1)
+    groups = sorted(spellings.values())
+    class_of = np.full(len(texts) + 1, -1)
     for code, ks in enumerate(groups):
         class_of[ks] = code
     return texts[[ks[0] for ks in groups]], class_of[codes]

@@ -93,7 +93,7 @@ class FittedNodes:
             return np.full(graph.n_nodes, UNLABELLED)
         return np.array([self.added.get(str(node), UNLABELLED) for node in graph.ids.tolist()])
 
-    def are_borne_out(self, seen: ndarray, graph: Graph, features: Features | None) -> bool:
+    def match_the_data(self, seen: ndarray, graph: Graph, features: Features | None) -> bool:
         """Tell whether the nodes with the fitted rows `seen` have kept their features or edges."""
         shared = np.flatnonzero(seen >= 0)
         some = shared[:: 1 + len(shared) // _SAMPLE]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -37,37 +37,11 @@ from noisygraph.data.ids import (
     positions_in,
     restore_ids,
 )
-from noisygraph.data.surroundings import MOST_NODES, among, nearest
+from noisygraph.data.surroundings import MOST_EDGES, MOST_NODES, Stored, among, nearest
 from noisygraph.storage.archive import Archive, write_archive
-from noisygraph.storage.mapped import MappedArray
 from noisygraph.storage.replacing import PathLike
 
 _SAVED_NAMES = "indptr", "indices", "weights", "degree"
-
-
-class _Stored(NamedTuple):
-    """A graph's CSR arrays and degrees. Those of a large file check each part that is indexed."""
-
-    indptr: Any
-    indices: Any
-    data: Any
-    degree: Any
-
-    def counts(self, rows: np.ndarray) -> np.ndarray:
-        """Return the number of edges at each of `rows`."""
-        return np.asarray(self.indptr[rows + 1] - self.indptr[rows])
-
-    def for_kernels(self) -> tuple[list[np.ndarray], Callable[[np.ndarray], None] | None]:
-        """Return plain arrays, and any check that a row must pass before it is read from them."""
-        if not isinstance(self.indices, MappedArray):
-            return list(self), None
-        return [part.unchecked for part in self], self._check
-
-    def _check(self, rows: np.ndarray) -> None:
-        starts, stops = (self.indptr[at].astype(np.int64) for at in (rows, rows + 1))
-        self.indices.check(starts, stops)
-        self.data.check(starts, stops)
-        self.degree.check(rows, rows + 1)
 
 
 class Graph:
@@ -123,8 +97,8 @@ class Graph:
     directed: bool = False
     repeats: str = "max"
     path: Path | None = None
-    _ids: Ids
-    _stored: _Stored
+    index: Ids
+    stored: Stored  # for what reads only a few rows, since `adjacency` reads a whole file
     _edges: EdgeList | None = None  # kept only if `adjacency` does not say it all
 
     def __init__(
@@ -140,26 +114,23 @@ class Graph:
         if isinstance(adjacency, Graph):
             if not plain or types is not None:
                 raise ValueError("a Graph keeps the types, direction and repeats it was built with")
-            vars(self).update(vars(adjacency))
+            self._copy(adjacency)
+        elif arguments := edge_arguments(adjacency, directed, types):
+            self._copy(Graph.from_edges(**arguments, directed=directed, repeats=repeats))
         else:
-            arguments = edge_arguments(adjacency, directed, types)
-            if arguments is None:
-                adjacency, index = labelled_matrix(adjacency)
-                ids = index if ids is None else ids
-                if plain and (sp.issparse(adjacency) or not isinstance(adjacency, Mapping)):
-                    self._read_matrix(check_matrix(adjacency))
-                else:
-                    arguments = matrix_arguments(adjacency, directed)
-            if arguments is not None:
-                built = Graph.from_edges(**arguments, directed=directed, repeats=repeats)
-                vars(self).update(vars(built))
-                if "nodes" in arguments and isinstance(arguments["nodes"], np.ndarray):
-                    self._ids = RowIds(self.n_nodes)  # Matrices bring no ids.
+            adjacency, index = labelled_matrix(adjacency)
+            ids = index if ids is None else ids
+            if plain and (sp.issparse(adjacency) or not isinstance(adjacency, Mapping)):
+                self._read_matrix(check_matrix(adjacency))
+            else:
+                arguments = matrix_arguments(adjacency, directed)
+                self._copy(Graph.from_edges(**arguments, directed=directed, repeats=repeats))
+                self.index = RowIds(self.n_nodes)
         if ids is not None:
             values = id_array(ids, "ids")
             if len(values) != self.n_nodes:
                 raise ValueError(f"ids has {len(values)} entries for {self.n_nodes} nodes")
-            self._ids, self.path = make_ids(values, "ids"), None
+            self.index, self.path = make_ids(values, "ids"), None
             for cached in "ids", "_is_numbered":
                 vars(self).pop(cached, None)
 
@@ -221,38 +192,38 @@ class Graph:
 
     @property
     def n_nodes(self) -> int:
-        return len(self._stored.degree)
+        return len(self.stored.degree)
 
     @property
     def n_edges(self) -> int:
-        return len(self._stored.indices) // 2
+        return len(self.stored.indices) // 2
 
     @cached_property
     def adjacency(self) -> sp.csr_array:
         # Assigning the parts skips SciPy's checks and copies.
         matrix = sp.csr_array((self.n_nodes, self.n_nodes))
-        matrix.indptr, matrix.indices, matrix.data = map(np.asarray, self._stored[:3])
+        matrix.indptr, matrix.indices, matrix.data = map(np.asarray, self.stored[:3])
         matrix.has_canonical_format = True
         return matrix
 
     @cached_property
     def degree(self) -> np.ndarray:
-        return np.asarray(self._stored.degree)
+        return np.asarray(self.stored.degree)
 
     @cached_property
     def ids(self) -> np.ndarray:
         """The id of each node. Every per-node array follows this order."""
-        return _frozen(self._ids.take(np.arange(self.n_nodes)))
+        return _frozen(self.index.take(np.arange(self.n_nodes)))
 
     def ids_of(self, rows: ArrayLike) -> np.ndarray:
         """Return `ids[rows]`, at a cost that does not depend on the size of the graph."""
-        return self._ids.take(np.asarray(rows, np.int64))
+        return self.index.take(np.asarray(rows, np.int64))
 
     def rows_of(self, nodes: Iterable[Hashable], name: str = "nodes") -> np.ndarray:
         """Return the positions of `nodes` in `ids`. An error calls the argument `name`."""
         rows = []
         for node in nodes:
-            row = self._ids.find(node)
+            row = self.index.find(node)
             if row is None:
                 shown = node.item() if isinstance(node, np.generic) else node
                 examples = ", ".join(map(repr, self.ids_of(range(min(3, self.n_nodes))).tolist()))
@@ -317,7 +288,7 @@ class Graph:
 
     def save(self, path: PathLike) -> None:
         """Write the graph to one file, which `noisygraph.load` opens."""
-        arrays = dict(zip(_SAVED_NAMES, self._stored, strict=True)) | self._ids.arrays()
+        arrays = dict(zip(_SAVED_NAMES, self.stored, strict=True)) | self.index.arrays()
         if self._edges is not None:
             arrays |= {f"edge_{name}": part for name, part in self._edges._asdict().items()}
         names = "volume", "n_merged", "n_loops", "directed", "repeats"
@@ -329,8 +300,8 @@ class Graph:
     def _restore(cls, archive: Archive, path: PathLike) -> Graph:
         graph, arrays = cls.__new__(cls), archive.arrays
         vars(graph).update(archive.settings, path=Path(path).resolve())
-        graph._stored = _Stored(*(arrays[name] for name in _SAVED_NAMES))
-        graph._ids = restore_ids(arrays, graph.n_nodes)
+        graph.stored = Stored(*(arrays[name] for name in _SAVED_NAMES))
+        graph.index = restore_ids(arrays, graph.n_nodes)
         if "edge_sources" in arrays:
             graph._edges = EdgeList(*(arrays[f"edge_{name}"] for name in EdgeList._fields))
         if graph.types is not None:  # JSON holds a tuple as a list.
@@ -348,24 +319,15 @@ class Graph:
 
     @cached_property
     def _is_numbered(self) -> bool:
-        return isinstance(self._ids, RowIds) or are_numbering(self.ids)
+        return isinstance(self.index, RowIds) or are_numbering(self.ids)
 
-    def _rows(self, rows: np.ndarray) -> sp.csr_array:
-        """Return `adjacency[rows]`, and read no other part of a file."""
-        indptr, indices, data, _ = self._stored
-        starts = indptr[rows].astype(np.int64)
-        counts = indptr[rows + 1] - starts
-        owners, ranks = runs(counts)
-        entries = starts[owners] + ranks
-        parts = data[entries], indices[entries], np.append(0, np.cumsum(counts))
-        return sp.csr_array(parts, shape=(len(rows), self.n_nodes))
-
-    def _around(self, rows: np.ndarray) -> tuple[Graph, np.ndarray] | None:
+    def around(self, rows: np.ndarray) -> tuple[Graph, np.ndarray] | None:
         """Return the surroundings of `rows` and the rows that they have, unless all may be read."""
         if len(rows) * MOST_NODES >= self.n_nodes:
             return None
-        kept = np.unique(np.concatenate([nearest(self._stored, row)[0] for row in rows]))
-        matrix, ids = among(self._stored, kept), make_ids(self.ids_of(kept), "nodes")
+        kept = np.unique(np.concatenate([nearest(self.stored, row)[0] for row in rows]))
+        matrix = among(self.stored, kept, MOST_EDGES)
+        ids = make_ids(self.ids_of(kept), "nodes")
         if self._edges is None:
             part = Graph.__new__(Graph)
             part._keep(matrix, ids)
@@ -385,10 +347,13 @@ class Graph:
         edges = self.typed_edges()
         return edges.sources * np.int64(self.n_nodes) + edges.targets
 
+    def _copy(self, other: Graph) -> None:
+        vars(self).update(vars(other))
+
     def _with(self, edges: EdgeList, n: int | None = None, ids: Ids | None = None) -> Graph:
         graph = Graph.__new__(Graph)
         graph.types, graph.directed, graph.repeats = self.types, self.directed, self.repeats
-        graph._read_edges(edges, n or self.n_nodes, ids or self._ids)
+        graph._read_edges(edges, n or self.n_nodes, ids or self.index)
         return graph
 
     def _read_matrix(self, matrix: sp.csr_array) -> None:
@@ -397,11 +362,11 @@ class Graph:
             matrix = matrix - sp.diags_array(loops)
         matrix.eliminate_zeros()
         mirrored = matrix.T.tocsr()
-        n_merged = int(
-            np.count_nonzero((matrix != mirrored).multiply(matrix.minimum(mirrored)).data)
-        )
+        unequal = (matrix != mirrored).multiply(matrix.minimum(mirrored))
+        n_merged = int(np.count_nonzero(unequal.data))
         self._keep(matrix.maximum(mirrored), RowIds(matrix.shape[0]))
-        self.n_merged, self.n_loops = n_merged // 2, int(np.count_nonzero(loops))
+        self.n_merged = n_merged // 2
+        self.n_loops = int(np.count_nonzero(loops))
 
     def _read_edges(self, edges: EdgeList, n: int, ids: Ids) -> None:
         positive = edges.weights > 0
@@ -422,9 +387,9 @@ class Graph:
         matrix.indices = _frozen(matrix.indices.astype(index, copy=False))
         matrix.indptr = _frozen(matrix.indptr.astype(index, copy=False))
         _frozen(matrix.data)
-        self.adjacency, self._ids = matrix, ids
+        self.adjacency, self.index = matrix, ids
         degree = _frozen(matrix @ np.ones(matrix.shape[0]))
-        self._stored = _Stored(matrix.indptr, matrix.indices, matrix.data, degree)
+        self.stored = Stored(matrix.indptr, matrix.indices, matrix.data, degree)
         with np.errstate(over="ignore"):
             self.volume = float(degree.sum())
         if not np.isfinite(self.volume):

@@ -95,7 +95,8 @@ def _weight_and_type(names: list[Any], numeric: list[Any], types: str | None) ->
     """Return the names of the weights and of the types among those that the edges carry."""
     if types is not None and types not in names:
         raise ValueError(f"types is {types!r}, and no edge has that; the columns are {names[:8]}")
-    weight, kind = _find(names, "weight"), types or _find(names, "type")
+    weight = _find(names, "weight")
+    kind = types or _find(names, "type")
     if weight is None:
         _warn_of_weights([name for name in numeric if name != kind])
     return weight, kind

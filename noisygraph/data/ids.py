@@ -213,7 +213,8 @@ def number_ids(columns: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]
         values, codes = factorise(joined)
         with suppress(TypeError):
             order = sorted(range(len(values)), key=values.tolist().__getitem__)
-            values, codes = values[order], np.argsort(order)[codes]
+            values = values[order]
+            codes = np.argsort(order)[codes]
     else:
         values, codes = np.unique(joined, return_inverse=True)
     bounds = np.cumsum([0, *map(len, columns)])

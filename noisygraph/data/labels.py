@@ -1,7 +1,7 @@
 """Class labels: how a value is read as a class or as none, and the nodes' annotations.
 
-Inside the library a class is a code 0, ..., C - 1, and -1 is no label. `data.annotations` takes
-the user's arguments apart into columns, and every column is read here.
+Inside the library a class is a code 0, ..., C - 1, and -1 is no label. `data.sources` takes the
+user's arguments apart into columns, and every column is read here.
 """
 
 from collections.abc import Mapping
@@ -62,6 +62,11 @@ class Annotations:
         """Whether a model or a rule is among the sources."""
         return self.probabilities is not None or bool((self.made_by != "people").any())
 
+    def entries_by(self, kind: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the `nodes`, `sources` and `codes` of one kind of source."""
+        own = (self.made_by == kind)[self.sources]
+        return self.nodes[own], self.sources[own], self.codes[own]
+
     @cached_property
     def reviewed(self) -> np.ndarray:
         """A mask of the nodes that have a verdict or a rejection."""
@@ -117,7 +122,8 @@ def read_column(column: Any, name: str = "labels") -> tuple[np.ndarray, np.ndarr
     else:
         yes_or_no = named and all(isinstance(item, bool | np.bool_) for item in named.values())
         names = np.array(list(named.values()), bool if yes_or_no else np.int64)
-    classes, codes = np.unique(names), np.full(len(distinct), UNLABELLED)
+    classes = np.unique(names)
+    codes = np.full(len(distinct), UNLABELLED)
     codes[list(named)] = np.searchsorted(classes, names)
     return classes, codes[places]
 

@@ -67,8 +67,10 @@ def check_order(
     """Refuse columns that fit half of the labels far better in the order that the rest suggest."""
     from scipy.optimize import linear_sum_assignment  # Here, since it is slow to import.
 
-    given, n = probabilities.sum(axis=1)[nodes] > 0, len(classes)
-    codes, columns = codes[given], probabilities.argmax(axis=1)[nodes[given]]
+    given = probabilities.sum(axis=1)[nodes] > 0
+    n = len(classes)
+    codes = codes[given]
+    columns = probabilities.argmax(axis=1)[nodes[given]]
     first = private_rng().random(len(codes)) < 0.5
     counts = np.bincount(columns[first] * n + codes[first], minlength=n * n).reshape(n, n)
     order = linear_sum_assignment(counts + np.eye(n) / 2, maximize=True)[1]

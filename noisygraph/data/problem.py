@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from noisygraph.data.annotations import read_annotations, read_per_node
+from noisygraph.data.annotations import read_annotations
 from noisygraph.data.arguments import carries_ids, check_orders, mixed_orders
-from noisygraph.data.encoding import Encoder, read_features
+from noisygraph.data.encoding.encoder import Encoder, read_features
 from noisygraph.data.features import Features
 from noisygraph.data.graph import Graph
 from noisygraph.data.labels import UNLABELLED, Annotations, recode
 from noisygraph.data.rows import graph_for, has_names, with_ids
+from noisygraph.data.sources import read_per_node
 from noisygraph.data.votes import as_votes, item_features
 
 

@@ -90,7 +90,8 @@ def find_form(
     for other in likely_forms(unread, decimal):
         if other[0] != kind and not np.isnan(read_all(*other, unread)).any():
             raise error
-    n_stray, n_read = counts[strays[best]].sum(), counts[filled & ~strays[best]].sum()
+    n_stray = counts[strays[best]].sum()
+    n_read = counts[filled & ~strays[best]].sum()
     if n_stray >= n_read or form == FLAG or any(parts_of(form)[::2]):
         return None
     if n_stray <= max(1, _STRAY_SHARE * n_read):
@@ -170,7 +171,8 @@ def _date(form: str, text: str) -> float | None:
         with suppress(ValueError):
             return seconds(datetime.fromisoformat(text.removesuffix(" UTC")))
     cut = text.rfind(" ", 0, colon) if (colon := text.find(":")) > 0 else len(text)
-    day, time = _day(form, text[:cut]), _time(text[cut:])
+    day = _day(form, text[:cut])
+    time = _time(text[cut:])
     return None if day is None or time is None else day + time
 
 

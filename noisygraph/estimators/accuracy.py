@@ -54,6 +54,5 @@ def estimate_accuracy(probabilities: np.ndarray, checks: SpotChecks | None) -> A
     n_open = max(int(np.count_nonzero(~checks.settled)), 1)
     accuracy, high, low = (1 - count / n_open for count in checks.wrong_predictions())
     n_checks = int(np.count_nonzero(checks.drawn & checks.reviewed))
-    return AccuracyEstimate(
-        accuracy, "verdicts" if n_checks else "noise model", low, high, n_checks
-    )
+    basis = "verdicts" if n_checks else "noise model"
+    return AccuracyEstimate(accuracy, basis, low, high, n_checks)

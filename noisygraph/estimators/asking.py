@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from noisygraph.data.encoding import Encoder
+from noisygraph.data.encoding.encoder import Encoder
 from noisygraph.data.fitted_nodes import FittedNodes, Later
 from noisygraph.data.graph import Graph
 from noisygraph.data.ids import Ids, id_array
 from noisygraph.data.labels import UNLABELLED
 from noisygraph.data.names import usual
-from noisygraph.data.rows import as_table, graph_for, has_names
+from noisygraph.data.rows import as_table
 
 _log = logging.getLogger("noisygraph")
 
@@ -37,17 +37,6 @@ class Question:
     ids: Ids
     is_local: bool
 
-    @classmethod
-    def of(
-        cls, graph: Any, features: Any, same_ids: bool | None, encoder: Encoder, *model: Any
-    ) -> Question:
-        if encoder.n_columns and features is None and not isinstance(graph, Graph):
-            graph, features = None, graph  # as scikit-learn calls it
-        checked = graph_for(graph, features)
-        return cls(
-            checked, features, has_names(checked, graph, features), same_ids, encoder, *model
-        )
-
     def about(self, nodes: Iterable[Hashable] | None) -> tuple[Later, np.ndarray]:
         """Return as much of the graph as `nodes` need, and their rows in that. None is all."""
         graph, kept = self.graph, None
@@ -55,14 +44,14 @@ class Question:
             rows = np.arange(graph.n_nodes)
         else:
             rows = graph.rows_of(id_array(nodes, "nodes").tolist())
-            if self.is_local and len(rows) and (around := graph._around(rows)):
+            if self.is_local and len(rows) and (around := graph.around(rows)):
                 graph, kept = around
                 rows = np.searchsorted(kept, rows)
         seen, confirmed = self.ids.find_all(graph.ids), self.fitted.confirmed(graph)
         same = True if self.same_ids is None and self.named and self.fitted.named else self.same_ids
         features = self.encoder.apply(self.graph, self.features, kept, (seen < 0) | (not same))
         if same is None and (seen >= 0).any():
-            same = self.fitted.are_borne_out(seen, graph, features)
+            same = self.fitted.match_the_data(seen, graph, features)
             if not same:
                 _log.info(
                     "the ids only number the rows, and those rows have changed, so they are taken "

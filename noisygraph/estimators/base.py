@@ -14,9 +14,11 @@ import numpy as np
 from noisygraph.backends import Backend, get_backend
 from noisygraph.backends.checks import check_count
 from noisygraph.data.fitted_nodes import FittedNodes, Later
-from noisygraph.data.ids import id_array, make_ids, restore_ids
-from noisygraph.data.labels import as_array, indicators
+from noisygraph.data.graph import Graph
+from noisygraph.data.ids import as_array, id_array, make_ids, restore_ids
+from noisygraph.data.labels import indicators
 from noisygraph.data.problem import Problem, check_problem, check_validation
+from noisygraph.data.rows import graph_for, has_names
 from noisygraph.estimators.accuracy import AccuracyEstimate, estimate_accuracy
 from noisygraph.estimators.asking import Question, may_be_a_graph
 from noisygraph.estimators.explaining import Explainer, Explanation
@@ -116,10 +118,8 @@ class Estimator(ABC):
                 )
             graph, features, labels = None, graph, features
         annotations = labels, verified, groups, probabilities, rejected, made_by, sampled
-        problem, backend = (
-            check_problem(graph, features, *annotations),
-            get_backend(self.backend, client),
-        )
+        problem = check_problem(graph, features, *annotations)
+        backend = get_backend(self.backend, client)
         if feature_names is not None:
             problem = replace(problem, encoder=problem.encoder.named(feature_names))
         codes, rng = check_validation(validation, problem), np.random.default_rng(self.random_state)
@@ -134,7 +134,7 @@ class Estimator(ABC):
         self._state, self._probabilities = state, probabilities
         self._encoder, self._fitted_nodes = problem.encoder, nodes
         self.classes_, self.ids_ = problem.classes, problem.graph.ids
-        self._ids, self._shares = problem.graph._ids, probabilities.mean(axis=0)
+        self._ids, self._shares = problem.graph.index, probabilities.mean(axis=0)
         return self
 
     @property
@@ -170,7 +170,7 @@ class Estimator(ABC):
         Parameters
         ----------
         nodes : sequence of ids, optional
-            Only these are scored, from at most 6,000 nodes around each.
+            Only these are scored, from at most 3,000 nodes around each.
         same_ids : bool, optional
             Whether a node with a fitted id is that node. By default it is, unless the ids only
             number the rows, and most of those nodes have kept neither their features nor their
@@ -222,7 +222,8 @@ class Estimator(ABC):
         if graph is None and features is None:
             raise TypeError("a model does not keep its data; give explain the graph and features")
         question = self._question(graph, features, same_ids)
-        predict, top = partial(self._answer, get_backend(self.backend)), check_count(top, "top", 0)
+        predict = partial(self._answer, get_backend(self.backend))
+        top = check_count(top, "top", 0)
         labels, found = self._predictor and self._predictor.labels, []
         classes = self.classes_, self._shares, self._fitted_nodes.positives_only
         for node in id_array(nodes, "nodes").tolist():
@@ -243,13 +244,15 @@ class Estimator(ABC):
         self._require_fit()
         if not hasattr(verified, "items"):
             raise TypeError("verified must be a mapping or a Series from ids to their classes")
-        given, known = dict(verified.items()), self.classes_.tolist()
+        given = dict(verified.items())
+        known = self.classes_.tolist()
         if unknown := [label for label in given.values() if label not in known]:
             raise ValueError(
                 f"verified has the class {unknown[0]!r}, and the model has {known[:10]}; a new "
                 "class needs a new fit"
             )
-        ids, codes = id_array(given, "verified"), [*map(known.index, given.values())]
+        ids = id_array(given, "verified")
+        codes = [*map(known.index, given.values())]
         added = dict(zip(map(str, ids.tolist()), codes, strict=True))
         self._fitted_nodes, rows = self._fitted_nodes.with_added(added), self._ids.find_all(ids)
         classes = indicators(np.array(codes, int), len(known))
@@ -259,8 +262,12 @@ class Estimator(ABC):
     def _question(self, graph: Any, features: Any, same_ids: bool | None) -> Question:
         self._require_fit()
         is_local = self._predictor is None or self._predictor.is_local
+        if self._encoder.n_columns and features is None and not isinstance(graph, Graph):
+            graph, features = None, graph  # as scikit-learn calls it
+        checked = graph_for(graph, features)
+        named = has_names(checked, graph, features)
         model = self._encoder, self._fitted_nodes, self._ids, is_local
-        return Question.of(graph, features, same_ids, *model)
+        return Question(checked, features, named, same_ids, *model)
 
     def _answer(self, backend: Backend, later: Later, rows: np.ndarray, plain: bool) -> np.ndarray:
         p, confirmed = self._predict(later, rows, backend, plain), later.confirmed[rows]
@@ -271,10 +278,11 @@ class Estimator(ABC):
     def _fitted_rows(self, nodes: Iterable[Hashable] | None) -> np.ndarray:
         if nodes is None:
             return np.arange(len(self.ids_))
-        if ((rows := self._ids.find_all(ids := id_array(nodes, "nodes"))) < 0).any():
-            raise ValueError(
-                f"nodes: {ids.item(rows.argmin())!r} was not in the fit; give its data too"
-            )
+        ids = id_array(nodes, "nodes")
+        rows = self._ids.find_all(ids)
+        if (rows < 0).any():
+            node = ids.item(rows.argmin())
+            raise ValueError(f"nodes: {node!r} was not in the fit; give its data too")
         return rows
 
     def estimate_accuracy(self) -> AccuracyEstimate:
@@ -307,12 +315,12 @@ class Estimator(ABC):
     def _restore(cls, archive: Archive) -> Self:
         settings, arrays = archive.settings, archive.arrays
         params, classes = settings["params"], settings["classes"]
-        model = cls(
-            **{key: params[key] for key in inspect.signature(cls).parameters.keys() & params.keys()}
-        )
+        names = inspect.signature(cls).parameters.keys() & params.keys()
+        model = cls(**{name: params[name] for name in names})
         trees = model_trees(archive)
         model._state, model._fitted_nodes, model._encoder, model._accuracy = map(from_tree, trees)
-        model._probabilities, n = arrays["probabilities"].copy(), len(arrays["probabilities"])
+        model._probabilities = arrays["probabilities"].copy()
+        n = len(arrays["probabilities"])
         model.classes_ = np.array(classes, object if isinstance(classes[0], str) else None)
         model.ids_ = restore_ids(arrays, n).take(np.arange(n))
         model._ids, model._shares = make_ids(model.ids_, "ids"), model._probabilities.mean(axis=0)

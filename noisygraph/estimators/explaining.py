@@ -107,17 +107,12 @@ class Explainer:
         linked, by_neighbour = self._neighbours(odds, unlabelled, alone)
         labelled = odds(by_others).item()
         calibrated, total = (odds(case, plain=False).item() for case in (by_others, later))
+        by_member = list(self._members(odds, by_others, labelled))
         parts = [
             Part("class sizes", None, prior, "how common the two classes are"),
             *_largest(by_column, top, "column", alone - prior, "columns"),
             *_largest(by_neighbour, top, "neighbour", linked - alone, "edges"),
-            *_largest(
-                [*self._members(odds, by_others, labelled)],
-                top,
-                "known member",
-                labelled - linked,
-                "labels nearby",
-            ),
+            *_largest(by_member, top, "known member", labelled - linked, "labels nearby"),
             Part("calibration", None, calibrated - labelled, "how far such evidence proved right"),
             Part("own label", None, total - calibrated, self._own_text()),
         ]
@@ -137,7 +132,8 @@ class Explainer:
             return prior, []
         n = len(present)
         copies = Graph.from_edges([], [], nodes=np.arange(n))
-        seen, nothing = np.full(n, self.later.seen[self.row]), np.full(n, -1)
+        seen = np.full(n, self.later.seen[self.row])
+        nothing = np.full(n, -1)
         each = odds(Later(copies, blanked, seen, nothing, np.ones(n, bool)), range(n))
         effects = each[-1] - np.where(present, each, prior)[:-1]
         return each.item(-1), [

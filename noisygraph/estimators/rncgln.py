@@ -54,7 +54,7 @@ class _Fitted:
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class RNCGLN(Estimator):
+class RNCGLN(Estimator, Hyperparameters):
     """Robust node classification under graph and label noise.
 
     Networks with linear self-attention are trained with a label loss and a graph contrastive loss.
@@ -114,25 +114,6 @@ class RNCGLN(Estimator):
     backend: str | Backend = "numpy"
     random_state: Any = 0
     progress: bool | None = None
-    closed_form_start: bool = True
-    width: int = 64
-    n_heads: int = 4
-    n_blocks: int = 1
-    hidden: int = 128
-    dropout: float = 0.3
-    learning_rate: float = 0.01
-    weight_decay: float = 3e-4
-    alpha: float = 0.1
-    temperature: float = 0.5
-    n_hops: int = 2
-    n_negatives: int | None = 128
-    batch_size: int | None = None
-    warm_up: int = 5
-    max_epochs: int = 100
-    patience: int = 4
-    pseudo_graph: bool = False
-    node_selection: bool = False
-    pseudo_labels: bool = False
 
     @classmethod
     def paper(cls, **params: Any) -> RNCGLN:
@@ -176,7 +157,7 @@ class RNCGLN(Estimator):
         backend: Backend,
         rng: np.random.Generator,
     ) -> tuple[_Fitted, np.ndarray, SpotChecks | None]:
-        hyper, n_nodes = Hyperparameters.of(self), problem.graph.n_nodes
+        hyper, n_nodes = self.checked(), problem.graph.n_nodes
         needed = memory_needed(problem) + training_memory(n_nodes, problem.n_classes, hyper)
         needed += self.closed_form_start * table_memory(problem)
         backend.require_memory(needed, "this fit")
@@ -190,7 +171,4 @@ class RNCGLN(Estimator):
         return self._state.model.predictor if isinstance(self._state.model, Blend) else None
 
     def _predict(self, later: Later, rows: np.ndarray, backend: Backend, plain: bool) -> np.ndarray:
-        model = self._state.model
-        if isinstance(model, Blend):
-            return model.predict(later, rows, backend, plain)
-        return model.predict(later, rows, backend)
+        return np.asarray(self._state.model.predict(later, rows, backend, plain))

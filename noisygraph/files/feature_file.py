@@ -125,7 +125,8 @@ def read_features(
     file = read_table(path, kind, {"id": id}, header, encoding, sheet, separator, nodes)
     key, positions = _choose_columns(file, columns, ignore, labels)
     node_ids, (rows,) = file.ids(key)
-    first, as_text = np.unique(rows, return_index=True)[1], file.positions(text)
+    first = np.unique(rows, return_index=True)[1]
+    as_text = file.positions(text)
     all_names = _distinct_names(file.names)
     names = {k: all_names[k] for k in positions}
     if labels is not None and _is_same(file, labels) and columns is None and len(first) < len(rows):

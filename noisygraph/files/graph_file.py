@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from noisygraph.data.classes import merge_spellings
 from noisygraph.data.graph import Graph
-from noisygraph.data.names import NEO4J_ID, examples, is_usual, usual
+from noisygraph.data.names import NEO4J_ID, examples, plain, usual
 from noisygraph.data.spelling import NUMBER, read_all
 from noisygraph.files.cells import log, pa, pc
 from noisygraph.files.formats import is_matrix, read_matrix
@@ -20,11 +20,8 @@ from noisygraph.files.values import read_values
 from noisygraph.storage.replacing import PathLike
 
 _MOST_UNNAMED_COLUMNS = 4  # source, target, weight and time; a wider table is likely a matrix
-_NODE_KINDS = re.compile(
-    "user|customer|account|author|person|item|product|movie|film|book|song|artist|paper|page|"
-    "device|card|merchant|shop|tag|group|gene|drug|disease|student|course"
-)
 _FEW_EDGES = 10  # In a graph this small, a pattern in the ids may be chance.
+_MANY_LOOPS = 5  # Where chance would join so many numbers to themselves, none is no chance.
 _UNIX_SECONDS = (6e8, 2.5e9)  # from 1989 to 2049
 
 
@@ -127,7 +124,8 @@ def _listed_edges(
     if bipartite:
         (left, i), (right, j) = (np.unique(end, return_inverse=True) for end in (i, j))
         side = table.names[ends[1]] if table.is_named else "target"
-        ids, j = np.concatenate([ids[left], f"{side}:" + ids[right]]), j + len(left)
+        ids = np.concatenate([ids[left], f"{side}:" + ids[right]])
+        j = j + len(left)
     elif bipartite is None and (sign := _sign_of_two_sides(table, ends, ids, i, j)):
         raise ValueError(
             f"{table.path} may be bipartite, with two kinds of node that are numbered alike: "
@@ -247,32 +245,33 @@ def _sign_of_two_sides(
     table: TableFile, ends: tuple[int, int], ids: np.ndarray, i: np.ndarray, j: np.ndarray
 ) -> str | None:
     """Return what suggests that the source 1 and the target 1 are different nodes."""
-    is_source, is_target = (np.bincount(end, minlength=len(ids)) > 0 for end in (i, j))
-    if not (is_source & is_target).any():
+    n_out, n_in = (np.bincount(end, minlength=len(ids)) for end in (i, j))
+    if not (loops_by_chance := n_out @ n_in / len(i)):
         return None
-    spaces = {found[2] for k in ends if (found := NEO4J_ID.search(table.names[k]))}
-    if len(spaces) > 1:
-        return f"its columns are {examples(table.names[k] for k in ends)}"
+    names = [table.names[k] for k in ends]
+    if len({found[2] for found in map(NEO4J_ID.search, names) if found}) > 1:
+        return f"its columns are {examples(names)}"
     if not all(map(str.isdecimal, ids)):
         return None
     if any(re.match(r"%\s*bip\b", line) for line in table.above):  # as in KONECT's files
         return "its first lines say so"
-    kinds = [_NODE_KINDS.findall(table.names[k].lower()) for k in ends]
-    if all(kinds) and not set(kinds[0]) & set(kinds[1]):
-        return f"its columns are {examples(table.names[k] for k in ends)}"
+    has_loops = (i == j).any()
+    if table.is_named and _name_two_things(names) and (has_loops or loops_by_chance < _MANY_LOOPS):
+        return f"its columns are {examples(names)}"
     low, high = sorted(map(int, ids[[i.max(), j.max()]]))
-    is_large = min(is_source.sum(), is_target.sum()) >= _FEW_EDGES
-    has_no_gaps = all(side[: side.sum()].all() for side in (is_source, is_target))
-    if low < 0.95 * high and has_no_gaps and (is_large or (i == j).any()):
+    sizes = np.count_nonzero([n_out, n_in], axis=1)
+    has_no_gaps = n_out[: sizes[0]].all() and n_in[: sizes[1]].all()
+    if low < 0.95 * high and has_no_gaps and (has_loops or sizes.min() >= _FEW_EDGES):
         return f"both count up from {ids[0]}, one to {low} and one to {high}"
-    if is_large and table.is_named and not any(is_usual(table.names[k]) for k in ends):
-        if 3 * low < high:
-            return f"the numbers of one side end at {low}, and those of the other at {high}"
-        log.warning(
-            f"{table.path}: {examples(table.names[k] for k in ends)} are numbered alike, and read "
-            "as one kind of node; give --bipartite if they are two, or --no-bipartite"
-        )
     return None
+
+
+def _name_two_things(names: list[str]) -> bool:
+    """Tell whether the ends' names are neither usual, nor letters, nor share three letters."""
+    first, second = (plain(name).removesuffix("id") for name in names)
+    is_shared = any(first[k : k + 3] in second for k in range(len(first) - 2))
+    are_usual = usual(names, "source") and usual(names, "target")
+    return not (are_usual or is_shared or len(first) == len(second) < 2)
 
 
 def _weights(table: TableFile, position: int, decimal: str | None) -> np.ndarray:

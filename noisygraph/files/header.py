@@ -63,7 +63,8 @@ def lay_out(
     rows = [cells[: max(k for k, cell in enumerate(cells) if cell) + 1] for _, cells in sample]
     check_width(path, max(map(len, rows)))
     top = find(rows)
-    start, width = top.row + top.is_header, max(map(len, rows[top.row :]))
+    start = top.row + top.is_header
+    width = max(map(len, rows[top.row :]))
     names = sample[top.row][1][:width] if top.is_header else [""] * width
     if separator in ("\t", " ") and {len(row) for row in rows[start:]} == {len(names) + 1}:
         names = ["", *names]  # R writes no cell above its row names.
@@ -119,7 +120,8 @@ class _Row:
         return alike
 
     def is_title(self) -> bool:
-        widths, first = Counter(map(len, self.below)), self.cells[0]
+        widths = Counter(map(len, self.below))
+        first = self.cells[0]
         width = max(widths, key=widths.__getitem__, default=len(self.cells))
         is_comment = first.startswith(("#", "%")) and len(self.cells) > width
         is_detail = first.endswith(":") and len(self.cells) == 2  # such as "Exported:, today"
@@ -152,8 +154,9 @@ class _Row:
 
     def stands_out(self, k: int) -> bool:
         """Tell whether cell `k` is a word above numbers, or above ids that all have digits."""
-        cell, column = self.cells[k], [text for text in self.column(k) if text.lower() not in GAPS]
-        tests = (
-            (BARE_NUMBER.fullmatch, _DIGITS.search) if column and cell.lower() not in GAPS else ()
-        )
+        cell = self.cells[k]
+        column = [text for text in self.column(k) if text.lower() not in GAPS]
+        if not column or cell.lower() in GAPS:
+            return False
+        tests = BARE_NUMBER.fullmatch, _DIGITS.search
         return any(not test(cell) and all(map(test, column)) for test in tests)

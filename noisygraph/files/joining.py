@@ -128,7 +128,8 @@ def _join(graph: Graph | None, parts: list[Any]) -> tuple[Graph, dict[Any, np.nd
 
 def _row_numbers(bare: NodeFeatures, nodes: np.ndarray, owner: str) -> np.ndarray:
     """Return the ids of a bare matrix, if the `nodes` show that its rows count from 0 or 1."""
-    n_rows, texts = bare.matrix.shape[0], set(map(str, nodes.tolist()))
+    n_rows = bare.matrix.shape[0]
+    texts = set(map(str, nodes.tolist()))
     for start, sign in (0, "0"), (1, str(n_rows)):
         numbers = list(map(str, range(start, start + n_rows)))
         if not texts or (sign in texts and texts.issubset(numbers)):

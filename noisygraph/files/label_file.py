@@ -171,7 +171,8 @@ def _choose_columns(table: TableFile, chosen: list[str | int]) -> tuple[dict[str
     positions = table.positions(chosen)
     if not chosen and (found := table.find("label")) is not None:
         # Among the labels of several sources, "group" is the batch, and "answer" is one of them.
-        name, others = [table.names[found]], table.spare([found])[1:]
+        name = [table.names[found]]
+        others = table.spare([found])[1:]
         is_batch = usual(name, "group") and _are_sources(table, others)
         is_one = usual(name, "answer") and _are_sources(table, [found, *others])
         positions = [] if is_batch or is_one else [found]
@@ -243,7 +244,8 @@ def _read_classes(
 
 def _check_answers(table: TableFile, positions: list[int], texts: np.ndarray, ask: bool) -> None:
     """Refuse cells that would become classes of their own, though they are none."""
-    keys, place = set(map(class_key, texts)), f"{table.path}: {table.names[positions[0]]!r} has"
+    keys = set(map(class_key, texts))
+    place = f"{table.path}: {table.names[positions[0]]!r} has"
     for text in texts:
         parts = [class_key(part.strip(" []'\"")) for part in re.split("[,;|]", text)]
         are_several = len(parts) > 1 and keys.issuperset(parts) and as_number(text) is None
@@ -291,7 +293,8 @@ def _are_sources(table: TableFile, positions: list[int]) -> bool:
 
     def agreement(shift: int) -> float:
         """Compare each column with the next, which is moved down by `shift` rows."""
-        first, second = codes[:-1], np.roll(codes[1:], shift, axis=1)
+        first = codes[:-1]
+        second = np.roll(codes[1:], shift, axis=1)
         both = (first >= 0) & (second >= 0)
         return float(np.mean(first[both] == second[both])) if both.sum() >= 30 else float(not shift)
 

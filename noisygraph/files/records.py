@@ -80,7 +80,8 @@ def _with_index(table: Any) -> tuple[Any, int]:
     n_levels = 0
     for level in (table.schema.pandas_metadata or {}).get("index_columns", []):
         if isinstance(level, dict):
-            name, values = level["name"], np.arange(level["start"], level["stop"], level["step"])
+            name = level["name"]
+            values = np.arange(level["start"], level["stop"], level["step"])
             is_default = name is None and (level["start"], level["step"]) == (0, 1)
             if not is_default and len(values) == len(table) and name not in table.column_names:
                 table = table.add_column(0, name or "", pa.array(values))

@@ -74,7 +74,8 @@ class TableFile:
         self.columns, self._lines, self._mixed = list(cells.columns), cells.lines, cells.mixed
         self.separator, self.above, self.declared = cells.separator, cells.above, cells.nodes
         self.names = [clean_id(name) or f"column {k}" for k, name in enumerate(cells.names, 1)]
-        self.width, self.parts = len(self.names), set[int]()
+        self.width = len(self.names)
+        self.parts = set[int]()
         self.is_named = any(cells.names)
         # pandas and R write their index first, and often without a name.
         self.n_unnamed = next((k for k, name in enumerate(cells.names) if name), 0)
@@ -147,7 +148,8 @@ class TableFile:
 
         An index of several levels is one id. Row numbers are doubted if ids could be elsewhere.
         """
-        found, is_chosen = self.find("id"), self.roles.get("id") is not None
+        found = self.find("id")
+        is_chosen = self.roles.get("id") is not None
         spare = [k for k in range(self.width) if k not in taken and k != found]
         if found is None and not spare:
             raise ValueError(f"{self.path} needs a column of ids; {self.describe()}")
@@ -236,7 +238,8 @@ class TableFile:
         is_grouped = np.zeros_like(is_gap)
         # Among words, NA or 1,500 may be an id. Among many numbers, it is what is left of one.
         if is_whole.sum() >= _MANY_IDS:
-            gaps, grouped = np.asarray(pc.is_in(lower, pa.array(GAPS))), matches(texts, _GROUPED)
+            gaps = np.asarray(pc.is_in(lower, pa.array(GAPS)))
+            grouped = matches(texts, _GROUPED)
             if (is_whole | gaps | grouped).all():
                 is_gap, is_grouped = gaps, grouped
         for is_bad, remedy in (
@@ -355,7 +358,8 @@ class TableFile:
             keep = np.ones(len(self), bool)
             keep[rows] = False
             self._distinct.clear()
-            self.columns, self._lines = [c.filter(keep) for c in self.columns], self._lines[keep]
+            self.columns = [c.filter(keep) for c in self.columns]
+            self._lines = self._lines[keep]
 
     def _drop_totals(self) -> None:
         last = self._row(len(self) - 1) if len(self) > 2 else [""]

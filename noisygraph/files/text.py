@@ -31,7 +31,8 @@ _QUOTED = r'"(?:[^"]++|"")*+"'
 def read_utf8(path: Path, encoding: str) -> bytes:
     """Return a text file as UTF-8, with LF line ends. A byte order mark overrules `encoding`."""
     opener: Callable[..., Any] = gzip.open if path.suffix.lower() == ".gz" else open
-    fallback, found = _encodings.Encoding(encoding, codecs.lookup(encoding)), io.BytesIO()
+    fallback = _encodings.Encoding(encoding, codecs.lookup(encoding))
+    found = io.BytesIO()
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     try:
         with opener(path, "rb") as file:
@@ -202,11 +203,9 @@ def _evened(row: str, n_cells: int, separator: str, width: int) -> str | None:
 def _check_quotes(path: Path, body: memoryview, separator: str, first: int) -> None:
     """Refuse a stray quote, which would swallow the rows below it."""
     mark = re.escape(separator)
-    inside_a_cell, whole_cell, within_a_line = (
-        rf'(?<=[^{mark}\n])"',
-        rf"{_QUOTED}(?= *(?:[{mark}\n]|\Z))",
-        r'"[^"\n]*+"(?!")',
-    )
+    inside_a_cell = rf'(?<=[^{mark}\n])"'
+    whole_cell = rf"{_QUOTED}(?= *(?:[{mark}\n]|\Z))"
+    within_a_line = r'"[^"\n]*+"(?!")'
     good = re.match(f'(?:[^"]++|{inside_a_cell}|{whole_cell}|{within_a_line})*+'.encode(), body)
     if good and good.end() < len(body):
         line = first + good[0].count(b"\n")

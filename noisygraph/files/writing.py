@@ -36,14 +36,9 @@ def unescape(text: str) -> str:
 def written_here(names: Sequence[str]) -> bool:
     """Tell whether a table with this header is one of ours, and so has escaped text."""
     header = tuple(map(plain, names))
-    is_cluster = header == MEMBER_COLUMNS or header[:5] == (
-        *MEMBER_COLUMNS,
-        "ties",
-        "share",
-        "path",
-    )
-    is_result = header in (PREDICTION_COLUMNS, tuple(map(plain, CLEANED_COLUMNS)))
-    return is_result or is_cluster or "verdict" in header
+    results = PREDICTION_COLUMNS, tuple(map(plain, CLEANED_COLUMNS)), MEMBER_COLUMNS
+    is_cluster = header[:5] == (*MEMBER_COLUMNS, "ties", "share", "path")
+    return header in results or is_cluster or "verdict" in header
 
 
 def write_csv(file: TextIO, table: Mapping[str, np.ndarray]) -> None:

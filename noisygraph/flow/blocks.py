@@ -66,7 +66,8 @@ class BlockDiffusion:
         """Add masses at distinct rows. Return False if some were cut to fit their component."""
         part, load = self.graph.component[rows], self._load[:, column]
         parts, place = np.unique(part, return_inverse=True)
-        wanted, room = np.bincount(place, masses), self.graph.capacity[parts] - load[parts]
+        wanted = np.bincount(place, masses)
+        room = self.graph.capacity[parts] - load[parts]
         fits = np.minimum(wanted, _FULL * room)
         load[parts] += fits
         masses = masses * (fits / np.maximum(wanted, 1e-300))[place]

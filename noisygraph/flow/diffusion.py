@@ -73,7 +73,8 @@ class _Spreading(Region):
 
     def pour(self, rows: Any, masses: Any) -> Self:
         """Add mass at some rows: one amount for all, or one for each. Return this diffusion."""
-        numbers, amounts = self.meet(rows), HOST.asarray(masses, np.float64).tolist()
+        numbers = self.meet(rows)
+        amounts = HOST.asarray(masses, np.float64).tolist()
         if np.ndim(masses) > 1 or len(amounts) not in (1, len(numbers)):
             raise ValueError(f"give one mass, or one for each of the {len(numbers)} rows")
         for amount in amounts:
@@ -93,9 +94,8 @@ class _Spreading(Region):
     @property
     def mass(self) -> float:
         """All the mass that has been poured."""
-        return float(self.state["mass"]) + sum(
-            self.memory.masses[: self.state["n_poured"]].tolist()
-        )
+        waiting = self.memory.masses[: self.state["n_poured"]]
+        return float(self.state["mass"]) + sum(waiting.tolist())
 
     def _in_order(self, kept: ndarray) -> ndarray:
         """Return the numbers of the nodes in the mask `kept`, by falling potential."""
@@ -214,9 +214,8 @@ class PageRank(_Spreading):
         **weighting: Any,
     ) -> None:
         super().__init__(graph, scores, epsilon, sink="degree", **weighting)
-        self.state["teleport"] = check_number(
-            check_positive(teleport, "teleport"), "teleport", 0, 1
-        )
+        check_positive(teleport, "teleport")
+        self.state["teleport"] = check_number(teleport, "teleport", 0, 1)
 
     def solve(self, tol: float = 1e-6) -> Ranking:
         """Push until no node's residual is over `tol` times its degree in the graph."""
@@ -261,5 +260,6 @@ def _push(graph: tuple, scores: tuple, arrays: Memory) -> int:
         if lacking != DONE:
             return lacking
         solver.pour(state, arrays)
-        status, work = solver.push_step(state, arrays), work + state.n_edges + 1
+        status = solver.push_step(state, arrays)
+        work += state.n_edges + 1
     return status

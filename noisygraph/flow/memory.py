@@ -82,7 +82,8 @@ class Memory(NamedTuple):
 
     @classmethod
     def empty(cls, n_nodes: int, n_edges: int) -> "Memory":
-        n, n_links = n_nodes + 1, n_edges // 2 + 1
+        n = n_nodes + 1
+        n_links = n_edges // 2 + 1
         by_node = (np.empty(n, kind) for kind in (NODE, float, np.int64, ACTIVE))
         kept = [np.zeros(1, STATE), np.empty(8 * n, np.int32), *by_node, np.empty(n_edges, EDGE)]
         kept += [np.empty(n_links, LINK), np.empty(n)]
@@ -119,7 +120,9 @@ def describe(state: Record, graph: tuple, nodes: ndarray, potentials: ndarray) -
     for i in range(state.n_described, state.n_met):
         node = nodes[i]
         row = np.int64(node.row)
-        node.degree, node.count, node.score = degree[row], indptr[row + 1] - indptr[row], np.nan
+        node.degree = degree[row]
+        node.count = indptr[row + 1] - indptr[row]
+        node.score = np.nan
         node.sink = np.float64(node.count) if state.rough else node.degree
         node.source = node.held = node.expected = potentials[i] = 0.0
         node.start, node.stop, node.place = 0, 0, WAITING
@@ -162,7 +165,9 @@ def open_queued(
                     table[slot], nodes[size].row = size, row
                     size += 1
                 edge = edges[np.uint64(n_edges)]
-                edge.tail, edge.head, edge.flow = i, table[slot], weights[entry]
+                edge.tail = i
+                edge.head = table[slot]
+                edge.flow = weights[entry]
                 n_edges += 1
             node.stop = n_edges
     state.n_met, state.n_edges = size, n_edges

@@ -19,6 +19,7 @@ Reader = Callable[[ndarray], ndarray]
 """Takes rows of the graph and returns one value for each."""
 
 EPSILON = 0.05  # the paper's factor on an edge whose ends' flags differ
+SINK = "degree"
 SCORE_TYPES = bool, np.int64, np.float64  # of the arrays that the kernels read in place
 # Fresh memory costs more than a small diffusion, so regions pass on their arrays: up to this many
 # sets, for up to this many nodes and edges, which is 46 MB each.
@@ -68,8 +69,8 @@ def prepare(graph: Any) -> Prepared:
     """
     if isinstance(graph, Prepared):
         return graph
-    if hasattr(graph, "_stored"):
-        arrays, check_rows = graph._stored.for_kernels()
+    if hasattr(graph, "stored"):
+        arrays, check_rows = graph.stored.for_kernels()
         return Prepared(tuple(map(read_only, arrays)), graph.volume, check_rows)
     matrix = _checked(graph)
     degree = matrix @ np.ones(matrix.shape[0])
@@ -137,7 +138,7 @@ class Region:
         epsilon: float = EPSILON,
         *,
         target: float | None = None,
-        sink: Any = "degree",
+        sink: Any = SINK,
         similarity: Callable[[ndarray, ndarray], ndarray] | None = None,
         inside: Any = (),
         outside: Any = (),
@@ -158,7 +159,8 @@ class Region:
             state["target"] = check_number(target, "target", -math.inf)
         if self._read_scores or self._read_sinks or similarity or self.graph.check_rows:
             state["asks"] = True
-        n_inside, numbers = len(set(self.meet(inside, "inside"))), self.meet(outside, "outside")
+        n_inside = len(set(self.meet(inside, "inside")))
+        numbers = self.meet(outside, "outside")
         if numbers and min(numbers) < n_inside:
             raise ValueError("a row is both inside and outside; remove it from one")
         state, epsilon = self.state, check_number(epsilon, "epsilon", 0, 1)
@@ -252,7 +254,8 @@ class Region:
     def _interpret(self, function: Callable[..., int]) -> bool:
         """Run a kernel's source, for as long as that is cheap. Return whether it is done."""
         while Region._seconds_interpreted < _MOST_SECONDS and self.size <= _TINY:
-            start, room = time.perf_counter(), self.memory._replace(edges=self.memory.edges[:_TINY])
+            start = time.perf_counter()
+            room = self.memory._replace(edges=self.memory.edges[:_TINY])
             arrays = Memory(*(a.view((np.record, a.dtype)) if a.dtype.names else a for a in room))
             with np.errstate(all="ignore"):  # The hash overflows on purpose.
                 status = function(self.graph.arrays, self.scores, arrays)

@@ -121,7 +121,8 @@ def _admit(
         new.x = new.inverse = diag = eliminated = 0.0
         exits = 1
         for e in range(node.start, node.stop):
-            w, k = edges[e].flow, np.int64(nodes[edges[e].head].place)
+            w = edges[e].flow
+            k = np.int64(nodes[edges[e].head].place)
             diag += w
             if w > 0 and k < 0:
                 exits += 1
@@ -243,14 +244,17 @@ def _conjugate_gradient(
     product with that costs just the two triangular solves (Eisenstat's trick).
     """
     n, links = state.n_active, links[: state.n_links]
-    scale, gap, r = vectors[:n], vectors[n : 2 * n], vectors[2 * n : 3 * n]
+    scale = vectors[:n]
+    gap = vectors[n : 2 * n]
+    r = vectors[2 * n : 3 * n]
     p, t = vectors[3 * n : 4 * n], vectors[4 * n : 5 * n]
     u, dx = vectors[5 * n : 6 * n], vectors[6 * n : 7 * n]
     worst, limits = 1e-300, _limits(state)
     for k in range(n):
         member = active[k]
         node, ends[k], dx[k] = nodes[member.node], member.last_link, 0.0
-        scale[k], gap[k] = np.sqrt(member.inverse), 2 - member.diag * member.inverse
+        scale[k] = np.sqrt(member.inverse)
+        gap[k] = 2 - member.diag * member.inverse
         r[k] = scale[k] * (node.held - node.sink)
         if member.inverse > 0:
             worst = max(worst, abs(node.held - node.sink) / _allowance(limits, node.sink))

@@ -91,5 +91,6 @@ def measure_prefixes(
             slot = np.uint64(slot_of(table, n_slots, nodes, np.int64(indices[e]), len(degree)))
             inward += weights[e] * inside[np.uint64(table[slot] + 1)]
         inside[order[k] + 1] = 1.0
-        volume, cut = volume + node.degree, cut + node.degree - 2 * inward
+        volume += node.degree
+        cut += node.degree - 2 * inward
         volumes[k], conductances[k] = volume, conductance(cut, volume, total)

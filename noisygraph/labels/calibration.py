@@ -228,7 +228,8 @@ def _newton_step(
     The outer products of the nodes' gradients stand in for the Hessian (BHHH).
     """
     each, n = node_gradients(at, scores, votes), len(scores)
-    gradient, curvature = each @ weights, (each * weights) @ each.T
+    gradient = each @ weights
+    curvature = (each * weights) @ each.T
     precision = prior.at(at.coefficients)[1]
     gradient[:n] += precision @ (prior.mean - at.coefficients)
     curvature[:n, :n] += precision

@@ -67,9 +67,11 @@ def blind_chance(
     of them are wrong; `listed` marks the rows at its top. A search that made only a part of the
     rows shows in their `shift`, from `shift_evidence`.
     """
-    rows, has_label = np.arange(len(labels)), labels >= 0
+    rows = np.arange(len(labels))
+    has_label = labels >= 0
     named = named_classes(allowed)
-    wrong, right = has_label & ~allowed[rows, labels], has_label & named[rows, labels]
+    wrong = has_label & ~allowed[rows, labels]
+    right = has_label & named[rows, labels]
     sound = belief[rows, labels]
     found = np.column_stack([wrong, right, named])
     expected = np.column_stack([has_label * (1 - sound), has_label * sound, belief])

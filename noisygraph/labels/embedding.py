@@ -11,7 +11,8 @@ from noisygraph import linalg
 from noisygraph.backends import Array, Backend, Sparse
 from noisygraph.backends.blocked import Columns, map_columns
 from noisygraph.backends.memory import sample_rows
-from noisygraph.data.features import Features, Matrix, Scaling, dense, has_features
+from noisygraph.data.encoding.scaling import Scaling
+from noisygraph.data.features import Features, Matrix, dense, has_features
 from noisygraph.storage.schema import record
 
 WIDTH = 192  # directions kept of wide features; time and memory grow with it
@@ -66,7 +67,8 @@ class FeatureMap:
             return self
         smooth = linalg.normalise(weights, loops=True)[rows]
         reached = np.unique(smooth.indices)
-        smooth, x = smooth[:, reached], self.scaling.apply(features[reached])
+        smooth = smooth[:, reached]
+        x = self.scaling.apply(features[reached])
         s, s_t, forward, back = (_upload(m, backend) for m in (smooth, smooth.T, x, x.T))
         centre = backend.to_device(self.mean)
 
@@ -109,9 +111,9 @@ def embed_columns(feature_map: FeatureMap | None, features: Features, backend: B
 
 
 def _embed(backend: Backend, x: Features, feature_map: FeatureMap | None) -> Array:
-    return (
-        backend.to_device(np.asarray(x)) if feature_map is None else feature_map.apply(x, backend)
-    )
+    if feature_map is None:
+        return backend.to_device(np.asarray(x))
+    return feature_map.apply(x, backend)
 
 
 def _kept_variance(x: sp.csr_array, axes: np.ndarray) -> float:
@@ -151,7 +153,8 @@ class Structure:
 
     def extend(self, seen: np.ndarray, weights: sp.csr_array, backend: Backend) -> Array:
         """Give node i the row `seen[i]`, or, if that is -1, the direction of its neighbours."""
-        known, new = self.embedding[seen], np.flatnonzero(seen < 0)
+        known = self.embedding[seen]
+        new = np.flatnonzero(seen < 0)
         known[new] = 0
         z = backend.to_device(known)
         z[backend.to_device(new)] = backend.unit_rows(

@@ -85,13 +85,16 @@ class SpotChecks:
         """Return what is known of the errors among these classes (n,)."""
         at = np.arange(len(self.rows)), codes[self.rows]
         chance = 1 - self.p[np.arange(len(codes)), codes]
-        doubt, least = chance.copy(), np.zeros(len(codes), bool)
-        doubt[self.rows], least[self.rows] = 1 - self.held_out[at], ~self.allowed[at]
+        doubt = chance.copy()
+        least = np.zeros(len(codes), bool)
+        doubt[self.rows] = 1 - self.held_out[at]
+        least[self.rows] = ~self.allowed[at]
         return Errors(doubt, chance, least, least | ~self.settled)
 
     def wrong_labels(self, codes: ndarray) -> Count:
         """Count the wrong ones among the labels `codes` (n,), where -1 is none."""
-        errors, seen = self.errors(codes), self.reviewed & (codes >= 0)
+        errors = self.errors(codes)
+        seen = self.reviewed & (codes >= 0)
         known = [x[seen].sum() for x in (errors.chance, errors.least, errors.most)]
         return Count(*np.add(known, self._unreviewed(errors, [codes >= 0], _FOR_LABELS)).tolist())
 
@@ -130,7 +133,8 @@ class SpotChecks:
             return count(urn_totals((z - doubt)[drawn], *prior, len(z), rng), z)
 
         mean = (chance - doubt)[drawn].sum() / (drawn.sum() + 1)
-        low, high = draws(least, 1 - caution), draws(most, caution)
+        low = draws(least, 1 - caution)
+        high = draws(most, caution)
         # Spot checks that found no error prove none.
         return float(count(len(doubt) * mean, chance)), low * least[drawn].any(), high
 

@@ -207,9 +207,8 @@ class Spreading:
         walk = operator, labels.folds[:, None].astype(np.int32), self.restart, self.steps
 
         mass, sent = np.zeros((n, self.n_classes), np.float32), np.zeros((n_places, self.n_classes))
-        for strip, (some, totals) in map_columns(
-            context.backend, _walk, [source, codes, folds], *walk
-        ):
+        walked = map_columns(context.backend, _walk, [source, codes, folds], *walk)
+        for strip, (some, totals) in walked:
             mass[:, codes[strip][0] : codes[strip][-1] + 1] += some
             sent[folds[strip], codes[strip]] = totals
         if self.balanced:

@@ -95,9 +95,8 @@ class LabelFit:
         codes = self.ensemble.labels.codes
         sizes = np.bincount(codes[codes >= 0], minlength=n_classes)
         blind = _PSEUDO_COUNT / (int(sizes.sum()) + _PSEUDO_COUNT)
-        some = self.predictor.scores(
-            last, self.context, self.ensemble.votes.voted[:: 1 + sizes.sum() // _SAMPLE]
-        )
+        rows = self.ensemble.votes.voted
+        some = self.predictor.scores(last, self.context, rows[:: 1 + sizes.sum() // _SAMPLE])
         atypical = _ATYPICAL * (1 - HOST.softmax(some).max(axis=1).mean())
         floor = (blind / n_classes + atypical * sizes / sizes.sum()).astype(np.float32)
         predictor = self.predictor.then(
@@ -106,7 +105,6 @@ class LabelFit:
             Layer("log prior", ["prior"], [1 - blind], "log", floor),
             Product("informed prior", ["log prior", "informed"]),
         )
-        rows = self.ensemble.votes.voted
         log_prior = predictor.scores("informed prior", self.context, rows)
         evidence = self._with_lookalikes(self.ensemble, rows, log_prior)
         for part in blocks(len(rows), 8 * n_classes):
@@ -115,9 +113,8 @@ class LabelFit:
         if not self.problem.annotations.positives_only:
             evidence[self.learnt[rows]] = 0  # Step 3 adds a verdict to its own node.
         votes = Stored.of("people", len(codes), rows, evidence)
-        return predictor.then(
-            votes, Layer("belief", ["informed prior", "people"], [1.0, 1.0], "softmax")
-        )
+        last_step = Layer("belief", ["informed prior", "people"], [1.0, 1.0], "softmax")
+        return predictor.then(votes, last_step)
 
     @cached_property
     def unjudged(self) -> ndarray:
@@ -153,19 +150,17 @@ class LabelFit:
             return log_prior.copy()
         rng, held_out = np.random.default_rng(self.seed), np.searchsorted(rows, ensemble.rows)
         alike = lookalike_scores(self.context, ensemble.labels, rows, ensemble.votes.n_classes, rng)
-        scores, votes = (
-            np.stack([log_prior[held_out], alike[held_out]]),
-            ensemble.votes[ensemble.rows],
-        )
-        a, b = maximise(
-            scores, _WITH_LOOKALIKES, votes, ensemble.hypotheses.mean
-        ).coefficients.tolist()
+        scores = np.stack([log_prior[held_out], alike[held_out]])
+        votes = ensemble.votes[ensemble.rows]
+        fit = maximise(scores, _WITH_LOOKALIKES, votes, ensemble.hypotheses.mean)
+        a, b = fit.coefficients.tolist()
         alike *= b
         alike += a * log_prior
         return alike
 
     def _belief(self, ensemble: Ensemble, rows: ndarray, log_prior: ndarray) -> ndarray:
-        votes, share = ensemble.votes[rows], self.unjudged[ensemble.labels.codes[rows], None]
+        votes = ensemble.votes[rows]
+        share = self.unjudged[ensemble.labels.codes[rows], None]
         if self.problem.annotations.positives_only:  # without the verdicts that served as labels
             votes = Votes.once(self.codes[rows], 2)
         belief = ensemble.hypotheses.belief(votes, log_prior)
@@ -189,10 +184,8 @@ def fit_labels(
     """Take step 1."""
     annotations, n, n_classes = problem.annotations, problem.graph.n_nodes, problem.n_classes
     seed = int(rng.integers(2**32))
-    machine, (votes, learnt) = (
-        machine_votes(annotations, n_classes),
-        people_votes(annotations, n_classes),
-    )
+    machine = machine_votes(annotations, n_classes)
+    votes, learnt = people_votes(annotations, n_classes)
     codes = first_labels(annotations, machine, votes)
     best = np.where(annotations.verified >= 0, annotations.verified, codes)
 
@@ -251,21 +244,15 @@ def people_votes(annotations: Annotations, n_classes: int) -> tuple[Votes, ndarr
     Beside known positives, every other node has the vote 0. A verdict on a node that no person
     labelled is a label like any other, unless machines gave all the labels.
     """
-    n, by_people = len(annotations.verified), (annotations.made_by == "people")[annotations.sources]
-    nodes, sources, codes = (
-        x[by_people] for x in (annotations.nodes, annotations.sources, annotations.codes)
-    )
+    n = len(annotations.verified)
+    nodes, sources, codes = annotations.entries_by("people")
     voted = np.bincount(nodes, minlength=n) > 0
     if annotations.positives_only:
         learnt = ~voted & (annotations.verified == 1)
         return Votes.of(np.arange(n), np.zeros(n, int), voted | learnt, n, 2), learnt
 
-    learnt = (
-        ~voted
-        & (annotations.verified >= 0)
-        & ~annotations.vouched
-        & (len(nodes) > 0 or not annotations.by_machines)
-    )
+    learnt = ~voted & (annotations.verified >= 0) & ~annotations.vouched
+    learnt &= len(nodes) > 0 or not annotations.by_machines
     rows = np.flatnonzero(learnt)
     if len(nodes) and len(rows):  # As many serve as were likely chosen blind to their classes.
         shares = np.tile(np.bincount(codes, minlength=n_classes) / len(codes), (len(rows), 1))
@@ -291,11 +278,12 @@ def first_labels(
         return labelled.astype(np.int32)
     codes = consensus(votes, noise or Noise.untested(votes))[0]
     if labelled.any():
-        people = annotations.nodes[(annotations.made_by == "people")[annotations.sources]]
+        people = annotations.entries_by("people")[0]
         codes[np.bincount(people, minlength=len(votes)) == 0] = UNLABELLED
     if machine is not None:
         rows = np.flatnonzero((machine.places >= 0) & (codes < 0) & (labelled | ~labelled.any()))
-        logits, place = machine.values[machine.places[rows]], np.full(len(codes), -1)
+        logits = machine.values[machine.places[rows]]
+        place = np.full(len(codes), -1)
         place[rows] = np.arange(len(rows))
         given = place[annotations.nodes] >= 0
         named = np.zeros(logits.shape, bool)
@@ -317,7 +305,6 @@ def _batch_doubt(
     checked = annotations.reviewed[rows]
     agreement[checked] = (annotations.verified == codes)[rows[checked]]
     doubt = np.zeros(len(codes), np.float32)
-    doubt[rows] = batch_rates(annotations.groups[rows], agreement, n_classes)[
-        annotations.groups[rows]
-    ]
+    batches = annotations.groups[rows]
+    doubt[rows] = batch_rates(batches, agreement, n_classes)[batches]
     return doubt

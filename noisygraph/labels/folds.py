@@ -10,8 +10,8 @@ from numpy import ndarray
 from scipy.sparse.csgraph import connected_components
 
 from noisygraph.backends import HOST, Backend
-from noisygraph.data.neighbours import nearest_rows
 from noisygraph.labels.views import OWN, Views
+from noisygraph.linalg.neighbours import nearest_rows
 
 NO_FOLD = -1
 _SKETCH = 32  # random directions in which nodes are compared
@@ -25,7 +25,9 @@ def find_units(
     views: Views, rows: ndarray, groups: ndarray | None, backend: Backend, rng: np.random.Generator
 ) -> ndarray | None:
     """Return a unit for each node, or None if each of the labelled `rows` is on its own."""
-    n, m, own = views.weights.shape[0], len(rows), views.columns[OWN]
+    n = views.weights.shape[0]
+    m = len(rows)
+    own = views.columns[OWN]
     directions = np.zeros((views.width, _SKETCH), np.float32)
     directions[own] = rng.standard_normal((own.stop, _SKETCH))
     table, dots = nearest_rows(
@@ -72,7 +74,8 @@ def without_one_sided(folds: ndarray, codes: ndarray, n_folds: int) -> ndarray:
 
     They could not be judged fairly, and every expert should learn from them.
     """
-    rows, folds = np.flatnonzero(folds >= 0), folds.copy()
+    rows = np.flatnonzero(folds >= 0)
+    folds = folds.copy()
     cells = codes[rows].astype(np.int64) * n_folds + folds[rows]
     alone = np.bincount(cells)[cells] > _ONE_SIDED * np.bincount(codes[rows])[codes[rows]]
     folds[rows[alone]] = NO_FOLD

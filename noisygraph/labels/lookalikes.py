@@ -4,9 +4,9 @@ import numpy as np
 from numpy import ndarray
 
 from noisygraph.backends import HOST
-from noisygraph.data.neighbours import nearest_rows
 from noisygraph.labels.experts import Context, TrainingLabels
 from noisygraph.labels.views import OWN, TWO_HOPS
+from noisygraph.linalg.neighbours import nearest_rows
 
 _N_LOOKALIKES = 20
 _SEARCH_EFFORT = 300_000  # rows in all the trees of the search, which keeps it to about a second
@@ -26,9 +26,8 @@ def lookalike_scores(
     """
     views = context.views
     most = max(_PROFILE_SIZE // (2 * len(rows)), 8)
-    columns = np.concatenate(
-        [np.arange(views.width)[views.columns[k]][:most] for k in (OWN, TWO_HOPS)]
-    )
+    leading = (np.r_[views.columns[view]][:most] for view in (OWN, TWO_HOPS))
+    columns = np.concatenate(list(leading))
     picker = np.eye(views.width, dtype=np.float32)[:, columns]
     profiles = HOST.unit_rows(views.matrix.times(rows, picker))
     table, dots = nearest_rows(profiles, _N_LOOKALIKES, rng, _SEARCH_EFFORT, context.backend)

@@ -21,10 +21,10 @@ from noisygraph.backends import HOST, Array, Backend
 from noisygraph.backends.memory import sample_rows
 from noisygraph.data.labels import UNLABELLED, Annotations, indicators
 from noisygraph.labels.experts import Context, Expert, Linear, Stored, TrainingLabels
-from noisygraph.labels.ridge import Ridge, standardised
 from noisygraph.labels.training import sample_size
 from noisygraph.labels.views import OWN, PAGERANK
 from noisygraph.labels.votes import Votes
+from noisygraph.linalg.ridge import Ridge, standardised
 
 _SAMPLE = 8000  # nodes, plenty for so few columns
 _ACCURACY = 0.85  # of a vote, before any evidence
@@ -47,22 +47,16 @@ def machine_votes(annotations: Annotations, n_classes: int) -> Stored | None:
     """Return the logits that models, rules and probabilities give, or None if there are none."""
     n, kinds = len(annotations.verified), annotations.made_by[annotations.sources]
     voted = np.bincount(annotations.nodes[kinds != "people"], minlength=n) > 0
-    given = (
-        np.zeros(n, bool)
-        if annotations.probabilities is None
-        else annotations.probabilities.sum(axis=1) > 0
-    )
+    given = np.zeros(n, bool)
+    if annotations.probabilities is not None:
+        given = annotations.probabilities.sum(axis=1) > 0
     if not len(rows := np.flatnonzero(voted | given)):
         return None
 
-    def votes_of(kind: str) -> Votes:
-        nodes, sources, codes = (
-            x[kinds == kind] for x in (annotations.nodes, annotations.sources, annotations.codes)
-        )
-        return Votes.of(nodes, sources, codes, n, n_classes)[rows]
-
+    models = Votes.of(*annotations.entries_by("model"), n, n_classes)[rows]
+    rules = Votes.of(*annotations.entries_by("rule"), n, n_classes)[rows]
     lead = np.float32(np.log(_ACCURACY / (1 - _ACCURACY) * (n_classes - 1)))
-    logits, rules = votes_of("model").counts(), votes_of("rule")
+    logits = models.counts()
     n_models = HOST.row_sums(logits) + given[rows]
     logits *= lead
     if annotations.probabilities is not None:

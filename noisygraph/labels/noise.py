@@ -74,7 +74,8 @@ class Noise:
             table[new] = self.table[old]
         logs = votes.matrix @ np.log(table, dtype=np.float32)
         if len(rows := np.flatnonzero(votes.doubt)):
-            doubt, top = votes.doubt[rows, None], logs[rows].max(axis=1, keepdims=True)
+            doubt = votes.doubt[rows, None]
+            top = logs[rows].max(axis=1, keepdims=True)
             sound = np.exp(logs[rows] - top)
             wrong = (sound.sum(axis=1, keepdims=True) - sound) / (votes.n_classes - 1)
             logs[rows] = top + np.log((1 - doubt) * sound + doubt * wrong + 1e-30)
@@ -90,8 +91,10 @@ class Noise:
             share = _MAJORITY_WEIGHT * (1 - _FEW_VOTES / np.maximum(votes.totals, _FEW_VOTES))
             belief = belief + share * (votes.shares - belief)
         counts = (votes.by_ballot @ (belief * (1 - votes.doubt[:, None]))).astype(np.float64)
-        totals, right = votes.by_source @ counts, votes.by_source @ (counts * votes.names)
-        given, wrong = totals.sum(axis=1), (totals - right).sum(axis=1)
+        totals = votes.by_source @ counts
+        right = votes.by_source @ (counts * votes.names)
+        given = totals.sum(axis=1)
+        wrong = (totals - right).sum(axis=1)
         pooled = (wrong.sum() + 0.1) / (given.sum() + 0.5)
         rates = (wrong + _POOLING * pooled) / (given + _POOLING)
         accuracy = np.repeat(1 - rates[:, None], votes.n_classes, axis=1)

@@ -44,10 +44,8 @@ _POSITIVES_MIXES = (
 _SPREAD, _MACHINE_SPREAD = 0.12, 0.5
 _LOOSE_SPREAD = 1.0  # of the one coefficient that a rare class needs to be large
 _AS_GOOD_AS_MACHINES = 30  # people's labels for each class
-_MOST_HELD_OUT, _HELD_OUT_A_SOURCE = (
-    20_000,
-    100,
-)  # nodes; a dozen coefficients gain nothing from more
+# In nodes. A dozen coefficients gain nothing from more.
+_MOST_HELD_OUT, _HELD_OUT_A_SOURCE = 20_000, 100
 
 
 @dataclass(frozen=True)
@@ -126,35 +124,40 @@ class EnsembleTrainer:
         rows, weights = self._held_out(labels, votes)
         scores, held_out = score_all(experts, self.context, rows), votes[rows]
 
+        spreads = self._spreads(experts, scores)
         share = len(rows) / (len(rows) + _AS_GOOD_AS_MACHINES * n_classes) if self.machines else 1
-        names = [expert.name for expert in self.machines]
-        spreads = dict.fromkeys(names, _MACHINE_SPREAD)
-        if self.positives_only:
-            spreads["class sizes"] = _LOOSE_SPREAD
-        elif len(rows):  # A mode that no held-out node comes near cannot be judged.
-            modes = scores[[expert.name for expert in experts].index("modes")]
-            spreads["modes"] = _LOOSE_SPREAD * (float(modes.var()) + 1e-3)
         mix, plain = _POSITIVES_MIXES if self.positives_only else _USUAL_MIXES
-        full, alone = (
-            {name: share * a for name, a in own.items()}
-            | {name: (1 - share) * a for name, a in zip(names, self.usual, strict=True)}
-            for own in ({x.name: mix.get(x.name, 0.0) for x in experts}, plain)
-        )
+        full = self._with_machines({x.name: mix.get(x.name, 0.0) for x in experts}, share)
+        alone = self._with_machines(plain, share)
         first = full if self.context.views.weights.nnz else alone
         used = [k for k, expert in enumerate(experts) if expert.name in first]
-        prior, mixes = prior_of(first, spreads), np.zeros((3, len(experts)))
-        if self.positives_only:
-            mixes[:, used], hypotheses = _calibrate_positives(
-                scores[used], prior, held_out, weights
-            )
-        else:
-            mixes[:, used], hypotheses = calibrate(scores[used], prior, held_out)
+        prior = prior_of(first, spreads)
+        mixes = np.zeros((3, len(experts)))
+        problem = scores[used], prior, held_out
+        mixes[:, used], hypotheses = (
+            _calibrate_positives(*problem, weights) if self.positives_only else calibrate(*problem)
+        )
         ensemble = Ensemble(experts, mixes, labels, votes, hypotheses, rows, scores, weights)
         if first is full:
             voting = [x.name for x in experts if isinstance(x, Spreading | Neighbours)]
             remote = {name: a for name, a in full.items() if name not in voting}
             mixes[1:] = [ensemble.weighed(usual, spreads).coefficients for usual in (remote, alone)]
         return ensemble
+
+    def _spreads(self, experts: list[Expert], scores: ndarray) -> dict[str, float]:
+        """Return the prior deviations of the coefficients that may stray from the usual mix."""
+        spreads = {expert.name: _MACHINE_SPREAD for expert in self.machines}
+        if self.positives_only:
+            spreads["class sizes"] = _LOOSE_SPREAD
+        elif scores.size:  # A mode that no held-out node comes near cannot be judged.
+            modes = scores[[expert.name for expert in experts].index("modes")]
+            spreads["modes"] = _LOOSE_SPREAD * (float(modes.var()) + 1e-3)
+        return spreads
+
+    def _with_machines(self, mix: Mapping[str, float], share: float) -> dict[str, float]:
+        """Return a mix in which people's experts have that `share`, and machines the rest."""
+        theirs = {x.name: (1 - share) * a for x, a in zip(self.machines, self.usual, strict=True)}
+        return {name: share * a for name, a in mix.items()} | theirs
 
     def _labels(self, votes: Votes, noise: Noise) -> TrainingLabels:
         """Return what each node's votes add up to, weighted by how much that can teach."""
@@ -164,10 +167,8 @@ class EnsembleTrainer:
         n_folds = _POSITIVES_FOLDS if self.positives_only else _N_FOLDS
         folds = without_one_sided(deal_folds(codes, self.units, n_folds, self.rng), codes, n_folds)
         if self.pseudo_labels is not None:
-            unnamed = (
-                ~np.isin(self.pseudo_labels, votes.labels) & (self.pseudo_labels >= 0) & (codes < 0)
-            )
-            rows = np.flatnonzero(unnamed)
+            unnamed = ~np.isin(self.pseudo_labels, votes.labels) & (self.pseudo_labels >= 0)
+            rows = np.flatnonzero(unnamed & (codes < 0))
             rows = rows[self.rng.random(len(rows)) < np.mean(codes >= 0)]
             codes[rows], weights[rows] = self.pseudo_labels[rows], 1
         return TrainingLabels(codes, weights, folds, self.units, n_folds)
@@ -175,7 +176,8 @@ class EnsembleTrainer:
     def _held_out(self, labels: TrainingLabels, votes: Votes) -> tuple[ndarray, ndarray]:
         """Return a sample of the rows that have a fold, and how many nodes each stands for."""
         limit = max(_MOST_HELD_OUT, _HELD_OUT_A_SOURCE * votes.n_sources)
-        limit, pools = sample_size(limit, 4 * votes.n_classes), [labels.folds >= 0]
+        limit = sample_size(limit, 4 * votes.n_classes)
+        pools = [labels.folds >= 0]
         if self.positives_only:  # An even sample might miss them all.
             pools = [pools[0] & (labels.codes == code) for code in (0, 1)]
         else:  # On average, one of a node's copies judges.
@@ -213,7 +215,8 @@ def known_share(scores: ndarray, known: ndarray, weights: ndarray) -> tuple[floa
     If those nodes are all positive, it is the share of all positives that is known (Elkan and Noto
     2008). If not, it is less, so the count of positives that it gives is an upper bound.
     """
-    order, m = np.argsort(-scores, kind="stable"), max(weights @ known, 1)
+    order = np.argsort(-scores, kind="stable")
+    m = max(weights @ known, 1)
     top = order[np.cumsum(weights[order]) <= m]
     found = weights[top] @ known[top]
     low, high = betaincinv(
@@ -231,7 +234,8 @@ def _calibrate_positives(
     """
 
     def fit(share: float) -> Optimum:
-        table, even = np.array([[1, 1 - share], [1e-9, share]]), Noise.even(votes, 0.0)
+        table = np.array([[1, 1 - share], [1e-9, share]])
+        even = Noise.even(votes, 0.0)
         noise = replace(even, ballots=np.arange(2), table=table, accuracy=table.diagonal()[None])
         return maximise(scores, prior, votes, noise, None, weights)
 

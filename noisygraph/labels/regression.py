@@ -12,7 +12,7 @@ import numpy as np
 from numpy import ndarray
 
 from noisygraph.backends import HOST
-from noisygraph.labels.lbfgs import minimise
+from noisygraph.linalg.lbfgs import minimise
 
 _TOLERANCE = 1e-4  # of the loss, relative to its size
 
@@ -31,7 +31,8 @@ class Design(NamedTuple):
 
     def probabilities(self, point: ndarray) -> ndarray:
         """Return those of the verdicts' rows, for the `point` that joins x and y."""
-        x, y = point[: len(self.terms)], point[len(self.terms) :].reshape(-1, self.offset.shape[1])
+        x = point[: len(self.terms)]
+        y = point[len(self.terms) :].reshape(-1, self.offset.shape[1])
         from_terms = (x @ self.terms.reshape(len(x), -1)).reshape(self.offset.shape)
         return HOST.softmax(self.offset + from_terms + self.basis @ y)
 
@@ -49,7 +50,8 @@ class Design(NamedTuple):
     def log_evidence(self, point: ndarray) -> float:
         """Return Laplace's, with the Hessian taken as diagonal in y, and one class not free."""
         p, n_terms = self.probabilities(point), len(self.terms)
-        weighted, n_classes = p * self.weights[:, None], p.shape[1]
+        weighted = p * self.weights[:, None]
+        n_classes = p.shape[1]
         centred = (self.terms - (self.terms * p).sum(axis=2, keepdims=True)).reshape(n_terms, -1)
         of_x = np.linalg.slogdet(np.eye(n_terms) + (centred * weighted.ravel()) @ centred.T)[1]
         of_y = np.log1p(np.square(self.basis).T @ (weighted * (1 - p))).sum() * (1 - 1 / n_classes)
@@ -83,14 +85,19 @@ def regress(
     m is 1 for the first score, and else 0. With R R' = V and F diag(k) = U S Q', the results are
     R x and diag(k) Q y. So y has no more rows than F has.
     """
-    root, n_scores, n_classes = np.linalg.cholesky(covariance), len(scores), allowed.shape[1]
+    root = np.linalg.cholesky(covariance)
+    n_scores = len(scores)
+    n_classes = allowed.shape[1]
     terms = np.tensordot(root.T, scores - scores.mean(axis=2, keepdims=True), 1)
-    fits, x, white = [], np.zeros(n_scores), np.zeros((features.shape[1], n_classes))
+    fits = []
+    x = np.zeros(n_scores)
+    white = np.zeros((features.shape[1], n_classes))
     for k in scales:
         left, lengths, axes = np.linalg.svd(features * k, full_matrices=False)
         design = Design(scores[0], terms, left * lengths, allowed, weights)
         point = design.likeliest(np.append(x, axes @ white))
-        x, white = point[:n_scores], axes.T @ point[n_scores:].reshape(-1, n_classes)
+        x = point[:n_scores]
+        white = axes.T @ point[n_scores:].reshape(-1, n_classes)
         fits.append((design.log_evidence(point), x, k[:, None] * white))
     evidence, xs, slopes = zip(*fits, strict=True)
     shares = HOST.softmax(np.array([evidence]))[0]

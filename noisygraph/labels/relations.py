@@ -153,8 +153,10 @@ class Relations:
 
     def _edges(self, graph: Graph) -> EdgeList:
         """Return the edges with relative weights, and types as positions in `types` or else -1."""
-        edges, position = graph.typed_edges(), {name: k for k, name in enumerate(self.types)}
-        weights, order = np.empty(len(edges.types), np.float32), edges.types.argsort(kind="stable")
+        edges = graph.typed_edges()
+        position = {name: k for k, name in enumerate(self.types)}
+        weights = np.empty(len(edges.types), np.float32)
+        order = edges.types.argsort(kind="stable")
         for run in np.split(order, np.flatnonzero(np.diff(edges.types[order])) + 1):
             weights[run] = relative(edges.weights[run], self.heavy)
         unknown = 0 if len(self.types) == 1 else -1  # With one type, its name says nothing.
@@ -200,7 +202,8 @@ class _Targets:
         self.table = np.vstack([np.eye(n_classes) - shares, np.zeros(n_classes)], dtype=np.float32)
         rows = rows[sample_rows(len(rows), _SAMPLE, private_rng())]
         self.codes, self.place = codes, np.full(len(codes), -1, np.int32)
-        self.place[rows], self.residuals = np.arange(len(rows)), self.table[codes[rows]]
+        self.place[rows] = np.arange(len(rows))
+        self.residuals = self.table[codes[rows]]
         if embed is not None and len(rows):  # These are ridge regression's leave-one-out residuals.
             z = embed(rows)
             solved = z @ np.linalg.inv(z.T @ z + _PENALTY * np.eye(z.shape[1], dtype=np.float32))
@@ -219,13 +222,15 @@ def _slopes(
     if not len(ends.sources):
         return np.zeros(n_relations), np.full(n_relations, np.inf)
     codes, table = targets.codes, targets.table
-    n, n_classes = len(codes), len(table) - 1
+    n = len(codes)
+    n_classes = len(table) - 1
     around = linalg.spmm(weights, table[codes])
     energy = linalg.spmm(with_weights(weights, weights.data**2), codes >= 0)
     products, squares = np.empty((2, 2, len(ends.sources)), np.float32)
     for part in blocks(len(ends.sources), n_classes):
         i, j = ends.sources[part], ends.targets[part]
-        own, w = table[codes[i]], weights[i, j][:, None]
+        own = table[codes[i]]
+        w = weights[i, j][:, None]
         beyond = (around[j] - w * own) / np.sqrt(np.abs(energy[j, None] - w * w) + 1)
         for version, message in enumerate([beyond + table[codes[j]], beyond]):
             products[version, part] = HOST.row_sums(targets.residuals[targets.place[i]] * message)

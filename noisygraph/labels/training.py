@@ -24,9 +24,9 @@ from noisygraph.labels.experts import (
     TrainingLabels,
 )
 from noisygraph.labels.noise import Noise
-from noisygraph.labels.ridge import Ridge, learn_penalties, standardised
 from noisygraph.labels.views import OWN
 from noisygraph.labels.votes import Votes, membership
+from noisygraph.linalg.ridge import Ridge, learn_penalties, standardised
 
 # Past these, a few hundred columns gain nothing from more rows.
 _LABEL_SAMPLE, _NODE_SAMPLE = 50_000, 30_000
@@ -61,11 +61,8 @@ def fit_experts(
         if positives_only:
             second = replace(first, name="plain spreading", weighted=False)
         tables = compatibility(context, labels, n_classes)
-        experts += (
-            first.fitted(context),
-            second.fitted(context),
-            Neighbours("neighbours", labels, tables),
-        )
+        experts += first.fitted(context), second.fitted(context)
+        experts.append(Neighbours("neighbours", labels, tables))
     return [*experts, Constant("class sizes", np.log(shares))]
 
 
@@ -109,9 +106,11 @@ class _LinearTrainer:
         self.folds, self.sampled = labels.folds[rows], np.bincount(self.codes, minlength=n_classes)
         self.x = views.matrix.take(rows)
         nodes = sample_rows(len(labels.codes), sample_size(_NODE_SAMPLE, n_classes), rng)
-        self.nodes, ones = views.matrix.take(nodes), np.ones(len(nodes))
+        self.nodes = views.matrix.take(nodes)
+        ones = np.ones(len(nodes))
         self.rough: Optimum | None = None  # the noise, as the first fold shows it
-        self.offsets, self.few_nodes = offsets, self.nodes[:: 1 + len(nodes) // 1024]
+        self.offsets = offsets
+        self.few_nodes = self.nodes[:: 1 + len(nodes) // 1024]
 
         self.covariance = backend.to_host(self.few_nodes.T @ self.few_nodes) / len(self.few_nodes)
 
@@ -133,7 +132,8 @@ class _LinearTrainer:
         ]
 
     def _fit(self, rows: ndarray) -> dict[str, ndarray]:
-        x, codes = self.x[self.backend.to_device(rows)], self.codes[rows]
+        x = self.x[self.backend.to_device(rows)]
+        codes = self.codes[rows]
         first, trust = self._first_fit(x, rows)
         weights, shares = self._balance(codes, self.weights[rows] * trust)
         y = indicators(codes, len(self.sizes)) - shares
@@ -188,7 +188,8 @@ class _LinearTrainer:
         Most labels of a rare class may be noise, which drowns its mean. Mean shift finds the tight
         group among them: each step weights a label by how far out it lies in its class's direction.
         """
-        x, codes = self.backend.to_host(x), self.codes[rows].astype(np.int32)
+        x = self.backend.to_host(x)
+        codes = self.codes[rows].astype(np.int32)
         member = membership(codes, len(self.sizes))
         member.data = self.weights[rows]
         for _ in range(_SHIFTS + 1):

@@ -115,7 +115,8 @@ class Corrector:
         maps = surrogates.smooth, surrogates.full, _directions(context.views)
         votes, sizes = [], np.bincount(annotations.sources)
         for source in np.argsort(-sizes, kind="stable")[: _MOST_SOURCES * (len(sizes) > 1)]:
-            places, given = np.full(len(codes), UNLABELLED, np.int32), annotations.sources == source
+            places = np.full(len(codes), UNLABELLED, np.int32)
+            given = annotations.sources == source
             places[annotations.nodes[given]] = annotations.codes[given]
             votes.append(Stored(f"source {source}", places, classes))
         smooth = Layer("smooth classes", [surrogates.smooth.name], [2.0], "softmax")
@@ -153,7 +154,8 @@ class Corrector:
 
     def drawn(self, annotations: Annotations) -> ndarray:
         """Mark the spot checks, among the labelled nodes and the rest; and the user's sample."""
-        drawn, labelled = annotations.sampled.copy(), self.labelled(annotations)[self.order]
+        drawn = annotations.sampled.copy()
+        labelled = self.labelled(annotations)[self.order]
         for order in self.order[labelled], self.order[~labelled]:
             drawn[drawn_rows(order, annotations.reviewed)] = True
         return drawn
@@ -183,7 +185,8 @@ class Corrector:
 
     def _strata(self, annotations: Annotations, drawn: ndarray) -> list[ndarray]:
         """Return all the nodes if they were sampled alike, and else the labelled and the rest."""
-        labelled, alike = self.labelled(annotations), np.zeros(len(drawn), bool)
+        labelled = self.labelled(annotations)
+        alike = np.zeros(len(drawn), bool)
         alike[self.order] = np.logical_and.accumulate(drawn[self.order])
         if len(np.unique(labelled[annotations.sampled])) == 2:
             alike |= annotations.sampled
@@ -280,7 +283,8 @@ class Corrector:
         return change[:-1], slopes[:-1]
 
     def _covariates(self, rows: ndarray) -> Covariates:
-        belief, smooth = self._widen(self.context.known["belief"][rows]), self._smooth_belief(rows)
+        belief = self._widen(self.context.known["belief"][rows])
+        smooth = self._smooth_belief(rows)
         at = np.arange(len(rows)), self.codes[rows]
         return Covariates(1 - np.column_stack([belief[at], smooth[at]]), smooth)
 

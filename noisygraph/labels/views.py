@@ -132,7 +132,8 @@ class Views:
 
         Each of the four views has a group for each band, and each further view is one group.
         """
-        n_bands, n_views = len(_BANDS) + 1, len(_WIDTHS)
+        n_bands = len(_BANDS) + 1
+        n_views = len(_WIDTHS)
         widths = [part.stop - part.start for part in self.columns]
         groups = [
             view * n_bands + np.searchsorted(_BANDS, np.arange(width), side="right")

@@ -38,7 +38,8 @@ class Votes:
         _, sources = np.unique(sources, return_inverse=True)
         ballots, columns = np.unique(sources * n_classes + codes, return_inverse=True)
         entries = np.ones(len(nodes), np.float32), (nodes, columns)
-        matrix, doubt = sp.csr_array(entries, (n_nodes, len(ballots))), np.zeros(n_nodes, "f4")
+        matrix = sp.csr_array(entries, (n_nodes, len(ballots)))
+        doubt = np.zeros(n_nodes, "f4")
         votes = cls(matrix, ballots, sources.max(initial=0) + 1, n_classes, doubt)
         if votes.n_sources > 1:
             matrix.data /= _copies(votes)[votes.sources[matrix.indices]]
@@ -123,7 +124,8 @@ def _copies(votes: Votes) -> ndarray:
         gave = sp.csr_array((np.ones(len(items)), (votes.sources[columns], items)), shape)
         return gave @ gave.T
 
-    met, sizes = pairs(rows), np.bincount(votes.sources[columns], minlength=votes.n_sources)
+    met = pairs(rows)
+    sizes = np.bincount(votes.sources[columns], minlength=votes.n_sources)
     (s, t), shared = met.nonzero(), met.data
     differ = np.maximum(shared - pairs(answers)[s, t], 0)
     alike = np.exp(-_COPY_DECAY * (differ + 1) / (shared * (1 - 1 / votes.n_classes) + 1))

@@ -156,7 +156,8 @@ def _rayleigh_ritz(
         raise ValueError("the matrix is not symmetric; for a graph, add its transpose")
     values, vectors = np.linalg.eigh(small)
     order = np.argsort(-abs(values), kind="stable")
-    values, rotation = values[order], device.asarray(vectors[:, order], basis.dtype)
+    values = values[order]
+    rotation = device.asarray(vectors[:, order], basis.dtype)
     basis, residual = basis @ rotation, image @ rotation
     residual -= basis * device.asarray(values, basis.dtype)
     residual *= residual

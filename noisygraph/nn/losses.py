@@ -147,7 +147,9 @@ def contrastive_loss(
     [0.209, 0.669]
     """
     device = backend_of(z, ties, weights, backend=backend)
-    xp, z, ties = device.xp, device.matrix(z, "z"), device.csr(ties)
+    xp = device.xp
+    z = device.matrix(z, "z")
+    ties = device.csr(ties)
     m = ties.shape[0]
     if not 2 <= m <= ties.shape[1] == len(z):
         raise ValueError(
@@ -218,7 +220,9 @@ def _all_pairs(u: Array, weights: Array, d_u: Array, device: Backend) -> Array:
 
 def _some_pairs(u: Array, weights: Array, negatives: slice, d_u: Array, device: Backend) -> Array:
     """Do what `_all_pairs` does, with each D_i estimated from the rows `negatives`."""
-    xp, m, (first, _, step) = device.xp, len(u), negatives.indices(len(u))
+    xp = device.xp
+    m = len(u)
+    first, _, step = negatives.indices(len(u))
     others = xp.ascontiguousarray(u[negatives])
     total, k = xp.empty(m, u.dtype), len(others)
     for part in blocks(m, k):

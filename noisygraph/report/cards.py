@@ -40,7 +40,8 @@ def script_data(
     verdicts: Verdicts,
 ) -> Markup:
     """Return, as JSON, the cards and all that the script needs to write a sheet of verdicts."""
-    maker, words = _CardMaker(report, titles, verdicts.carried), Vocabulary(report.classes.tolist())
+    maker = _CardMaker(report, titles, verdicts.carried)
+    words = Vocabulary(report.classes.tolist())
     earlier = _within(_EARLIER_BYTES, (list(cells.items()) for cells in verdicts.carried.values()))
     shown = ["title", "details"][: bool(titles) + titles.has_details]
     data = {
@@ -107,7 +108,8 @@ class _CardMaker:
         for node, row, said, is_spot_check in zip(
             ids, self.graph.rows_of(ids), report.said_about(ids), table["spot_check"], strict=True
         ):
-            card, error = self._node(row), np.nan if is_spot_check else report.label_error[row]
+            card = self._node(row)
+            error = np.nan if is_spot_check else report.label_error[row]
             other = None if is_spot_check else report.best_other[row]
             cells = naming_cells([node]) | {name: card[name] for name in ("title", "details")}
             cells["label"] = str(report.labels[row]) if card["label"] >= 0 else ""

@@ -55,7 +55,8 @@ def render_report(
         The share of wrong labels that is allowed among the accepted ones.
     """
     graph, n_cards = report.graph, check_count(n_cards, "n_cards", 0)
-    verdicts, shown = verdicts or Verdicts(graph), Titles(graph, titles)
+    verdicts = verdicts or Verdicts(graph)
+    shown = Titles(graph, titles)
     if edges is None:
         edges = report.edge_table(n_cards + len(verdicts.edges))
     labels = report.review_table(n_cards, n_spot_checks)
@@ -98,12 +99,13 @@ def _metadata(script: str) -> Markup:
 
 def _decided(report: AuditReport, titles: Titles, verdicts: Verdicts) -> list[Markup]:
     """Return what earlier rounds decided, with the changes first."""
-    rows, names, graph = np.flatnonzero(report.reviewed), class_names(report), report.graph
+    rows = np.flatnonzero(report.reviewed)
+    names = class_names(report)
+    graph = report.graph
     if not len(rows) + len(verdicts.edges):
         return []
-    first, now, removed = (
-        x[rows] for x in (report.given_labels, report.labels, removed_labels(report))
-    )
+    first, now = report.given_labels[rows], report.labels[rows]
+    removed = removed_labels(report)[rows]
     changed = first != now
     kept = ~changed & ~removed
     n_cut = sum(not is_real for is_real in verdicts.edges.values())

@@ -101,7 +101,8 @@ def _sheet(
 ) -> Table:
     """Return `table` with the earlier notes in their rows, and the other earlier rows below it."""
     carried = {subject: cells for subject, cells in earlier.items() if len(subject) == n_ids}
-    places, n_listed = _places(table, n_ids, carried), len(table[ID_COLUMNS[n_ids][0]])
+    places = _places(table, n_ids, carried)
+    n_listed = len(table[ID_COLUMNS[n_ids][0]])
     below = [subject for subject in carried if subject not in places]
     places |= {subject: row for row, subject in enumerate(below, n_listed)}
     n_rows = n_listed + len(below)

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from noisygraph.data.annotations import read_per_node
 from noisygraph.data.classes import class_key
 from noisygraph.data.graph import Graph, as_graph
 from noisygraph.data.labels import is_unlabelled, read_column
 from noisygraph.data.names import examples
+from noisygraph.data.sources import read_per_node
 from noisygraph.files.cells import log
 from noisygraph.files.label_file import read_labels
 from noisygraph.report.sheets import (
@@ -196,7 +196,8 @@ class Vocabulary:
             return word
         if label in self.new:
             return f"{_CONFIRMED_PREFIX}{label}"
-        text, key = str(label), class_key(str(label))
+        text = str(label)
+        key = class_key(str(label))
         is_unclear = key in _COLUMN_OF or key.rstrip("!") in _WRONG or is_fragile(text)
         is_unclear |= key.startswith((CLASS_PREFIX, _CONFIRMED_PREFIX))
         return CLASS_PREFIX * (is_unclear or len(self.matches(text)) > 1) + text
@@ -277,7 +278,7 @@ class _Review:
         for label in new_classes:
             self.words.confirm(label)
         # By node or edge: each verdict with its place, and a name for those that conflict.
-        self._said: dict[object, list[str]] = defaultdict(list)
+        self._places: dict[object, list[str]] = defaultdict(list)
         self._conflicts: dict[object, str] = {}
 
     @cached_property
@@ -299,7 +300,7 @@ class _Review:
                 (self._label if len(row.ids) == 1 else self._edge)(row, cells)
         if self._conflicts:
             lines = (
-                f"\n- {name}: {'; '.join(self._said[k])}" for k, name in self._conflicts.items()
+                f"\n- {name}: {'; '.join(self._places[k])}" for k, name in self._conflicts.items()
             )
             raise ValueError(
                 f"verdicts contradict each other on {len(self._conflicts):,} of the rows; keep one "
@@ -318,7 +319,7 @@ class _Review:
                 return
         earlier = found.get(node, verdict)
         told = "wrong" if verdict is None else repr(verdict)
-        self._said[node].append(f"{told} in {row.place}")
+        self._places[node].append(f"{told} in {row.place}")
         if earlier != verdict:
             # "The label is wrong" agrees with any class but the label.
             named = verdict if earlier is None else earlier
@@ -339,7 +340,7 @@ class _Review:
         is_real = word in _RIGHT
         i, j = sorted(self._node(node, place) for node in row.ids)
         if self.graph.adjacency[i, j]:
-            self._said[i, j].append(f"{word} in {row.place}")
+            self._places[i, j].append(f"{word} in {row.place}")
             if self.verdicts.edges.setdefault((i, j), is_real) != is_real:
                 self._conflicts[i, j] = f"edge {examples(row.ids)}"
         elif is_real:

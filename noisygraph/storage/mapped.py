@@ -62,7 +62,8 @@ class MappedArray:
             np.asarray(self)
             return
         step, content = _PAGE // self.unchecked.itemsize, self.unchecked.view(np.uint8).data
-        first, end = np.ravel(starts // step), np.ravel(-(-stops // step))
+        first = np.ravel(starts // step)
+        end = np.ravel(-(-stops // step))
         owners, ranks = runs(end - first)
         pages = first[owners] + ranks
         for page in np.unique(pages[~self._passed[pages]]).tolist():

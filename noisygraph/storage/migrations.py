@@ -35,7 +35,8 @@ def model_trees(archive: Archive) -> list[Tree]:
     if state["record"] == "stack":
         state = _Steps(state).predictor()
     elif (blend := state["model"])["record"] == "blend":
-        predictor, networks = _Steps(blend["start"]).predictor(blend), blend["networks"]
+        predictor = _Steps(blend["start"]).predictor(blend)
+        networks = blend["networks"]
         if networks is not None:
             networks = networks | {"labels": blend["start"]["ensemble"]["labels"]}
             del networks["scores_isolated"]
@@ -55,21 +56,29 @@ class _Steps:
     """Collects the steps of one "stack". A method that adds a step returns its name."""
 
     def __init__(self, stack: Tree) -> None:
-        self.stack, self.votes, self.sources = stack, stack["votes"], stack["label_model"]
-        self.n_nodes, self.n_classes = len(self.votes["codes"]), self.sources["table"].shape[1]
+        self.stack = stack
+        self.votes = stack["votes"]
+        self.sources = stack["label_model"]
+        self.n_nodes = len(self.votes["codes"])
+        self.n_classes = self.sources["table"].shape[1]
         self.classes = np.eye(self.n_classes, dtype=np.float32)
-        ballots, shape = self.votes["ballots"], (self.n_nodes, len(self.sources["labels"]))
+        ballots = self.votes["ballots"]
+        shape = (self.n_nodes, len(self.sources["labels"]))
         self.cast = sp.csr_array(
             (np.ones(len(ballots), "f4"), ballots, self.votes["starts"]), shape
         )
         self.steps: list[Tree] = []
 
     def predictor(self, blend: Tree | None = None) -> Tree:
-        stack, codes, verified = self.stack, self.votes["codes"], self.votes["verified"]
-        label, logits = self.stored(codes, self.classes), self.ensemble(stack["ensemble"])
+        stack = self.stack
+        codes = self.votes["codes"]
+        verified = self.votes["verified"]
+        label = self.stored(codes, self.classes)
+        logits = self.ensemble(stack["ensemble"])
         if blend is not None:
             logits = self.blend(logits, blend)
-        p, even = self.softmax({self.product(logits, "informed"): 1.0}), stack["smoothing"]
+        p = self.softmax({self.product(logits, "informed"): 1.0})
+        even = stack["smoothing"]
         p = self.layer({p: 1 - even}, bias=even / self.n_classes)
         belief = self.softmax({self.layer({p: 1.0}, "log"): 1.0, self.log_likelihood(): 1.0})
         if stack["given"] is not None:
@@ -104,7 +113,8 @@ class _Steps:
         return logits
 
     def blend(self, start: str, blend: Tree) -> str:
-        (a, b), networks = blend["coefficients"].tolist(), blend["networks"]
+        a, b = blend["coefficients"].tolist()
+        networks = blend["networks"]
         logits = self.layer({start: a} | ({} if networks is None else {"networks": b}))
         if networks is not None and not networks["scores_isolated"]:
             logits = self.where(["edges"], logits, start)
@@ -125,10 +135,12 @@ class _Steps:
         return self.stored(places, old["values"])
 
     def log_likelihood(self) -> str:
-        codes, doubt = self.votes["codes"], self.votes["doubt"][:, None]
+        codes = self.votes["codes"]
+        doubt = self.votes["doubt"][:, None]
         logs = self.cast @ np.log(self.sources["table"] + 1e-30)
         logs[codes >= 0] += self.sources["silence"]
-        doubt, top = doubt * (doubt < 1), logs.max(axis=1, keepdims=True)
+        doubt = doubt * (doubt < 1)
+        top = logs.max(axis=1, keepdims=True)
         sound = np.exp(logs - top)
         others = (1 - self.classes[codes]) / (self.n_classes - 1)
         mixed = (1 - doubt) * sound + doubt * others * sound.sum(axis=1, keepdims=True)

@@ -41,6 +41,24 @@ def test_a_node_is_scored_from_its_surroundings_as_from_the_whole_graph(make, fe
     assert model.predict(GRAPH, features, nodes=[]).shape == (0,)
 
 
+def test_a_subgraph_of_three_hops_gives_as_good_an_answer_as_the_whole_graph():
+    data = ng.generators.block_model(100_000, 8, homophily=0.6, signal=1, random_state=0)
+    labels = np.where(np.arange(100_000) % 10, -1, data.labels)
+    graph, matrix = ng.Graph(data.graph, ids=10**6 + np.arange(100_000)), data.graph.adjacency
+    model = ng.DiffusionClassifier().fit(graph, data.features, labels)
+
+    def from_subgraph(row):
+        rows = [row]
+        for _ in range(3):
+            rows = np.union1d(rows, matrix[rows].indices)
+        part = ng.Graph(matrix[rows][:, rows], ids=graph.ids[rows])
+        return model.predict(part, data.features[rows])[rows.searchsorted(row)]
+
+    asked = np.arange(1, 6000, 10)
+    whole = np.mean(model.predict()[asked] == data.labels[asked])
+    assert np.mean([*map(from_subgraph, asked)] == data.labels[asked]) > whole - 0.02
+
+
 @pytest.mark.usefixtures("small_surroundings")
 def test_only_the_surroundings_are_read_in_any_form_of_table(model):
     far = np.setdiff1d(np.arange(1200), surroundings.nearest(GRAPH.adjacency, 900)[0])
@@ -63,7 +81,7 @@ def test_the_surroundings_keep_their_types_directions_and_weights(directed):
     i, j = rng.integers(1000, size=(2, 3000))
     i, j, types = np.r_[i, j[:500]], np.r_[j, i[:500]], rng.integers(3, size=3500)
     graph = ng.Graph.from_edges(i, j, rng.random(3500), range(1000), types, directed)
-    part, kept = graph._around(np.array([5, 17]))
+    part, kept = graph.around(np.array([5, 17]))
     edges = pd.DataFrame(graph.edge_table())
     inside = edges[edges.source.isin(kept) & edges.target.isin(kept)].reset_index(drop=True)
     pd.testing.assert_frame_equal(pd.DataFrame(part.edge_table()), inside)
@@ -73,7 +91,7 @@ def test_the_surroundings_keep_their_types_directions_and_weights(directed):
 def test_a_hub_costs_no_more_than_the_bound():
     n = 100_000
     star = ng.Graph.from_edges(np.zeros(n - 1, int), np.arange(1, n))
-    part, kept = star._around(np.array([77_777]))
+    part, kept = star.around(np.array([77_777]))
     assert (part.n_nodes, part.n_edges) == (
         surroundings.MOST_EDGES + 2,
         surroundings.MOST_EDGES + 1,

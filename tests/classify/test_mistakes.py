@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import average_precision_score
+from sklearn.neighbors import kneighbors_graph
 
 import noisygraph as ng
 from noisygraph.backends import HOST
@@ -105,6 +106,15 @@ def test_features_that_say_nothing_give_no_confidence_and_no_errors(seed):
     model = fit(None, rng.standard_normal((300, 20)), labels)
     assert model.predict_proba()[150:].max(axis=1).mean() < 0.65
     assert (model.predict() == labels)[:150].all()
+
+
+def test_edges_that_only_restate_the_features_overrule_few_of_a_good_model_s_labels():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((3000, 20))
+    slopes = rng.standard_normal((20, 4))
+    truth, given = ((x @ w).argmax(axis=1) for w in (slopes, rng.normal(slopes, 0.1)))
+    model = fit(kneighbors_graph(x, 10), x, given, made_by="model")
+    assert right(model, truth) > np.mean(given == truth) - 0.025
 
 
 def test_a_fairly_good_model_s_mistakes_are_corrected_too():

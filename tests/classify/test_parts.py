@@ -17,10 +17,10 @@ from noisygraph.labels.embedding import WIDTH, FeatureMap
 from noisygraph.labels.experts import Constant, Linear, Spreading, score_all
 from noisygraph.labels.fitting import fit_labels, people_votes
 from noisygraph.labels.folds import copy_weights
-from noisygraph.labels.lbfgs import minimise
 from noisygraph.labels.noise import Noise
 from noisygraph.labels.regression import Design
-from noisygraph.labels.ridge import Ridge, learn_penalties
+from noisygraph.linalg.lbfgs import minimise
+from noisygraph.linalg.ridge import Ridge, learn_penalties
 from tests.classify.problems import problem
 
 

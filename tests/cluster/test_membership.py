@@ -29,19 +29,19 @@ def sweep():
     membership.advance(1)
     membership.advance(1)
     query.solver.state["n_queued"] = 0  # With nothing to open, the next step is a sweep.
-    sent = membership.beliefs.sent[: query.solver.size].copy()
+    messages = membership.beliefs.messages[: query.solver.size].copy()
     membership.advance(1)
-    return lower + lower.T, query.solver.nodes.copy(), sent, membership.beliefs
+    return lower + lower.T, query.solver.nodes.copy(), messages, membership.beliefs
 
 
 def test_a_node_hears_its_neighbours_by_their_ties(sweep):
-    weights, nodes, sent, beliefs = sweep
+    weights, nodes, messages, beliefs = sweep
     counts, degrees = (weights > 0).sum(axis=1)[:, None], weights.sum(axis=1)[:, None]
     ties = ((weights > 0) + weights * counts / degrees.clip(1)) / 2
     rows, is_open = nodes["row"], nodes["stop"] > 0
     seen = ties[rows][:, rows] * (is_open | is_open[:, None])
     assert 0.05 < is_open.mean() < 0.5
-    assert_allclose(beliefs.heard[: len(rows)], seen @ sent, atol=1e-5)
+    assert_allclose(beliefs.sums[: len(rows)], seen @ messages, atol=1e-5)
 
 
 def test_the_compiled_networks_are_the_ones_that_are_trained():

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import noisygraph as ng
-from noisygraph.data.column_encoders import Categories
+from noisygraph.data.encoding.parts import Categories
 from noisygraph.data.problem import check_problem, check_validation
 from tests.data.test_annotations import GRAPH, IDS, read, said
 

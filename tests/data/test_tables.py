@@ -15,7 +15,8 @@ import scipy.sparse as sp
 from sklearn.base import is_classifier
 
 import noisygraph as ng
-from noisygraph.data.features import Scaling, dense, has_features
+from noisygraph.data.encoding.scaling import Scaling
+from noisygraph.data.features import dense, has_features
 from noisygraph.data.graph import as_graph
 from noisygraph.data.problem import check_problem
 

@@ -425,6 +425,13 @@ def test_a_spoilt_id_is_refused_among_words_too(write, cell):
         read(write(f"id,label\na,x\n{cell},y\n"))
 
 
-def test_numbered_sides_with_unusual_names_are_said_to_be_one_kind(write, said):
-    ng.read_graph(write("pupil,topic\n" + "".join(f"{k},{(k + 1) % 12}\n" for k in range(12))))
-    assert "read as one kind of node" in said.text
+def test_numbered_sides_are_one_kind_only_if_their_names_or_their_pairs_say_so(write):
+    ring = "".join(f"{k},{(k + 1) % 12}\n" for k in range(12))
+    with pytest.raises(ValueError, match="--bipartite"):
+        ng.read_graph(write(f"pupil,topic\n{ring}"))
+    for names in "citing,cited", "a_id,b_id", "user1,user2", "sender,receiver":
+        assert ng.read_graph(write(f"{names}\n{ring}")).n_nodes == 12
+    clique = "".join(f"{i},{j}\n" for i in range(12) for j in range(12) if i != j)
+    assert ng.read_graph(write(f"user,friend\n{clique}")).n_nodes == 12
+    with pytest.raises(ValueError, match="--bipartite"):
+        ng.read_graph(write(f"user,item\n{clique}3,3\n"))

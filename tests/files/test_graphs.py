@@ -176,7 +176,7 @@ def test_a_file_of_many_blocks_equals_its_arrays(write):
         ("ann likes bob\nbob hates cy\ncy likes ann\nann likes dee\n", "may hold a relation"),
         ("".join(f"{k},{k + 20},{k + 21}\n" for k in range(6)), "first holds row numbers"),
         ("13 12\n" + "".join(f"{k} {k + 20}\n" for k in range(12)), "'13', '12', is a header or"),
-        ("pupil,topic\n" + "".join(f"{9 * k},{k}\n" for k in range(12)), "end at 11.*at 99"),
+        ("pupil,topic\n" + "".join(f"{9 * k},{k}\n" for k in range(12)), "'pupil', 'topic'; give"),
         ("1 2 1082040961\n2 3 1082155839\n", "looks like a time"),
         ("% bip unweighted\n1 2\n2 1\n", "bipartite.*first lines say so"),
         ("userId,movieId\n1,7\n7,31\n2,31\n", "bipartite.*'userId', 'movieId'"),

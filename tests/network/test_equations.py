@@ -6,13 +6,12 @@ import scipy.sparse as sp
 
 from noisygraph import nn
 from noisygraph.backends import HOST
-from noisygraph.data.neighbours import Neighbourhoods, multi_hop, nearest_rows
 from noisygraph.estimators import RNCGLN
 from noisygraph.estimators.network.batches import Batch, MiniBatches, Supervision, WholeGraph
-from noisygraph.estimators.network.hyperparameters import Hyperparameters
 from noisygraph.estimators.network.model import Network, Sizes
 from noisygraph.estimators.network.neighbourhoods import pseudo_graph
 from noisygraph.estimators.network.training import backpropagate, pseudo_labels
+from noisygraph.linalg.neighbours import Neighbourhoods, multi_hop, nearest_rows
 
 RNG = np.random.default_rng(0)
 UPPER = np.triu(RNG.random((12, 12)) * (RNG.random((12, 12)) < 0.25), 1).astype(np.float32)
@@ -35,7 +34,7 @@ def dense(near):
 def test_the_whole_model_s_gradient(m, rows, alpha, backend):
     network = Network(Sizes(8, 4, 2, 2, 3, 3), backend, 0, np.float64)
     network.values += 0.05
-    hyper = Hyperparameters.of(RNCGLN(alpha=alpha, n_negatives=3))
+    hyper = RNCGLN(alpha=alpha, n_negatives=3).checked()
     x, targets, weights = map(backend.to_device, (Z, RNG.random((12, 3))[rows], RNG.random(m)))
     classified = rows if isinstance(rows, slice) else backend.to_device(rows)
     batch = Batch(x, classified, targets, backend.csr(WEIGHTS[:m]), weights)

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from noisygraph.backends import Array, Backend, Sparse
 from noisygraph.backends.memory import sample_rows
-from noisygraph.data.neighbours import Neighbourhoods
+from noisygraph.linalg.neighbours import Neighbourhoods
 
 # A row for each node: a sparse host matrix, or anything that gives dense rows on the device.
 NodeInputs: TypeAlias = Array | sp.csr_array
@@ -101,7 +101,8 @@ class MiniBatches:
     ) -> None:
         self.x, self.supervision, self.backend = x, supervision, backend
         mass = supervision.targets.sum(axis=1, dtype=np.float64) + _LEAST_WEIGHT
-        self.total, self.weights = float(mass.sum()), supervision.graph_weights()
+        self.total = float(mass.sum())
+        self.weights = supervision.graph_weights()
         self.chance = (mass / self.total + 1 / len(mass)) / 2
         self.cumulative = np.cumsum(self.chance)
         # A batch's rows come first, and then the partners of each in turn.

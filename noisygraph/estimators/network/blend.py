@@ -20,7 +20,6 @@ from noisygraph.backends import HOST, Backend
 from noisygraph.backends.memory import sample_rows
 from noisygraph.data.fitted_nodes import Later
 from noisygraph.data.labels import indicators
-from noisygraph.data.neighbours import multi_hop
 from noisygraph.data.problem import Problem
 from noisygraph.estimators.network.hyperparameters import Hyperparameters
 from noisygraph.estimators.network.inputs import Columns, NodeTable, RampedRows, Ramps
@@ -35,6 +34,7 @@ from noisygraph.labels.noise import Noise
 from noisygraph.labels.people import Ensemble, prior_of
 from noisygraph.labels.predictor import Choice, Layer, Predictor
 from noisygraph.labels.votes import Votes
+from noisygraph.linalg.neighbours import multi_hop
 from noisygraph.nn import label_loss
 from noisygraph.storage.schema import record
 
@@ -175,9 +175,8 @@ class _Training:
         self.table, self.start, self.validation, self.hyper = table, start, validation, hyper
         self.backend, self.rng, self.on_epoch = backend, rng, on_epoch
         self.ramps = table.fit_ramps(rng)
-        self.multi_hop = multi_hop(
-            start.context.views.weights, hyper.n_hops, ties_kept(hyper.n_hops)
-        )
+        weights = start.context.views.weights
+        self.multi_hop = multi_hop(weights, hyper.n_hops, ties_kept(hyper.n_hops))
 
     def fold_networks(self, ensemble: Ensemble) -> tuple[FoldNetworks, Outcome] | None:
         """Train a network for each fold in turn, and give up once they gain too little."""
@@ -216,7 +215,8 @@ class _Training:
         self, targets: ndarray, fold: int, hyper: Hyperparameters
     ) -> tuple[Trainer, ndarray]:
         backend, rng = self.backend, self.rng
-        x, keep = RampedRows(self.table.matrix, self.ramps, backend), HOST.row_sums(targets) > 0
+        x = RampedRows(self.table.matrix, self.ramps, backend)
+        keep = HOST.row_sums(targets) > 0
         trainer = Trainer(
             x, targets, self.multi_hop, label_loss, hyper, backend, rng, _STEPS_AVERAGED
         )
@@ -298,7 +298,8 @@ def _calibrated_on(validation: ndarray, fit: LabelFit) -> LabelFit:
     offsets are one Newton step towards the shares in the validation labels. Those labels get a
     noise rate of their own.
     """
-    rows, last = np.flatnonzero(validation >= 0), fit.predictor.steps[-1].name
+    rows = np.flatnonzero(validation >= 0)
+    last = fit.predictor.steps[-1].name
     votes = Votes.once(validation[rows], fit.problem.n_classes)
 
     def weigh(**scores: ndarray) -> Optimum:

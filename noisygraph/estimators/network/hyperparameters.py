@@ -5,34 +5,30 @@ from dataclasses import dataclass, fields
 from noisygraph.backends.checks import check_count, check_number
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Hyperparameters:
-    closed_form_start: bool
-    width: int
-    n_heads: int
-    n_blocks: int
-    hidden: int
-    dropout: float
-    learning_rate: float
-    weight_decay: float
-    alpha: float
-    temperature: float
-    n_hops: int
-    n_negatives: int | None
-    batch_size: int | None
-    warm_up: int
-    max_epochs: int
-    patience: int
-    pseudo_graph: bool
-    node_selection: bool
-    pseudo_labels: bool
+    closed_form_start: bool = True
+    width: int = 64
+    n_heads: int = 4
+    n_blocks: int = 1
+    hidden: int = 128
+    dropout: float = 0.3
+    learning_rate: float = 0.01
+    weight_decay: float = 3e-4
+    alpha: float = 0.1
+    temperature: float = 0.5
+    n_hops: int = 2
+    n_negatives: int | None = 128
+    batch_size: int | None = None
+    warm_up: int = 5
+    max_epochs: int = 100
+    patience: int = 4
+    pseudo_graph: bool = False
+    node_selection: bool = False
+    pseudo_labels: bool = False
 
-    @classmethod
-    def of(cls, model: object) -> "Hyperparameters":
-        """Return the attributes of `model` that are hyperparameters, checked."""
-        return cls(**{field.name: getattr(model, field.name) for field in fields(cls)})
-
-    def __post_init__(self) -> None:
+    def checked(self) -> "Hyperparameters":
+        """Return a copy of these fields alone, if they are valid."""
         for name in "n_heads", "hidden", "n_hops", "max_epochs", "patience":
             check_count(getattr(self, name), name)
         for name in "n_blocks", "warm_up":
@@ -47,3 +43,4 @@ class Hyperparameters:
         check_number(self.dropout, "dropout", 0, 0.95)
         check_number(self.learning_rate, "learning_rate", 0, 1)
         check_number(self.temperature, "temperature", 0.05)  # Lower underflows float32.
+        return Hyperparameters(**{x.name: getattr(self, x.name) for x in fields(Hyperparameters)})

@@ -23,7 +23,8 @@ from numpy import ndarray
 from noisygraph import linalg
 from noisygraph.backends import Array, Backend
 from noisygraph.backends.memory import blocks, sample_rows
-from noisygraph.data.features import Features, Scaling
+from noisygraph.data.encoding.scaling import Scaling
+from noisygraph.data.features import Features
 from noisygraph.data.graph import Graph
 from noisygraph.data.problem import Problem
 from noisygraph.labels.experts import Context, TrainingLabels
@@ -119,9 +120,8 @@ class NodeTable:
         degrees = np.log1p(np.column_stack([m.sum(axis=1) for m in (weights, *matrices)]))
         own = degrees.astype(np.float32)
         if features is not None and model.feature_map is not None:
-            own = np.hstack(
-                [own, _measurements(features, model.feature_map.scaling, columns.n_measurements)]
-            )
+            measured = _measurements(features, model.feature_map.scaling, columns.n_measurements)
+            own = np.hstack([own, measured])
         parts = [own, *self._around(own[:, : degrees.shape[1] + columns.n_averaged])]
         n_label_columns = len(columns.classes) * (len(parts) - 1)
         views = context.views.matrix.times(np.arange(n), columns.axes)
@@ -151,7 +151,8 @@ class NodeTable:
         columns, k = np.nonzero(np.diff(knots, axis=0).T > _NARROWEST_RAMP)
         if not len(columns):  # All nodes are alike.
             return Ramps(np.zeros(1, np.int64), *np.zeros((4, 1), np.float32))
-        low, high = knots[k, columns], knots[k + 1, columns]
+        low = knots[k, columns]
+        high = knots[k + 1, columns]
         values = sample[:, columns].clip(low, high)
         group = np.searchsorted(self.cuts, columns, "right")
         slopes = np.where(group > 0, 1 / (high - low), 1)
@@ -164,11 +165,8 @@ class NodeTable:
     def _around(self, x: ndarray) -> list[ndarray]:
         """Return the means of x over one hop, two hops, and one hop in each relation."""
         near = linalg.spmm(self.mean, x)
-        return [
-            near,
-            linalg.spmm(self.mean, near),
-            *(linalg.spmm(m, x) for m in self.relation_means),
-        ]
+        by_relation = [linalg.spmm(mean, x) for mean in self.relation_means]
+        return [near, linalg.spmm(self.mean, near), *by_relation]
 
 
 def table_memory(problem: Problem) -> float:

@@ -64,9 +64,8 @@ class Network:
         """Return the logits. Nodes attend to each other, or else to each block's given summary."""
         mask = 1 if dropout is None else dropout.mask(z, self.backend)
         x, tape = z * mask, [mask]
-        for k, (attention, feed) in enumerate(
-            zip(self.blocks[::2], self.blocks[1::2], strict=True)
-        ):
+        pairs = zip(self.blocks[::2], self.blocks[1::2], strict=True)
+        for k, (attention, feed) in enumerate(pairs):
             summary = None if summaries is None else summaries[k]
             x, attended = attention.forward(x, dropout, summary=summary)
             x, fed = feed.forward(x, dropout, dropout=dropout)

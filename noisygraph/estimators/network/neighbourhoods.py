@@ -4,7 +4,7 @@ import numpy as np
 from numpy import ndarray
 
 from noisygraph import linalg
-from noisygraph.data.neighbours import Neighbourhoods, nearest_rows
+from noisygraph.linalg.neighbours import Neighbourhoods, nearest_rows
 
 _TIES_A_HOP, _MOST_TIES = 8, 48  # kept in a row of Eq. 7; the time of a hop grows with them
 _N_NEAREST = 4  # new ties that Eq. 9 may give a node: about the degree of a citation graph
@@ -27,7 +27,8 @@ def pseudo_graph(
     new = np.isfinite(dots)
     for column in range(_N_NEAREST):
         new[:, column] &= (start.table != nearest[:, column, None]).all(axis=1)
-    table, possible = np.hstack([start.table, nearest]), np.hstack([start.ties > 0, new])
+    table = np.hstack([start.table, nearest])
+    possible = np.hstack([start.ties > 0, new])
     cosine = linalg.sddmm(Neighbourhoods(table, possible).matrix(), z).reshape(table.shape)
     low, high = thresholds
     ties = np.where(cosine >= high, np.float32(1), cosine) * (possible & (cosine >= low))

@@ -10,10 +10,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from noisygraph.backends import HOST, Backend
-from noisygraph.data.features import Features, Scaling
+from noisygraph.data.encoding.scaling import Scaling
+from noisygraph.data.features import Features
 from noisygraph.data.fitted_nodes import Later
 from noisygraph.data.labels import indicators
-from noisygraph.data.neighbours import multi_hop
 from noisygraph.data.problem import Problem
 from noisygraph.data.weights import relative_weights
 from noisygraph.estimators.network.batches import NodeInputs
@@ -25,6 +25,7 @@ from noisygraph.labels.embedding import Structure
 from noisygraph.labels.fitting import first_labels, people_votes
 from noisygraph.labels.machines import machine_votes
 from noisygraph.labels.predictor import informed_nodes
+from noisygraph.linalg.neighbours import multi_hop
 from noisygraph.nn import bounded_label_loss
 from noisygraph.storage.schema import record
 
@@ -94,8 +95,8 @@ class PublishedModel:
     codes: np.ndarray
     verified: np.ndarray
 
-    def predict(self, later: Later, rows: np.ndarray, backend: Backend) -> np.ndarray:
-        """Return the network's own probabilities, except where a verdict stands."""
+    def predict(self, later: Later, rows: np.ndarray, backend: Backend, plain: bool) -> np.ndarray:
+        """Return the network's own probabilities, always `plain`, except where a verdict stands."""
         weights, seen = relative_weights(later.graph, None), later.seen
         x = self.inputs.apply(weights, later.features, seen, backend)
         logits = self.network.logits(x, rows, backend)
@@ -127,12 +128,11 @@ def fit_published(
     """
     graph, features, nodes = problem.graph, problem.features, np.arange(problem.graph.n_nodes)
     annotations = problem.annotations
-    votes = (
-        machine_votes(annotations, problem.n_classes),
-        people_votes(annotations, problem.n_classes)[0],
-    )
+    machine = machine_votes(annotations, problem.n_classes)
+    votes, _ = people_votes(annotations, problem.n_classes)
     verified = annotations.verified >= 0
-    codes = np.where(annotations.reviewed, annotations.verified, first_labels(annotations, *votes))
+    codes = first_labels(annotations, machine, votes)
+    codes = np.where(annotations.reviewed, annotations.verified, codes)
     weights = relative_weights(graph, None)
     inputs = PlainInputs.fit(weights, features, backend, rng)
     trainer = Trainer(
@@ -155,4 +155,4 @@ def fit_published(
     outcome = Outcome(history, trainer.embedding())
     same = Later(graph, features, nodes, np.full(len(nodes), -1), np.zeros(len(nodes), bool))
     _log.info(f"trained the published network for {len(history)} epochs")
-    return model, outcome, model.predict(same, nodes, backend), None
+    return model, outcome, model.predict(same, nodes, backend, plain=True), None

@@ -8,7 +8,6 @@ import numpy as np
 from noisygraph import nn
 from noisygraph.backends import HOST, Array, Backend
 from noisygraph.backends.memory import sample_rows
-from noisygraph.data.neighbours import Neighbourhoods
 from noisygraph.estimators.network.batches import (
     N_PARTNERS,
     Batch,
@@ -20,6 +19,7 @@ from noisygraph.estimators.network.batches import (
 from noisygraph.estimators.network.hyperparameters import Hyperparameters
 from noisygraph.estimators.network.model import Network, Sizes, TrainedNetwork
 from noisygraph.estimators.network.neighbourhoods import pseudo_graph, ties_kept
+from noisygraph.linalg.neighbours import Neighbourhoods
 from noisygraph.storage.schema import record
 
 LabelLoss = Callable[..., tuple[Array, Array]]

@@ -17,7 +17,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from noisygraph.data.columns import PAIR, TOKEN, as_dates, as_texts, as_vectors, gaps_in
-from noisygraph.data.features import inverse_frequency, unit_rows
+from noisygraph.data.encoding.scaling import inverse_frequency, unit_rows
 from noisygraph.storage.schema import record
 
 _FEWEST_USES = 2  # A value in one row says nothing about any other row.

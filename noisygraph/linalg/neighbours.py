@@ -7,10 +7,10 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from noisygraph import linalg
 from noisygraph.backends import HOST, Backend
 from noisygraph.backends.jit import kernel
 from noisygraph.backends.memory import blocks
+from noisygraph.linalg.scaling import normalise
 
 _BUCKET = 700  # rows, whose table of dot products fits in the cache
 _MOST_TREES = 8
@@ -36,7 +36,7 @@ def multi_hop(weights: sp.csr_array, n_hops: int, size: int) -> Neighbourhoods:
     This is Eq. 7 of the RNCGLN paper, with S the normalised weights and loops. The cut follows
     every product, since one hub would make S^2 dense.
     """
-    step, n = linalg.normalise(weights, loops=True), weights.shape[0]
+    step, n = normalise(weights, loops=True), weights.shape[0]
     table = np.repeat(np.arange(n, dtype=np.int32)[:, None], size, axis=1)
     ties = np.zeros((n, size), np.float32)
     ties[:, 0] = 1
@@ -72,7 +72,8 @@ def _hop(
         for e in range(indptr[i], indptr[i + 1]):
             via = indices[e]
             for c in range(size):
-                j, share = table[via, c], data[e] * ties[via, c]
+                j = table[via, c]
+                share = data[e] * ties[via, c]
                 if share == 0:
                     break
                 if sums[j] == 0:

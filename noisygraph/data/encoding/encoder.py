@@ -14,14 +14,14 @@ import scipy.sparse as sp
 from noisygraph.backends.memory import blocks, private_rng, sample_rows
 from noisygraph.data import columns
 from noisygraph.data.classes import class_key
-from noisygraph.data.column_encoders import keep_columns
 from noisygraph.data.columns import as_kind, as_texts, column_values, gaps_in, kind_of
+from noisygraph.data.encoding.mixed_table import Cells, MixedTable, number_matrix, take
+from noisygraph.data.encoding.parts import keep_columns
+from noisygraph.data.encoding.relevance import sample_edges, targets
 from noisygraph.data.features import Features, Matrix, as_matrix, check_features, dense, take_rows
 from noisygraph.data.graph import Graph
 from noisygraph.data.labels import Annotations
-from noisygraph.data.mixed_table import Cells, MixedTable, number_matrix, take
 from noisygraph.data.names import examples
-from noisygraph.data.relevance import sample_edges, targets
 from noisygraph.data.rows import ID, as_table, located, node_table, table_rows
 from noisygraph.storage.schema import record
 
@@ -96,9 +96,8 @@ class Encoder:
             return self.encode(*self._cells(graph, features, rows), new)
         if features is not None and rows is not None:
             features = take_rows(as_matrix(features, graph.n_nodes), rows)
-        return self._read_matrix(
-            check_features(features, graph.n_nodes if rows is None else len(rows))
-        )
+        n_rows = graph.n_nodes if rows is None else len(rows)
+        return self._read_matrix(check_features(features, n_rows))
 
     def blanked(
         self, graph: Graph, features: Any, row: int
@@ -118,7 +117,8 @@ class Encoder:
             rows = np.where(places >= 0, np.arange(len(names) + 1), -1)
             return [(name, cells[name][0]) for name in names], self.encode(copies, rows)
         own = take_rows(as_matrix(features, graph.n_nodes), np.array([row]))
-        values, gap = dense(own)[0], 0 if sp.issparse(own) else np.nan
+        values = dense(own)[0]
+        gap = 0 if sp.issparse(own) else np.nan
         used = np.flatnonzero((values == values) & (values != gap))[:_MOST_BLANKED]
         matrix = own[np.zeros(len(used) + 1, int)]
         matrix[np.arange(len(used)), used] = gap

@@ -11,14 +11,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from noisygraph.backends.memory import blocks
-from noisygraph.data.column_encoders import (
-    Calendar,
-    Categories,
-    ColumnEncoder,
-    Gaps,
-    Vectors,
-    Words,
-)
 from noisygraph.data.columns import (
     CATEGORY,
     DATE,
@@ -29,16 +21,17 @@ from noisygraph.data.columns import (
     as_numbers,
     gaps_in,
 )
-from noisygraph.data.features import (
-    CONSTANT,
-    Encoded,
-    Matrix,
-    Scaling,
-    dense,
-    has_features,
-    unit_rows,
+from noisygraph.data.encoding.parts import (
+    Calendar,
+    Categories,
+    ColumnEncoder,
+    Gaps,
+    Vectors,
+    Words,
 )
-from noisygraph.data.relevance import follows_edges, posterior_shares, share_likelihood
+from noisygraph.data.encoding.relevance import follows_edges, posterior_shares, share_likelihood
+from noisygraph.data.encoding.scaling import CONSTANT, Scaling, unit_rows
+from noisygraph.data.features import Encoded, Matrix, dense, has_features
 from noisygraph.storage.schema import record
 
 Cells: TypeAlias = Mapping[str, np.ndarray]  # each column's values, by its name
@@ -153,7 +146,8 @@ class MixedTable:
         weights = np.append(self.weights, np.float32(CONSTANT))
         embedded = sum(part.width for part in self.parts if isinstance(part, Vectors))
         sparse = len(self.weights) - len(self.origins) - embedded > _NARROW
-        matrix, runs = np.empty((0 if sparse else len(rows), len(weights)), np.float32), []
+        matrix = np.empty((0 if sparse else len(rows), len(weights)), np.float32)
+        runs = []
         for run in blocks(len(rows), 1, _BLOCK):
             found, filled = self._blocks(take(cells, rows[run]), np.outer(new[run], drifted))
             present = (self.worth @ filled >= self.least_worth) & (rows[run] >= 0)

@@ -44,10 +44,12 @@ def targets(
     codes = np.r_[annotations.codes[counted], verified[checked]]
     if chances is not None:
         guessed = np.flatnonzero(chances.any(axis=1) & (verified == UNLABELLED))
-        nodes, codes = np.r_[nodes, guessed], np.r_[codes, chances.argmax(1)[guessed]]
+        nodes = np.r_[nodes, guessed]
+        codes = np.r_[codes, chances.argmax(1)[guessed]]
     if annotations.positives_only:
         others = np.flatnonzero(np.bincount(nodes, minlength=n) == 0)
-        nodes, codes = np.r_[nodes, others], np.r_[codes, np.zeros_like(others)]
+        nodes = np.r_[nodes, others]
+        codes = np.r_[codes, np.zeros_like(others)]
     votes = sp.csr_array((np.ones(len(nodes), np.float32), (nodes, codes)), (n, n_classes))
 
     rows = _even_sample(nodes, codes, n_classes, rng)
@@ -92,13 +94,15 @@ def share_likelihood(block: Matrix, y: np.ndarray, singly: bool) -> np.ndarray:
     """Return the log likelihood of each share: a row for the block, or `singly` for each column."""
     m, d = block.shape
     y = y - y.mean(axis=0)
-    aligned, own = np.sum((block.T @ y) ** 2, axis=1), np.sum(y**2, axis=1)
+    aligned = np.sum((block.T @ y) ** 2, axis=1)
+    own = np.sum(y**2, axis=1)
     if singly or d < m / 4:
         x = dense(block) - np.asarray(block.mean(axis=0), np.float64)
         if singly:
             trace = np.sum(x**2, axis=0)
             return _log_likelihood(trace, trace**2 - np.sum(x**4, axis=0), aligned - own @ x**2, y)
-        lengths, total = np.sum(x**2, axis=1), np.sum((x.T @ x) ** 2)
+        lengths = np.sum(x**2, axis=1)
+        total = np.sum((x.T @ x) ** 2)
     else:
         gram = dense(block @ block.T).astype(np.float64)
         gram -= gram.mean(axis=0)

@@ -19,14 +19,17 @@ _LEAST_DESCENT = 1e-4  # of what the slope promises (Armijo's rule)
 
 def minimise(loss: Loss, x: ndarray, tolerance: float) -> ndarray:
     """Go downhill from x, until a step gains under `tolerance` times the loss."""
-    (value, gradient), pairs = loss(x), deque[tuple[ndarray, ndarray]](maxlen=_MEMORY)
+    value, gradient = loss(x)
+    pairs = deque[tuple[ndarray, ndarray]](maxlen=_MEMORY)
     for _ in range(_MOST_STEPS):
         step = -_newton_direction(gradient, pairs)
         while (trial := loss(x + step))[0] > value + _LEAST_DESCENT * (gradient @ step):
             step /= 2
         if step @ (change := trial[1] - gradient) > 0:
             pairs.append((step, change))
-        gain, x, (value, gradient) = value - trial[0], x + step, trial
+        gain = value - trial[0]
+        x = x + step
+        value, gradient = trial
         if not gain > tolerance * max(value, 1):
             return x
     warnings.warn("a regression stopped short of its tolerance", stacklevel=2)
