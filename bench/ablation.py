@@ -46,7 +46,7 @@ PARTS = {f"expert {name!r}": partial(without_expert, name) for name in EXPERTS} 
         "degree view": (fitting.Degrees, "fit", lambda *_: None),
         "smoothed class shares": (training, "_CLASS_SMOOTHING", 0),
         "second, weak start": (calibration, "_WEAK_START", 1.0),
-        "penalty on confusion": (calibration, "_OVERLAP_PENALTY", 0),
+        "remapped logits": (calibration, "_REMAPPING_COST", 0),
         "parted groups": (calibration, "_DEVIATIONS", (0, 0)),
         "atypical nodes": (fitting, "_ATYPICAL", 0),
     }.items()
@@ -102,6 +102,10 @@ def cases(folder, seed):
         "well-parted classes": (0.3, {"signal": 3, "homophily": 0.9}),
         "useless graph": (0.2, {"signal": 2, "homophily": 0.5}),
     }
+    rng = np.random.default_rng(seed)
+    x = rng.standard_normal((800, 10))
+    grades = np.argsort(np.argsort(x[:, 0] + 0.7 * rng.standard_normal(800))) // 160
+    yield "clean grades kept", accuracy((None, x, grades), grades)
     for name, (rate, shape) in generated.items():
         data = ng.generators.block_model(3000, 2, **shape, random_state=seed)
         labels = ng.noise.flip_labels(data.labels, rate, random_state=seed).labels

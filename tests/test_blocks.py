@@ -86,7 +86,7 @@ def test_spilled_views_equal_whole_ones(backend, features, request):
     np.testing.assert_allclose(gram(spilled, backend), gram(whole, backend), atol=0.02)
     again = whole.model.apply(DATA.graph, features, np.arange(N), DEGREES, backend)
     maps = np.random.default_rng(0).random((again.width, 2), np.float32)
-    expected = backend.to_host(whole.matrix.take(ROWS))[:, :-1] @ maps
+    expected = backend.to_host(whole.matrix.take(ROWS)) @ maps
     np.testing.assert_allclose(again.matrix.times(ROWS, maps), expected, atol=1e-4)
     assert again.matrix.take(ROWS[:0]).shape == (0, again.width)
 

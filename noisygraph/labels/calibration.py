@@ -24,18 +24,20 @@ from scipy.special import expit
 
 from noisygraph.backends import HOST
 from noisygraph.labels.noise import USUAL_RATE, Noise
+from noisygraph.labels.regression import Design
 from noisygraph.labels.votes import Votes
 
 _TAIL = 5.0  # of the coefficients' prior; it lets plain evidence overturn the usual mix
 _RATE_PRIOR = 0.5, 2.0  # the powers of r and 1 - r: noise rates of 0 to 50% are all plausible
 _CLEAN_RATE = 0.003
 _NOISE_COST = 0.5  # the log prior odds of clean labels
-# A free confusion matrix also mimics classes that overlap. That gains up to this much log
-# likelihood a node, times the square of the overlap.
-_OVERLAP_PENALTY = 0.5
-# It also pays for its complexity: in full at this many labels from one source. More labels show
-# the experts' flaws, and cost more. Fewer cost less, as expected counts overstate complexity.
-_FULL_COST, _LEAST_COST = 1400, 0.4
+# A free confusion matrix also mends the experts' flaws, as where classes are grades on one scale.
+# So it pays this many times what a remapping of the logits gains with clean labels.
+_REMAPPING_COST = 1.3
+_REMAPPED_DIRECTIONS = 2  # Grades lie along one. With many, it would mimic true confusion.
+# It also pays for its complexity: in full at this many nodes. Fewer cost less, as expected counts
+# overstate complexity. More labels from one source show the experts' flaws, and cost more.
+_FULL_COST, _LEAST_COST = 2000, 0.3
 # The deviation of calibrated logits against their separation, as measured with clean labels.
 _SEPARATIONS, _DEVIATIONS = (1.8, 2.6), (0.0, 4.5)
 _CHANCE_GAIN = 10.0  # in log likelihood, which experts that know nothing do not reach
@@ -110,19 +112,31 @@ def calibrate(scores: ndarray, prior: Prior, votes: Votes) -> tuple[ndarray, Hyp
     confused = maximise(scores, prior, votes, Noise.untested(votes), "confused")
     fits = clean, even, confused
 
-    overlap = (1 - confused.p.max(axis=1).mean()) / (1 - 1 / votes.n_classes)
-    n_labels = confused.noise.sizes.mean()
+    evidence = np.array([fit.objective - _rate_prior(fit.noise)[0] for fit in fits])
+    n_labels = max(confused.noise.sizes.mean(), min(len(votes), _FULL_COST))
     by_chance = confused.noise.complexity * max(_LEAST_COST, n_labels / _FULL_COST)
-    by_overlap = _OVERLAP_PENALTY * overlap**2 * len(votes)
+    remapped = evidence[0] + _REMAPPING_COST * _remapping_gain(scores, clean, votes)
+    by_flaws = max(remapped - evidence[:2].max(), 0)
     unchecked = np.clip(2 - votes.totals, 0, 1).mean()  # nodes that only the experts can judge
-    costs = 0, _NOISE_COST, _NOISE_COST + unchecked * (by_chance + by_overlap)
-    evidence = np.array([fit.objective - _rate_prior(fit.noise)[0] for fit in fits]) - costs
+    evidence -= 0, _NOISE_COST, _NOISE_COST + by_chance + unchecked * by_flaws
     # That a source favours some labels is no sign of noise, since it may pick its own nodes.
     given = votes.matrix.sum(axis=0)
     habits = [given @ np.log(x.noise.table @ x.belief.mean(axis=0)) for x in fits]
     evidence[0] += max(habits) - habits[0]
     weights = HOST.softmax(evidence[None])[0]
     return weights @ [x.coefficients for x in fits], Hypotheses([x.noise for x in fits], weights)
+
+
+def _remapping_gain(scores: ndarray, clean: Optimum, votes: Votes) -> float:
+    """Return the log likelihood that an affine map of the logits adds (matrix scaling)."""
+    logits = combine(scores, clean.coefficients)
+    logits -= logits.mean(axis=1, keepdims=True)
+    left, lengths, _ = np.linalg.svd(logits - logits.mean(axis=0), full_matrices=False)
+    ones = np.ones(len(logits))
+    basis = np.column_stack([(left * lengths)[:, :_REMAPPED_DIRECTIONS], ones])
+    design = Design(logits, logits[None], basis, _likelihood(clean.noise, votes)[0], ones)
+    start = np.zeros(1 + basis.shape[1] * logits.shape[1])
+    return design.loss(start)[0] - design.loss(design.likeliest(start))[0]
 
 
 def _sharpened(prior: Prior, scores: ndarray, clean: Optimum, even: Optimum) -> Prior:

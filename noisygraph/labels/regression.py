@@ -1,4 +1,4 @@
-"""The Bayesian multinomial regression that verdicts are fitted by.
+"""Bayesian multinomial regression, as verdicts are fitted by.
 
     logit_ic = sum_e a_e s_eic + F_i W_c,      a ~ Normal(m, V),   W_jc ~ Normal(0, k_j^2)
 
@@ -20,7 +20,8 @@ _TOLERANCE = 1e-4  # of the loss, relative to its size
 class Design(NamedTuple):
     """The regression in standard normal unknowns x (E,) and y (r, C), for m weighted verdicts.
 
-    The logits (m, C) are `offset` + x . `terms` + `basis` y. `allowed` marks the open classes.
+    The logits (m, C) are `offset` + x . `terms` + `basis` y. `allowed` marks the open classes,
+    or has the likelihood of each.
     """
 
     offset: ndarray

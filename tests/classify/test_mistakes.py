@@ -117,6 +117,17 @@ def test_edges_that_only_restate_the_features_overrule_few_of_a_good_model_s_lab
     assert right(model, truth) > np.mean(given == truth) - 0.025
 
 
+@pytest.mark.parametrize("n_nodes", [300, 800, 4000])
+@pytest.mark.parametrize("n_grades", [3, 5])
+@pytest.mark.parametrize("bend", [np.positive, np.tanh])
+def test_clean_grades_on_one_scale_stand(n_nodes, n_grades, bend):
+    rng = np.random.default_rng(n_nodes)
+    x = rng.standard_normal((n_nodes, 10))
+    measure = bend(1.5 * x[:, 0]) + 0.6 * rng.standard_normal(n_nodes)
+    grades = np.argsort(np.argsort(measure)) * n_grades // n_nodes
+    assert right(fit(None, x, grades), grades) > 0.97
+
+
 def test_a_fairly_good_model_s_mistakes_are_corrected_too():
     noisy = ng.noise.weak_model(TRUTH, DATA.features, per_class=15, random_state=0)
     assert 0.1 < noisy.changed.mean() < 0.2
