@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
-from itertools import pairwise, repeat
+from itertools import count, pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -149,7 +149,7 @@ def make_ids(nodes: Iterable[Hashable], name: str) -> Ids:
         ids = ObjectIds(values.copy())
         if len(ids.rows) == len(values):  # Built here, so that no query pays for it.
             return ids
-        repeated = [node for node, count in Counter(values).items() if count > 1]
+        repeated = [node for node, uses in Counter(values).items() if uses > 1]
     else:
         order = np.argsort(values)
         repeated = values[order[1:]][np.diff(values[order]) == 0].tolist()
@@ -284,10 +284,10 @@ def factorise(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         distinct, first, codes = np.unique(values, return_index=True, return_inverse=True)
         order = np.argsort(first)
         return distinct[order], np.argsort(order)[codes]
-    items = values.tolist()
-    position = {item: code for code, item in enumerate(dict.fromkeys(items))}
-    codes = np.fromiter(map(position.__getitem__, items), np.int64, len(items))
-    return np.fromiter(position, object, len(position)), codes
+    first_rows: dict[Any, int] = {}
+    first = np.fromiter(map(first_rows.setdefault, values.tolist(), count()), np.int64, len(values))
+    codes = np.cumsum(first == np.arange(len(values))) - 1
+    return np.fromiter(first_rows, object, len(first_rows)), codes[first]
 
 
 def is_missing(value: object) -> bool:

@@ -155,8 +155,9 @@ def _listed_edges(
 
 
 def _warn_of_alike_ids(path: Path, ids: np.ndarray) -> None:
-    folded = pc.utf8_lower(pc.utf8_normalize(pa.array(ids, "string"), "NFKC"))
-    if pc.count_distinct(folded).as_py() < len(ids):
+    texts = pa.array(ids, "string")
+    folded = pc.utf8_lower(pc.utf8_normalize(texts, "NFKC"))
+    if not folded.equals(texts) and pc.count_distinct(folded).as_py() < len(ids):
         counts = Counter(keys := folded.to_pylist())
         alike = [node for key, node in sorted(zip(keys, ids, strict=True)) if counts[key] > 1]
         log.warning(
