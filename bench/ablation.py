@@ -11,6 +11,7 @@ from unittest import mock
 
 import numpy as np
 from sklearn.metrics import average_precision_score
+from sklearn.neighbors import kneighbors_graph
 
 import noisygraph as ng
 from bench.data import add_data_option, load
@@ -106,6 +107,10 @@ def cases(folder, seed):
     x = rng.standard_normal((800, 10))
     grades = np.argsort(np.argsort(x[:, 0] + 0.7 * rng.standard_normal(800))) // 160
     yield "clean grades kept", accuracy((None, x, grades), grades)
+    x = rng.standard_normal((3000, 20))
+    truth = (x @ rng.standard_normal((20, 4))).argmax(axis=1)
+    merged = np.where((truth == 0) & (rng.random(3000) < 0.7), 1, truth)
+    yield "merged classes parted", accuracy((kneighbors_graph(x, 10), x, merged), truth)
     for name, (rate, shape) in generated.items():
         data = ng.generators.block_model(3000, 2, **shape, random_state=seed)
         labels = ng.noise.flip_labels(data.labels, rate, random_state=seed).labels

@@ -124,6 +124,5 @@ def _read_groups(graph: Graph, groups: Any) -> tuple[np.ndarray | None, np.ndarr
     names, codes = factorise(values)
     named = ~np.fromiter(map(is_unlabelled, names.tolist()), bool)
     codes = np.where(named, np.cumsum(named) - 1, UNLABELLED)[codes]
-    return in_node_order(graph, keyed, codes, "groups"), id_array(names[named], "groups").astype(
-        object
-    )
+    names = id_array(names[named], "groups").astype(object)
+    return in_node_order(graph, keyed, codes, "groups"), names

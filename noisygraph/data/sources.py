@@ -34,9 +34,9 @@ def read_per_node(
         return np.empty(0, np.int64), np.full(graph.n_nodes, UNLABELLED)
     keyed, values = one_column(graph, column, name)
     classes, codes = read_column(values, name)
-    return classes if known is None else respell(classes, known), in_node_order(
-        graph, keyed, codes, name
-    )
+    if known is not None:
+        classes = respell(classes, known)
+    return classes, in_node_order(graph, keyed, codes, name)
 
 
 def one_column(graph: Graph, column: Any, name: str) -> tuple[Any, Any]:

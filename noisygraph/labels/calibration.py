@@ -15,7 +15,7 @@ hypothesis that overrules more labels must earn that.
 
 import warnings
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -104,10 +104,9 @@ def calibrate(scores: ndarray, prior: Prior, votes: Votes) -> tuple[ndarray, Hyp
     """Return the mean coefficients, and the hypotheses: clean labels, even noise, and confusion."""
     if not len(votes):
         return prior.mean, Hypotheses([Noise.even(votes, USUAL_RATE)], np.ones(1))
-    hypotheses = (Noise.even(votes, _CLEAN_RATE), None), (Noise.untested(votes), "even")
-    clean, even = (maximise(scores, prior, votes, *hypothesis) for hypothesis in hypotheses)
+    clean, even = _clean_and_even(scores, prior, votes)
     if (sharper := _sharpened(prior, scores, clean, even)) is not prior:
-        clean, even = (maximise(scores, sharper, votes, *hypothesis) for hypothesis in hypotheses)
+        clean, even = _clean_and_even(scores, sharper, votes)
         prior = sharper
     confused = maximise(scores, prior, votes, Noise.untested(votes), "confused")
     fits = clean, even, confused
@@ -125,6 +124,18 @@ def calibrate(scores: ndarray, prior: Prior, votes: Votes) -> tuple[ndarray, Hyp
     evidence[0] += max(habits) - habits[0]
     weights = HOST.softmax(evidence[None])[0]
     return weights @ [x.coefficients for x in fits], Hypotheses([x.noise for x in fits], weights)
+
+
+def _clean_and_even(scores: ndarray, prior: Prior, votes: Votes) -> tuple[Optimum, Optimum]:
+    """Fit those two hypotheses.
+
+    Even noise can have two optima: dull experts with little noise, and sharp ones with much, which
+    alone can find a rare class. So it also starts one prior deviation above the usual mix.
+    """
+    clean = maximise(scores, prior, votes, Noise.even(votes, _CLEAN_RATE))
+    even = partial(maximise, scores, prior, votes, Noise.untested(votes), "even")
+    sharp = (1 + prior.scale_spread) * prior.mean + prior.spreads
+    return clean, max(even(), even(start=sharp), key=lambda fit: fit.objective)
 
 
 def _remapping_gain(scores: ndarray, clean: Optimum, votes: Votes) -> float:
@@ -185,6 +196,7 @@ def maximise(
     noise: Noise,
     learn: Literal["even", "confused"] | None = None,
     weights: ndarray | None = None,
+    start: ndarray | None = None,
 ) -> Optimum:
     """Maximise the objective over a and, unless `learn` is None, over the noise.
 
@@ -204,10 +216,11 @@ def maximise(
         priors = prior.at(a)[0] + _rate_prior(noise)[0]
         return Optimum(a, noise, p, joint, each, weights @ each + priors)
 
-    starts = evaluate(prior.mean, noise), evaluate(_WEAK_START * prior.mean, noise)
-    best, previous = max(starts, key=lambda start: start.objective), -np.inf
     if not len(votes):
-        return starts[0]
+        return evaluate(prior.mean, noise)
+    starts = [prior.mean, _WEAK_START * prior.mean] if start is None else [start]
+    best = max((evaluate(a, noise) for a in starts), key=lambda fit: fit.objective)
+    previous = -np.inf
     for _ in range(_MOST_ROUNDS):
         for _ in range(_EM_STEPS if learn else 0):
             noise = best.noise.reestimated(votes, best.belief, learn == "confused")

@@ -34,7 +34,7 @@ _SCORE_LIMIT = 4_000_000  # nodes times classes in one sample, which bounds its 
 _SHARPNESS = 5.0  # of the self-training targets, per standard deviation of the scores
 # Over the mean class size, this is the labels added to each class, which only few labels feel.
 _CLASS_SMOOTHING = 4000
-_SHIFTS, _TILT, _MOST_TILT = 12, 1.5, 8.0  # mean shift: steps, and log weight per and at most
+_SHIFTS, _TILT, _MOST_TILT = 12, 1.0, 8.0  # mean shift: steps, and log weight per and at most
 _CHANCE_EDGES = 3  # a pseudo-count between any two classes, so that a rare pair proves nothing
 _TRUST_PRIOR = Prior(np.array([2.0]), np.zeros(1), 0.4)  # of the scale of a first ridge
 

@@ -277,14 +277,14 @@ def test_a_rare_class_survives_noise_and_shows_that_the_graph_helps():
 
 def test_a_rare_class_is_found_on_nearly_every_graph_and_never_erased():
     scores = []
-    for seed in range(10):
+    for seed in range(60):
         options = {"signal": 3, "homophily": 0.95, "proportions": [99, 1], "random_state": seed}
         data = ng.generators.block_model(3000, 2, **options)
         labels = ng.noise.flip_labels(data.labels, 0.2, random_state=seed).labels
         found = fit(data.graph, data.features, labels).predict() == 1
         assert found[data.labels == 1].mean() > 0.3
         scores.append(2 * found[data.labels == 1].sum() / (found.sum() + data.labels.sum()))
-    assert np.quantile(scores, 0.3) > 0.6
+    assert np.mean(scores) > 0.89
 
 
 @pytest.mark.parametrize("made_by", [None, "rule"])

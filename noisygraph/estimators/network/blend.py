@@ -38,10 +38,10 @@ from noisygraph.linalg.neighbours import multi_hop
 from noisygraph.nn import label_loss
 from noisygraph.storage.schema import record
 
-# The gain in log likelihood that is worth another network. One fold is a noisy judge, so the first
-# network need only gain something, and each later one must add more than chance usually does. On
-# many labels, a gain must also be large enough to show in the accuracy.
+# The gain in log likelihood that is worth a network. On many labels, it must also be large enough
+# to show in the accuracy. The folds so far are a noisy judge, and get the benefit of the doubt.
 _LEAST_GAIN_A_FOLD, _LEAST_GAIN_A_LABEL = 1.0, 0.002
+_GAIN_DEVIATION = 0.12  # of one label's gain
 _FEWEST_HELD_OUT = 20  # labels for each fold; fewer could show such a gain only by luck
 _EVEN_BLEND = prior_of({"experts": 0.5, "networks": 0.5})
 _STEPS_AVERAGED = 20  # enough to smooth out the batches, and too few to lag by more than 3 epochs
@@ -285,10 +285,11 @@ def _weighed(scores: ndarray, ensemble: Ensemble, rows: ndarray, weights: ndarra
 def _gains(
     scores: ndarray, ensemble: Ensemble, rows: ndarray, weights: ndarray, n_folds: int
 ) -> bool:
-    """Say whether both `scores` together explain the labels clearly better than the start's."""
+    """Say whether both `scores` together may explain the labels better than the start's."""
     alone, both = (_weighed(some, ensemble, rows, weights) for some in (scores[:1], scores))
     gain = weights @ (both.log_likelihoods - alone.log_likelihoods)
-    return bool(gain > _LEAST_GAIN_A_FOLD * (n_folds - 1) + _LEAST_GAIN_A_LABEL * len(rows))
+    hoped = gain + _GAIN_DEVIATION * np.sqrt(len(rows))
+    return bool(hoped > _LEAST_GAIN_A_FOLD * n_folds + _LEAST_GAIN_A_LABEL * len(rows))
 
 
 def _calibrated_on(validation: ndarray, fit: LabelFit) -> LabelFit:
