@@ -197,7 +197,7 @@ def parts(args) -> None:
         "with self-improvement": partial(default, **IMPROVED),
         "one GraphSAGE, no neighbours' labels": message_passing,
     }
-    compare(methods, [(name, 0.2) for name in ("tolokers", "minesweeper", "squirrel")], args)
+    compare(methods, [(name, 0) for name in ("tolokers", "minesweeper", "squirrel")], args)
 
 
 def embedding(args) -> None:
