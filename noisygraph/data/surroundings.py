@@ -56,7 +56,7 @@ def nearest(matrix: Any, row: int) -> tuple[ndarray, ndarray]:
         found = np.concatenate(nodes)
         if len(found) >= MOST_NODES or not len(nodes[-1]):
             break
-        owners, entries = followed(matrix, nodes[-1])
+        owners, entries = followed(matrix, nodes[-1], MOST_EDGES)
         weights = matrix.data[entries]
         steps = chances[-1][owners] * weights / np.bincount(owners, weights)[owners]
         reached, places = np.unique(matrix.indices[entries], return_inverse=True)
@@ -68,7 +68,7 @@ def nearest(matrix: Any, row: int) -> tuple[ndarray, ndarray]:
     return np.concatenate(nodes), np.concatenate(chances)
 
 
-def followed(matrix: Any, rows: ndarray, most: int | None = MOST_EDGES) -> tuple[ndarray, ndarray]:
+def followed(matrix: Any, rows: ndarray, most: int | None = None) -> tuple[ndarray, ndarray]:
     """Return each edge's position in `rows`, and its entry. A hub is evenly thinned to `most`."""
     starts = matrix.indptr[rows].astype(np.int64)
     degrees = matrix.indptr[rows + 1] - starts

@@ -237,3 +237,10 @@ def test_mistakes_are_named(arguments, message):
 def test_mistakes_in_a_diffusion_are_named(arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         ng.flow_diffusion(cliques(2), **{"source": {0: 5}} | arguments)
+
+
+@pytest.mark.parametrize("other", range(1, 5))
+def test_any_neighbour_of_a_hub_can_show_that_a_function_gives_classes(other):
+    star = ng.Graph.from_edges(np.zeros(2000, int), np.arange(1, 2001))
+    with pytest.raises(ValueError, match="labels are classes, but no seed has one"):
+        ng.local_cluster(star, [0], lambda ids: np.where(ids == other, 2, -1), mass=100)
